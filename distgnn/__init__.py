@@ -1,0 +1,33 @@
+"""Fast distributed training of graph neural networks, with the same run on any cluster shape."""
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from distgnn._lazy import lazy_exports
+
+if find_spec("distgnn._native") is None:
+    raise ImportError(
+        f"distgnn was imported from {__path__[0]}, which has no compiled distgnn._native. A checkout hides an "
+        "installed copy: run `make install` (or `pip install -e .`) there and use that environment, "
+        "or start Python from another folder."
+    )
+
+if TYPE_CHECKING:
+    from distgnn import nn, ops, sampling
+    from distgnn.api import Result, Run, open_graph, train
+    from distgnn.errors import DistGNNError
+    from distgnn.graph import Batch, Block, Graph
+
+__all__ = ["Batch", "Block", "DistGNNError", "Graph", "Result", "Run", "nn", "open_graph", "ops", "sampling", "train"]
+
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        **dict.fromkeys(["Batch", "Block", "Graph"], "graph"),
+        **dict.fromkeys(["Result", "Run", "open_graph", "train"], "api"),
+        "DistGNNError": "errors",
+        "nn": "nn",
+        "ops": "ops",
+        "sampling": "sampling",
+    },
+)

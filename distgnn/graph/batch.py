@@ -1,0 +1,114 @@
+"""What a sampler returns and a model receives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import torch
+
+# A read-only NumPy array from a sampler, or a tensor after `to(device)`.
+Array = Any
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """One layer's bipartite graph: a `[num_dst, num_src]` CSR matrix with E entries.
+
+    The dst nodes are the first `num_dst` src nodes, so an entry whose column equals its row is a self-loop.
+    "The whole graph" below leaves out masked and zero-probability edges.
+
+    Attributes:
+        indptr: `[num_dst + 1]` int64. Row i holds entries `indptr[i]:indptr[i + 1]`.
+        indices: `[E]` int32. Each entry's source, as a position in `src_nodes`.
+        src_nodes: `[num_src]` global ids, int32 where the graph's ids fit.
+        degrees: `[num_src]` int32. Each node's in-edges in the whole graph, self-loops included.
+        key: The random key of this seed, step and layer, below 2**63. Dropout hashes it with node ids.
+        edge_weights: `[E]` float32, from LABOR. Summing rows with these weights is an unbiased estimate of their
+            mean over the whole neighbourhood. None where each of a row's entries counts 1 / its entry count.
+        edge_ids: `[E]` int64, with a sampler's `edge_ids=True`.
+        edge_data: `[E, ...]` for each name in a sampler's `edge_data=`.
+        values: `[E]` floats, the edge data named by a sampler's `values=`, which GCN uses as edge weights.
+        weighted_degrees: `[num_src]` float64. The sum of `values` (1 each without them) over each node's in-edges
+            from other nodes in the whole graph. None where that equals `degrees`.
+        loop_values: `[num_src]` float64. The value of each node's self-loop, or 1 if it has none. None without
+            `values`.
+    """
+
+    indptr: Array
+    indices: Array
+    src_nodes: Array
+    degrees: Array
+    key: int = 0
+    edge_weights: Array | None = None
+    edge_ids: Array | None = None
+    edge_data: Mapping[str, Array] = field(default_factory=dict)
+    values: Array | None = None
+    weighted_degrees: Array | None = None
+    loop_values: Array | None = None
+
+    @property
+    def num_dst(self) -> int:
+        return self.indptr.shape[0] - 1
+
+    @property
+    def num_src(self) -> int:
+        return self.src_nodes.shape[0]
+
+    @property
+    def num_edges(self) -> int:
+        return self.indices.shape[0]
+
+    @property
+    def dst_nodes(self) -> Array:
+        return self.src_nodes[: self.num_dst]
+
+    def to(self, device: torch.device | str) -> Block:
+        """Return the same block with tensors on `device`. They are copies of NumPy arrays, so may be written to."""
+        return self._map(lambda array: _to_tensor(array, device))
+
+    def _map(self, convert: Callable[[Array], Array]) -> Block:
+        arrays = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("key", "edge_data")}
+        return replace(
+            self,
+            edge_data={name: convert(array) for name, array in self.edge_data.items()},
+            **{name: convert(array) for name, array in arrays.items() if array is not None},
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The blocks that compute one set of seed nodes.
+
+    Attributes:
+        blocks: Input layer first. Each block's dst nodes are the next one's src nodes; the last ends at the seeds.
+        seed_index: `[len(seeds)]` int64. Each given seed's row in the model's output; repeated seeds share one.
+    """
+
+    blocks: tuple[Block, ...]
+    seed_index: Array
+
+    @property
+    def input_nodes(self) -> Array:
+        """Global ids whose features the first layer reads."""
+        return self.blocks[0].src_nodes
+
+    @property
+    def seeds(self) -> Array:
+        """The seeds as given."""
+        return self.blocks[-1].src_nodes[self.seed_index]
+
+    def to(self, device: torch.device | str) -> Batch:
+        """Return the same batch with tensors on `device`."""
+        return Batch(tuple(block.to(device) for block in self.blocks), _to_tensor(self.seed_index, device))
+
+
+def _to_tensor(array: Array, device: torch.device | str) -> torch.Tensor:
+    import torch
+
+    # Tensors cannot be read-only, and a sampler's arrays may be shared with other processes.
+    return (torch.from_numpy(array.copy()) if isinstance(array, np.ndarray) else array).to(device)

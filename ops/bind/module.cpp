@@ -1,0 +1,18 @@
+// distgnn._native. Each part of ops/ has one file in this folder that checks its arguments and binds it.
+#include <nanobind/nanobind.h>
+
+#include "common/isa.h"
+
+namespace nb = nanobind;
+
+namespace distgnn {
+
+}  // namespace distgnn
+
+NB_MODULE(_native, m) {
+  using namespace distgnn;
+  nb::enum_<Isa>(m, "Isa").value("portable", Isa::portable).value("avx2", Isa::avx2).value("avx512", Isa::avx512);
+  m.def("best_isa", &best_isa);
+  m.def("active_isa", &active_isa);
+  m.def("set_isa", &set_isa);
+}
