@@ -14,17 +14,17 @@ if find_spec("distgnn._native") is None:
 
 if TYPE_CHECKING:
     from distgnn import nn, ops, sampling
-    from distgnn.api import Result, Run, open_graph, train
+    from distgnn.api import Result, Run, prepare, train
     from distgnn.errors import DistGNNError
     from distgnn.graph import Batch, Block, Graph
 
-__all__ = ["Batch", "Block", "DistGNNError", "Graph", "Result", "Run", "nn", "open_graph", "ops", "sampling", "train"]
+__all__ = ["Batch", "Block", "DistGNNError", "Graph", "Result", "Run", "nn", "prepare", "ops", "sampling", "train"]
 
 __getattr__ = lazy_exports(
     __name__,
     {
         **dict.fromkeys(["Batch", "Block", "Graph"], "graph"),
-        **dict.fromkeys(["Result", "Run", "open_graph", "train"], "api"),
+        **dict.fromkeys(["Result", "Run", "prepare", "train"], "api"),
         "DistGNNError": "errors",
         "nn": "nn",
         "ops": "ops",

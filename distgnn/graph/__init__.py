@@ -1,5 +1,7 @@
 """Graphs, the blocks and batches sampled from them, and their form on disk."""
 
 from distgnn.graph.batch import Batch, Block
+from distgnn.graph.graph import Graph
+from distgnn.graph.store import Store
 
-__all__ = ["Batch", "Block"]
+__all__ = ["Batch", "Block", "Graph", "Store"]

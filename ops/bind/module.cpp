@@ -7,6 +7,9 @@ namespace nb = nanobind;
 
 namespace distgnn {
 
+void bind_graph(nb::module_& m);
+void bind_sampling(nb::module_& m);
+
 }  // namespace distgnn
 
 NB_MODULE(_native, m) {
@@ -15,4 +18,6 @@ NB_MODULE(_native, m) {
   m.def("best_isa", &best_isa);
   m.def("active_isa", &active_isa);
   m.def("set_isa", &set_isa);
+  bind_graph(m);
+  bind_sampling(m);
 }

@@ -1,0 +1,53 @@
+"""Cores, memory and durable files, as the operating system offers them."""
+
+import ctypes
+import math
+import os
+from pathlib import Path
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within its affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return max(1, min(cores, math.ceil(int(quota) / int(period))))
+    except (OSError, ValueError):  # no cgroup, or a quota of "max"
+        return cores
+
+
+def keep_freed_memory() -> None:
+    """Make glibc reuse large blocks. Otherwise every large tensor of every step is faulted in afresh."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "gnu_get_libc_version"):
+        m_trim_threshold, m_mmap_max, m_arena_max = -1, -4, -8
+        libc.mallopt(m_trim_threshold, 1 << 30)
+        libc.mallopt(m_mmap_max, 0)
+        libc.mallopt(m_arena_max, 1)  # a thread's own arena sends blocks over 64 MB to mmap regardless
+
+
+def release_freed_memory() -> None:
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(0)
+
+
+def sync_path(path: Path) -> None:
+    """Flush a file, or a folder's list of names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Leave `path` either as it was or with all of `data`, whenever the process or the machine stops."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_bytes(data)
+        sync_path(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    sync_path(path.parent)

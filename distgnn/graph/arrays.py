@@ -1,0 +1,63 @@
+"""Checks and conversions that turn users' arrays into what native code takes."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from distgnn import _native
+from distgnn.errors import DataError
+
+SLICE = 1 << 22
+
+
+def slices(size: int, length: int = SLICE) -> Iterator[slice]:
+    """Cut a pass over a large array into parts, so that its temporaries stay small."""
+    return (slice(start, min(start + length, size)) for start in range(0, size, length))
+
+
+def id_dtype(num_nodes: int) -> np.dtype:
+    return np.dtype(np.int32 if num_nodes < 2**31 else np.int64)
+
+
+def as_numpy(values: Any, name: str) -> np.ndarray:
+    """Accept a NumPy array, a torch tensor on any device, or a sequence, of numbers or booleans."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = (values.float() if values.is_floating_point() and values.element_size() < 4 else values).numpy()
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise DataError(f"{name} is not an array: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"{name} must hold numbers, not {array.dtype}.")
+    return array
+
+
+def as_ids(values: Any, name: str, limit: int, dtype: np.dtype | type | None = None) -> np.ndarray:
+    """Return `values` as contiguous integers, after checking that they lie in [0, limit)."""
+    array = as_numpy(values, name)
+    if array.ndim != 1:
+        raise DataError(f"{name} must have one dimension, but has shape {array.shape}.")
+    if array.size and array.dtype.kind not in "iu":
+        hint = " For a mask, pass np.flatnonzero(mask)." if array.dtype == bool else ""
+        raise DataError(f"{name} must hold integers, not {array.dtype}.{hint}")
+    for part in slices(len(array)):
+        ids = array[part]
+        if ids.min() < 0 or int(ids.max()) >= limit:
+            place = part.start + int(np.argmax((ids < 0) | (ids >= limit)))
+            raise DataError(f"{name}[{place}] is {array[place]}, but must be at least 0 and below {limit}.")
+    return np.require(array, dtype or id_dtype(limit), ["C", "A", "E"])
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def take(table: np.ndarray, index: np.ndarray, threads: int = 1) -> np.ndarray:
+    """`table[index]` for a contiguous table: read-only, prefetching, and without the GIL."""
+    rows = table.reshape(len(table), math.prod(table.shape[1:])).view(np.uint8)
+    return _native.take(rows, index, threads).view(table.dtype).reshape(len(index), *table.shape[1:])

@@ -1,0 +1,58 @@
+"""Arrays computed from a graph once: degree tables, converted weights, sampling indexes."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from distgnn.errors import DataError
+from distgnn.graph.folder import map_arrays, read_manifest, write_folder
+
+log = logging.getLogger(__name__)
+
+Arrays = dict[str, np.ndarray]
+
+
+class Derived:
+    """Keeps results in `folder`, where processes and later runs share them, or in memory if there is none."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
+        self._known: dict[tuple[object, ...], Arrays] = {}
+
+    def get(self, key: tuple[object, ...], build: Callable[[], Arrays]) -> Arrays:
+        """`key` is a kind, such as "index-v1", and then all that the result depends on besides the graph."""
+        if key not in self._known:
+            self._known[key] = build() if self._folder is None else self._load_or_build(self._folder, key, build)
+        return self._known[key]
+
+    @staticmethod
+    def _load_or_build(folder: Path, key: tuple[object, ...], build: Callable[[], Arrays]) -> Arrays:
+        path = folder / f"{key[0]}-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
+
+        def load() -> Arrays | None:
+            try:
+                return map_arrays(path, read_manifest(path))
+            except DataError:
+                return None
+
+        built = None
+        try:
+            if (arrays := load()) is not None:
+                return arrays
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(f"{path}.lock"):
+                if (arrays := load()) is not None:
+                    return arrays
+                built = build()
+                with write_folder(path) as writer:
+                    writer.meta["key"] = repr(key)
+                    for name, array in built.items():
+                        writer.add(name, array)
+            return map_arrays(path, read_manifest(path))
+        except OSError as error:
+            log.warning("%s cannot be written (%s), so each process keeps its own copy.", path, error.strerror)
+            return build() if built is None else built

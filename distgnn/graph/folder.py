@@ -1,0 +1,139 @@
+"""A folder of flat arrays with a JSON manifest: the form of a store and of what is derived from it."""
+
+import contextlib
+import hashlib
+import json
+import math
+import mmap
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from distgnn._system import sync_path
+from distgnn.errors import DataError
+
+MANIFEST = "manifest.json"
+
+# Whole, aligned blocks let the kernel cache a file in huge pages, which speeds up random reads of it.
+BLOCK_BYTES = 8 << 20
+
+
+class ArrayWriter:
+    """Writes one array, some rows at a time."""
+
+    def __init__(self, path: Path, dtype: np.dtype, row_shape: tuple[int, ...]) -> None:
+        self.dtype, self.row_shape, self.rows = dtype.newbyteorder("<"), row_shape, 0
+        self._file = path.open("wb")
+        self._pending = bytearray()
+        self._digest = hashlib.sha256()
+
+    def append(self, rows: np.ndarray) -> None:
+        assert rows.shape[1:] == self.row_shape
+        self.rows += len(rows)
+        data = np.ascontiguousarray(rows, self.dtype).reshape(-1).view(np.uint8).data
+        self._digest.update(data)
+        while len(self._pending) + len(data) >= BLOCK_BYTES:
+            missing = BLOCK_BYTES - len(self._pending)
+            self._file.write(self._pending + data[:missing])
+            self._pending, data = bytearray(), data[missing:]
+        self._pending += data
+
+    def finish(self) -> dict[str, Any]:
+        """Flush the array and return its entry in the manifest."""
+        with self._file as file:
+            file.write(self._pending)
+            file.flush()
+            os.fsync(file.fileno())
+        shape = [self.rows, *self.row_shape]
+        return {"file": Path(file.name).name, "dtype": self.dtype.str, "shape": shape, "sha256": self._digest.hexdigest()}
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+
+
+class FolderWriter:
+    """Collects a folder's arrays and `meta`. `scratch` is for temporary files."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.scratch = path, path / "scratch"
+        self.meta: dict[str, Any] = {}
+        self.arrays: dict[str, ArrayWriter] = {}
+        self.scratch.mkdir(parents=True)
+
+    def start(self, name: str, dtype: Any, row_shape: tuple[int, ...] = ()) -> ArrayWriter:
+        # Names may be users' text, so they stay out of paths.
+        self.arrays[name] = ArrayWriter(self.path / f"{len(self.arrays)}.bin", np.dtype(dtype), row_shape)
+        return self.arrays[name]
+
+    def add(self, name: str, array: np.ndarray) -> None:
+        self.start(name, array.dtype, array.shape[1:]).append(array)
+
+
+@contextlib.contextmanager
+def write_folder(path: Path) -> Iterator[FolderWriter]:
+    """Make the folder appear whole or not at all, in place of any that is there. The caller keeps other writers out."""
+    partial, old = (path.with_name(f".{path.name}.{suffix}") for suffix in ("partial", "old"))
+    for leftover in (partial, old):
+        shutil.rmtree(leftover, ignore_errors=True)
+    writer = FolderWriter(partial)
+    try:
+        yield writer
+        shutil.rmtree(writer.scratch)
+        manifest = {**writer.meta, "arrays": {name: array.finish() for name, array in writer.arrays.items()}}
+        (partial / MANIFEST).write_text(json.dumps(manifest, indent=1))
+        sync_path(partial / MANIFEST)
+        sync_path(partial)
+        if path.exists():
+            path.rename(old)
+        partial.rename(path)
+        sync_path(path.parent)
+    finally:
+        for array in writer.arrays.values():
+            array.close()
+        for leftover in (partial, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def read_manifest(path: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads((path / MANIFEST).read_bytes())
+    except (OSError, ValueError) as error:
+        raise damaged(path, f"{MANIFEST} cannot be read ({error})") from None
+    if not isinstance(manifest, dict):
+        raise damaged(path, f"{MANIFEST} is not a JSON object")
+    return manifest
+
+
+def map_arrays(path: Path, manifest: dict[str, Any]) -> dict[str, np.ndarray]:
+    """Map each array read-only, so that all processes of a host share one copy."""
+    try:
+        return {name: _map_array(path, entry) for name, entry in manifest["arrays"].items()}
+    except DataError:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise damaged(path, f"{MANIFEST} has a malformed entry ({error!r})") from None
+
+
+def damaged(path: Path, cause: str) -> DataError:
+    return DataError(f"{path} is damaged: {cause}. Copy it again, or delete it and prepare the data again.")
+
+
+def _map_array(folder: Path, entry: dict[str, Any]) -> np.ndarray:
+    path, dtype, shape = folder / Path(entry["file"]).name, np.dtype(entry["dtype"]), entry["shape"]
+    expected = math.prod(shape) * dtype.itemsize
+    if not path.is_file():
+        raise damaged(folder, f"{path.name} is missing")
+    if (size := path.stat().st_size) != expected:
+        raise damaged(folder, f"{path.name} has {size:,} bytes instead of {expected:,}")
+    if expected == 0:
+        return np.frombuffer(b"", dtype).reshape(shape)
+    with path.open("rb") as file:
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    with contextlib.suppress(AttributeError, OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, dtype).reshape(shape)

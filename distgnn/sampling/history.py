@@ -1,0 +1,156 @@
+"""Edge weights as a function of the step."""
+
+from __future__ import annotations
+
+import threading
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from distgnn.errors import ConfigError, DataError
+from distgnn.graph import Graph
+from distgnn.graph.arrays import as_ids, as_numpy
+from distgnn.sampling.weights import Weights, as_prob
+
+# Changes before the consumed step are forgotten once all changes take more than this and two copies of the weights.
+SPARE_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Change:
+    """From `step` on, the edges at `positions` (all, if None) have the float32 weights `prob`."""
+
+    step: int
+    positions: np.ndarray | None
+    prob: np.ndarray
+
+    @classmethod
+    def checked(cls, graph: Graph, weights: Any, edges: Any, step: int) -> Change:
+        """Build a change from a user's arguments, which go by edge id. It shares no memory with them."""
+        ids = None if edges is None else as_ids(edges, "edges", graph.num_edges, np.int64).copy()
+        count = graph.num_edges if ids is None else len(ids)
+        given = as_numpy(weights, "weights")
+        if given.shape not in ((), (count,)):
+            raise DataError(f"weights has shape {given.shape}. Give one number, or one for each of the {count} edges.")
+        prob = as_prob(np.broadcast_to(given, count), lambda i: f"The weight of edge {i if ids is None else ids[i]}")
+        if ids is not None:
+            return cls(step, graph._positions(ids), prob.copy())
+        return cls(step, None, prob.copy() if graph.edge_ids is None else prob[graph.edge_ids])
+
+    @property
+    def nbytes(self) -> int:
+        return self.prob.nbytes + (0 if self.positions is None else self.positions.nbytes)
+
+
+class WeightHistory:
+    """The stored weights and the changes to them. One working copy moves along the changes, in either direction.
+
+    Attributes:
+        consumed: Steps before this one will not be sampled again.
+    """
+
+    def __init__(self, stored: Weights, threads: int) -> None:
+        self.stored = stored
+        self.consumed = 0
+        self._threads = threads
+        self._lock = threading.RLock()
+        self._working: Weights | None = None
+        self._changes: list[Change] = []  # by step; the first `_applied` hold the weights that they replaced
+        self._applied = 0
+        self._forgotten = 0
+        self._horizon = 0  # the earliest step whose weights are still known
+
+    def add(self, change: Change) -> None:
+        with self._lock:
+            self._check_known(change.step)
+            place = self._count(change.step)
+            self._seek(min(place, self._applied))
+            self._changes.insert(place, change)
+            excess = sum(c.nbytes for c in self._changes) - SPARE_BYTES - 8 * self.stored.graph.num_edges
+            while excess > 0 and self._changes and self._changes[0].step <= self.consumed:
+                self._seek(max(1, self._applied))
+                oldest = self._changes.pop(0)
+                self._applied, self._forgotten, self._horizon = self._applied - 1, self._forgotten + 1, oldest.step
+                excess -= oldest.nbytes
+
+    def version(self, step: int) -> int:
+        """How many changes hold at `step`. A batch is out of date if this has grown since it was sampled."""
+        with self._lock:
+            return self._forgotten + self._count(step)
+
+    @contextmanager
+    def at(self, step: int) -> Iterator[Weights]:
+        with self._lock:
+            if self.version(step) > 0:
+                self._check_known(step)
+                self._seek(self._count(step))
+                assert self._working is not None
+                yield self._working
+                return
+        yield self.stored  # never written to, so other threads may sample meanwhile
+
+    def since(self, step: int) -> list[Change]:
+        """Changes that turn the stored weights into those of `step` and of every later step."""
+        with self._lock:
+            self._seek(self._count(step))
+            pending = self._changes[self._applied :]
+            if self.version(step) == 0:
+                return pending
+            assert self._working is not None
+            assert self._working.prob is not None
+            prob = self._working.prob
+            differs = prob != (1 if self.stored.prob is None else self.stored.prob)
+            if np.count_nonzero(differs) > len(prob) // 3:
+                return [Change(step, None, prob.copy()), *pending]
+            return [Change(step, np.flatnonzero(differs), prob[differs]), *pending]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
+    def _count(self, step: int) -> int:
+        return bisect_right(self._changes, step, key=lambda change: change.step)
+
+    def _check_known(self, step: int) -> None:
+        if step < self._horizon:
+            raise ConfigError(
+                f"The weights of step {step} were forgotten to save memory; they are known from step "
+                f"{self._horizon} on. Build a new sampler to start again."
+            )
+
+    def _seek(self, count: int) -> None:
+        while self._applied < count:
+            self._swap(self._applied)
+            self._applied += 1
+        while self._applied > count:
+            self._applied -= 1
+            self._swap(self._applied)
+
+    def _swap(self, place: int) -> None:
+        """Apply a change, and keep in its place the change that undoes it."""
+        if self._working is None:
+            stored = self.stored
+            ones = np.broadcast_to(np.float32(1), stored.graph.num_edges)
+            totals = {name: table.copy() for name, table in stored.totals.items()}
+            prob = np.array(ones if stored.prob is None else stored.prob, order="C")
+            self._working = replace(stored, prob=prob, totals=totals, names=None)
+        working, change = self._working, self._changes[place]
+        assert working.prob is not None
+        where = slice(None) if change.positions is None else change.positions
+        previous = np.array(working.prob[where])
+        working.prob[where] = change.prob
+        self._changes[place] = replace(change, prob=previous)
+
+        nodes = None
+        if change.positions is not None:
+            toggled = change.positions[(previous > 0) != (working.prob[where] > 0)]
+            nodes = np.unique(np.searchsorted(working.graph.indptr, toggled, side="right") - 1)
+        totals = working.tally(nodes, self._threads)
+        for name, table in working.totals.items():
+            table[slice(None) if nodes is None else nodes] = totals[name]

@@ -1,0 +1,37 @@
+"""Which seeds each step has."""
+
+import numpy as np
+
+from distgnn import _native
+
+
+class Schedule:
+    """Cuts each epoch's order of `nodes` into batches. Steps and epochs count from 1.
+
+    The order is a hash of the seed, the epoch and each node's id, so any process can compute any step.
+    """
+
+    def __init__(self, nodes: np.ndarray, batch_size: int, seed: int, shuffle: bool = True) -> None:
+        self.steps_per_epoch = -(-len(nodes) // batch_size)
+        self._nodes, self._batch_size, self._shuffle = nodes, batch_size, shuffle
+        self._key = _native.stream_key(seed, _native.Stream.shuffle)
+        self._orders: dict[int, np.ndarray] = {}
+
+    def epoch_of(self, step: int) -> int:
+        return (step - 1) // self.steps_per_epoch + 1
+
+    def seeds(self, step: int, rank: int = 0, num_ranks: int = 1) -> np.ndarray:
+        """One trainer's share of the step's seeds. Shares differ by at most one seed, and may be empty."""
+        start = (step - 1) % self.steps_per_epoch * self._batch_size
+        seeds = self._order(self.epoch_of(step))[start : start + self._batch_size]
+        return seeds[len(seeds) * rank // num_ranks : len(seeds) * (rank + 1) // num_ranks]
+
+    def _order(self, epoch: int) -> np.ndarray:
+        if not self._shuffle:
+            return self._nodes
+        if (order := self._orders.get(epoch)) is None:
+            draws = _native.draw_each(_native.draw(self._key, epoch), self._nodes.astype(np.int64))
+            order = self._nodes[np.argsort(draws)]  # only a repeated node ties, so the sort need not be stable
+            # Trainers may be on both sides of an epoch's end.
+            self._orders = {e: o for e, o in self._orders.items() if abs(e - epoch) == 1} | {epoch: order}
+        return order

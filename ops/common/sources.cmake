@@ -1,0 +1,1 @@
+target_sources(_native PRIVATE ops/common/buffer.cpp ops/common/pool.cpp)

@@ -1,0 +1,99 @@
+#include "graph/arrays.h"
+
+#include <climits>
+#include <cstring>
+#include <vector>
+
+#include "common/pool.h"
+
+namespace distgnn {
+
+template <class Id>
+std::pair<Buffer<i64>, Buffer<i64>> group_by(std::span<const Id> keys, i64 num_groups) {
+  const i64 size = std::ssize(keys);
+  Buffer<i64> indptr(num_groups + 1), order(size);
+  std::fill_n(indptr.data(), num_groups + 1, 0);
+  for (const Id key : keys) {
+    check_range("node id", key, num_groups);
+    ++indptr[key + 1];
+  }
+  // Each group's start, stored one place late: filling the group then moves it to the group's end.
+  for (i64 group = 0, start = 0; group < num_groups; ++group) start += std::exchange(indptr[group + 1], start);
+  for (i64 i = 0; i < size; ++i) order[indptr[keys[i] + 1]++] = i;
+  return {std::move(indptr), std::move(order)};
+}
+
+template <class Id>
+Buffer<u8> keep_new_edges(Csc<Id> rows, const u8* added, i64 num_sources) {
+  Buffer<u8> keep(rows.num_edges);
+  std::vector<bool> present(num_sources);
+  for (i64 node = 0; node < rows.num_nodes; ++node) {
+    const auto [begin, size] = rows.row(node);
+    for (i64 e = begin; e < begin + size; ++e) {
+      const Id source = rows.indices[e];
+      check_range("node id", source, num_sources);
+      keep[e] = !added[e] || !present[source];
+      if (!added[e]) present[source] = true;
+    }
+    for (i64 e = begin; e < begin + size; ++e) present[rows.indices[e]] = false;
+  }
+  return keep;
+}
+
+template <class Id>
+Buffer<u8> take(const u8* table, i64 num_rows, i64 row_bytes, std::span<const Id> index, int threads) {
+  Buffer<u8> out(std::ssize(index) * row_bytes);
+  const auto copy_rows = [&](auto bytes) {
+    parallel_ranges(threads, std::ssize(index), 8192, [=, to = out.data()](i64 begin, i64 end) {
+      for (i64 i = begin; i < end; ++i) {
+        prefetch(table, static_cast<u64>(index[std::min(i + 32, end - 1)]) * bytes);
+        const i64 row = index[i];
+        check_range("row", row, num_rows);
+        std::memcpy(to + i * bytes, table + row * bytes, bytes);
+      }
+    });
+  };
+  if (row_bytes == 4) {
+    copy_rows(std::integral_constant<i64, 4>{});
+  } else if (row_bytes == 8) {
+    copy_rows(std::integral_constant<i64, 8>{});
+  } else if (row_bytes > 0) {
+    copy_rows(row_bytes);
+  }
+  return out;
+}
+
+template <class Id, class Value>
+Tally tally(Csc<Id> graph, Weights weights, const Value* values, std::span<const Id> nodes, int threads) {
+  const i64 count = std::ssize(nodes);
+  Tally out{Buffer<i32>(count), Buffer<double>(count), Buffer<double>(count)};
+  parallel_ranges(threads, count, 4096, [&](i64 first, i64 last) {
+    for (i64 i = first; i < last; ++i) {
+      const Id node = nodes[i];
+      const auto [begin, size] = graph.row(node);
+      i64 degree = 0, loops = 0;
+      double sum = 0, loop_value = 1;
+      for (i64 e = begin; e < begin + size; ++e) {
+        const bool eligible = weights[e] > 0, loop = graph.indices[e] == node;
+        degree += eligible;
+        loops += eligible & loop;
+        if (values && eligible) (loop ? loop_value = values[e] : sum += values[e]);
+      }
+      out.degrees[i] = static_cast<i32>(std::min<i64>(degree, INT_MAX));
+      out.weighted_degrees[i] = values ? sum : static_cast<double>(degree - loops);
+      out.loop_values[i] = loop_value;
+    }
+  });
+  return out;
+}
+
+#define DISTGNN_INSTANTIATE(Id)                                                     \
+  template std::pair<Buffer<i64>, Buffer<i64>> group_by(std::span<const Id>, i64); \
+  template Buffer<u8> keep_new_edges(Csc<Id>, const u8*, i64);                      \
+  template Buffer<u8> take(const u8*, i64, i64, std::span<const Id>, int);          \
+  template Tally tally(Csc<Id>, Weights, const float*, std::span<const Id>, int);   \
+  template Tally tally(Csc<Id>, Weights, const double*, std::span<const Id>, int);
+DISTGNN_INSTANTIATE(i32)
+DISTGNN_INSTANTIATE(i64)
+
+}  // namespace distgnn

@@ -1,0 +1,62 @@
+// Views of a graph's arrays. The arrays may be damaged files or a user's memory, so every offset and id is
+// checked where it is read.
+#pragma once
+
+#include <span>
+#include <stdexcept>
+#include <string>
+
+#include "common/hash.h"
+
+namespace distgnn {
+
+// Reaches Python as distgnn.errors.DataError.
+struct BadData : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+[[noreturn]] __attribute__((noinline, cold)) inline void throw_out_of_range(const char* what, i64 value, i64 limit) {
+  throw BadData(std::string(what) + " " + std::to_string(value) + " is out of range: it must be at least 0 and below " +
+                std::to_string(limit) + ".");
+}
+
+inline void check_range(const char* what, i64 value, i64 limit) {
+  if (static_cast<u64>(value) >= static_cast<u64>(limit)) [[unlikely]] throw_out_of_range(what, value, limit);
+}
+
+// Takes an address rather than a pointer, since a hint may lie outside its array.
+template <class T>
+inline void prefetch(const T* base, i64 i) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<u64>(base) + static_cast<u64>(i) * sizeof(T)));
+}
+
+// A node's in-edges, as positions in the graph's edge arrays.
+struct Row {
+  i64 begin, size;
+};
+
+template <class Id>
+struct Csc {
+  const i64* indptr;
+  const Id* indices;
+  i64 num_nodes, num_edges;
+
+  Row row(i64 node) const {
+    check_range("node id", node, num_nodes);
+    const i64 begin = indptr[node], end = indptr[node + 1];
+    check_range("the graph's offset", end, num_edges + 1);
+    check_range("the graph's offset", begin, end + 1);
+    return {begin, end - begin};
+  }
+};
+
+// An edge weighs prob * mask, where a null array stands for ones. Edges that weigh more than 0 are "eligible".
+struct Weights {
+  const float* prob = nullptr;
+  const u8* mask = nullptr;
+
+  explicit operator bool() const { return prob || mask; }
+  float operator[](i64 edge) const { return mask && !mask[edge] ? 0.0f : prob ? prob[edge] : 1.0f; }
+};
+
+}  // namespace distgnn

@@ -1,0 +1,258 @@
+// Neighbor sampling: uniform, through an index of fixed weights, or by a scan of changing ones.
+#include <numeric>
+#include <unordered_set>
+
+#include "sampling/scan.h"
+
+namespace distgnn {
+namespace {
+
+// The slots that the current node has picked. A stamp per node saves clearing them.
+struct Marks {
+  u32* stamps;
+  u32 stamp;
+  bool add(i64 slot) { return std::exchange(stamps[slot], stamp) != stamp; }
+  bool has(i64 slot) const { return stamps[slot] == stamp; }
+};
+
+// The same for rows too long for a table.
+struct SparseMarks {
+  std::unordered_set<i64> slots;
+  __attribute__((noinline)) bool add(i64 slot) { return slots.insert(slot).second; }
+  __attribute__((noinline)) bool has(i64 slot) const { return slots.contains(slot); }
+};
+
+class MarkTable {
+ public:
+  static MarkTable& of_this_thread() {
+    thread_local MarkTable table;
+    return table;
+  }
+
+  template <class Use>
+  void with_marks(i64 size, const Use& use) {
+    if (size <= kSlots) [[likely]] {
+      if (++stamp_ == 0) [[unlikely]] std::fill(stamps_.begin(), stamps_.end(), stamp_++);
+      Marks marks{stamps_.data(), stamp_};
+      use(marks);
+    } else {
+      SparseMarks marks;
+      use(marks);
+    }
+  }
+
+ private:
+  static constexpr i64 kSlots = 1 << 16;
+  std::vector<u32> stamps_ = std::vector<u32>(kSlots);
+  u32 stamp_ = 0;
+};
+
+template <class Id>
+class NeighborPick {
+ public:
+  NeighborPick(const HopRequest<Id>& request, u64 key, bool replace, const EdgeIndex* index)
+      : request_(request), graph_(request.graph), fanout_(request.fanout), key_(key), replace_(replace), index_(index) {}
+
+  void uniform(Chunk<Id>& chunk) const {
+    Row rows[kChunkNodes];
+    chunk.load_rows(graph_, rows);
+    pick_evenly(chunk, rows, graph_.indices);
+    chunk.load_sources(graph_);
+  }
+
+  void indexed(Chunk<Id>& chunk) const {
+    const EdgeIndex index = *index_;
+    Row slots[kChunkNodes];
+    for (const Id node : chunk.nodes) prefetch(index.starts, node), prefetch(index.counts, node);
+    for (i64 i = 0; i < std::ssize(chunk.nodes); ++i) {
+      check_range("node id", chunk.nodes[i], graph_.num_nodes);
+      slots[i] = index.row(chunk.nodes[i]);
+    }
+    if (index.stride == 1) {
+      pick_evenly(chunk, slots, index.words);
+    } else {
+      pick_by_alias(chunk, slots);
+    }
+    index.offsets ? load_through_offsets(chunk) : load_indexed_sources(chunk);
+  }
+
+  void scanned(Chunk<Id>& chunk) const {
+    scan_chunk(request_, chunk, false, [&](i64 i, Row row, RowScan& scan) {
+      const i64 eligible = scan.load_weights(request_.weights), count = pick_count(eligible);
+      i64* out = chunk.room(count);
+      chunk.size += takes_all(eligible) ? scan.keep_eligible(out) : draw_by_scan(chunk.nodes[i], row, scan, count, out);
+    });
+  }
+
+ private:
+  bool takes_all(i64 size) const { return fanout_ < 0 || size == 0 || (size <= fanout_ && !replace_); }
+  i64 pick_count(i64 size) const { return takes_all(size) ? size : fanout_; }
+
+  // Sets the chunk's ends and size, and returns where its picks go.
+  i64* lay_out(Chunk<Id>& chunk, const Row* rows) const {
+    i64 total = 0;
+    for (i64 i = 0; i < std::ssize(chunk.nodes); ++i) chunk.ends[i] = total += pick_count(rows[i].size);
+    i64* out = chunk.room(total);
+    chunk.size = total;
+    return out;
+  }
+
+  // Picks with equal chances, and prefetches each pick's place in `array`.
+  template <class T>
+  void pick_evenly(Chunk<Id>& chunk, const Row* rows, const T* array) const {
+    MarkTable& table = MarkTable::of_this_thread();
+    const i64 fanout = fanout_;
+    i64* out = lay_out(chunk, rows);
+    for (i64 i = 0; i < std::ssize(chunk.nodes); ++i) {
+      const Row row = rows[i];
+      const u64 node_key = draw64(key_, chunk.nodes[i]);
+      const auto emit = [=](i64 j, i64 slot) { prefetch(array, out[j] = row.begin + slot); };
+      if (takes_all(row.size)) {
+        prefetch_row(array, row);
+        std::iota(out, out + row.size, row.begin);
+      } else if (replace_) {
+        for (i64 j = 0; j < fanout; ++j) emit(j, draw_below(node_key, j, row.size));
+      } else {
+        table.with_marks(row.size, [&](auto& marks) { pick_distinct(node_key, row.size, fanout, marks, emit); });
+      }
+      out += pick_count(row.size);
+    }
+  }
+
+  // Each node's first draws are made some nodes early, to prefetch their words, and wait where its picks will go.
+  void pick_by_alias(Chunk<Id>& chunk, const Row* rows) const {
+    constexpr i64 kAhead = 12;
+    MarkTable& table = MarkTable::of_this_thread();
+    const u64* pairs = reinterpret_cast<const u64*>(index_->words);
+    const i64 fanout = fanout_, count = std::ssize(chunk.nodes);
+    i64* const picks = lay_out(chunk, rows);
+    for (i64 ahead = 0, i = -kAhead; i < count; ++ahead, ++i) {
+      if (ahead < count) {
+        const Row row = rows[ahead];
+        i64* out = picks + chunk.ends[ahead] - pick_count(row.size);
+        if (takes_all(row.size)) {
+          prefetch_row(pairs, row);
+          std::iota(out, out + row.size, row.begin);
+        } else {
+          const u64 node_key = draw64(key_, chunk.nodes[ahead]);
+          for (i64 j = 0; j < fanout; ++j) {
+            out[j] = static_cast<i64>(draw64(node_key, j));
+            prefetch(pairs, row.begin + alias_slot(out[j], row.size));
+          }
+        }
+      }
+      if (i >= 0 && !takes_all(rows[i].size)) {
+        i64* out = picks + chunk.ends[i] - fanout;
+        table.with_marks(rows[i].size, [&](auto& marks) { finish_alias_pick(chunk.nodes[i], rows[i], marks, out); });
+      }
+    }
+  }
+
+  template <class Seen>
+  void finish_alias_pick(Id node, Row row, Seen& marks, i64* out) const {
+    const i64 fanout = fanout_;
+    i64 kept = 0;
+    if (row.size <= kLongestAliasRow) [[likely]] {
+      const u32* words = index_->words + 2 * row.begin;
+      const u32 size = static_cast<u32>(row.size);
+      const int coin_bits = alias_coin_bits(size);
+      const auto accept = [&, replace = replace_](u64 draw) {
+        const u32 first = alias_slot(draw, size);
+        const u32 slot = std::min(alias_resolve(draw, first, words[2 * first + 1], coin_bits), size - 1);
+        prefetch(words, 2 * slot);
+        out[kept] = row.begin + slot;
+        kept += marks.add(slot) | replace;
+      };
+      for (i64 j = 0; j < fanout; ++j) accept(out[j]);
+      if (kept == fanout) return;
+      const u64 node_key = draw64(key_, node);
+      for (i64 j = fanout; kept < fanout && j < alias_tries(fanout); ++j) accept(draw64(node_key, j));
+    }
+    if (kept < fanout) [[unlikely]] hand_over(node, row, marks, fanout - kept, out + kept);
+  }
+
+  // Picks `count` further slots by a scan of the row without the edges that are marked.
+  template <class Seen>
+  __attribute__((noinline)) void hand_over(Id node, Row slots, const Seen& marks, i64 count, i64* out) const {
+    vectorised([&] {
+      const Row row = graph_.row(node);
+      RowScan scan;
+      scan.start(row, graph_.num_edges);
+      Buffer<i64> edges(scan.load_weights(request_.weights));
+      if (scan.keep_eligible(edges.data()) != slots.size) {
+        throw BadData("Edge weights changed after their index was built. Change them with set_weights().");
+      }
+      for (i64 slot = 0; slot < slots.size; ++slot) {
+        if (marks.has(slot)) scan.weights[edges[slot] - row.begin] = 0;
+      }
+      count = draw_by_scan(node, row, scan, count, out);
+      for (i64 j = 0; j < count; ++j) {
+        out[j] = slots.begin + (std::lower_bound(edges.data(), edges.data() + slots.size, out[j]) - edges.data());
+      }
+    });
+  }
+
+  // Draws `count` positions by the weights in `scan`, of which enough are positive.
+  i64 draw_by_scan(Id node, Row row, RowScan& scan, i64 count, i64* out) const {
+    if (count == 0) return 0;
+    const u64 node_key = draw64(key_, node);
+    if (!replace_) {
+      scan.each([key = race_key(node_key), ranks = scan.ranks, weights = scan.weights](i64 i) {
+        ranks[i] = neighbor_rank(key, static_cast<u32>(i), weights[i]);
+      });
+      return scan.keep_lowest(count, out);
+    }
+    Buffer<double> sums(row.size);
+    double total = 0;
+    for (i64 i = 0; i < row.size; ++i) sums[i] = total += scan.weights[i];
+    const double* last = std::lower_bound(sums.data(), sums.data() + row.size, total);
+    for (i64 j = 0; j < count; ++j) {
+      const double point = unit53(draw64(node_key, j)) * total;
+      out[j] = row.begin + (std::upper_bound<const double*>(sums.data(), last, point) - sums.data());
+    }
+    return count;
+  }
+
+  void load_indexed_sources(Chunk<Id>& chunk) const {
+    Id* sources = chunk.sources.reserve(chunk.size);
+    const i64* slots = chunk.edges.data();
+    const u32* words = index_->words;
+    for (i64 i = 0, count = chunk.size, stride = index_->stride; i < count; ++i) sources[i] = words[slots[i] * stride];
+  }
+
+  // Turns the chunk's slots into edge positions on the way.
+  void load_through_offsets(Chunk<Id>& chunk) const {
+    Row rows[kChunkNodes];
+    chunk.load_rows(graph_, rows);
+    for (i64 i = 0, e = 0; i < std::ssize(chunk.nodes); ++i) {
+      for (; e < chunk.ends[i]; ++e) {
+        const i64 offset = index_->words[chunk.edges[e] * index_->stride];
+        check_range("the sampling index's edge", offset, rows[i].size);
+        prefetch(graph_.indices, chunk.edges[e] = rows[i].begin + offset);
+      }
+    }
+    chunk.load_sources(graph_);
+  }
+
+  const HopRequest<Id>& request_;
+  const Csc<Id> graph_;
+  const i64 fanout_;
+  const u64 key_;
+  const bool replace_;
+  const EdgeIndex* const index_;
+};
+
+}  // namespace
+
+template <class Id>
+Hop<Id> pick_neighbors(const HopRequest<Id>& request, u64 key, bool replace, const EdgeIndex* index) {
+  const NeighborPick<Id> pick(request, key, replace, index);
+  if (!request.weights) return collect_hop(request, false, [&](Chunk<Id>& chunk) { pick.uniform(chunk); });
+  if (index) return collect_hop(request, false, [&](Chunk<Id>& chunk) { pick.indexed(chunk); });
+  return collect_hop(request, false, [&](Chunk<Id>& chunk) { pick.scanned(chunk); });
+}
+
+template Hop<i32> pick_neighbors(const HopRequest<i32>&, u64, bool, const EdgeIndex*);
+template Hop<i64> pick_neighbors(const HopRequest<i64>&, u64, bool, const EdgeIndex*);
+
+}  // namespace distgnn

@@ -1,0 +1,166 @@
+// Numbers ids in first-seen order, in parallel and without atomics or a table of all nodes.
+//
+// The ids are cut into pieces, and each piece is sorted into buckets by the ids' low bits. A bucket's ids then fit
+// a direct table in a core's own cache, which gives each id the place where it first occurs. An id's label is the
+// number of first occurrences before that place, read off a bitmap.
+#include <bit>
+
+#include "sampling/hop.h"
+
+namespace distgnn {
+namespace {
+
+constexpr i64 kPiece = 1 << 14;  // a multiple of 32, so that no two pieces share a word of the bitmap
+
+struct Item {
+  u32 value;  // the id's high bits; later, the place of its first occurrence
+  u32 place;
+};
+
+// 32 places of the bitmap, and how many first occurrences their piece has before them.
+struct Word {
+  u32 firsts, before;
+};
+
+template <class Id>
+class Relabeller {
+ public:
+  Relabeller(std::span<const Id> known, std::span<const Id> ids, i64 num_nodes, int threads)
+      : known_(known),
+        ids_(ids),
+        num_nodes_(num_nodes),
+        // Places count `known`, then a gap up to a whole piece, then `ids`.
+        known_pieces_((std::ssize(known) + kPiece - 1) / kPiece),
+        pieces_(known_pieces_ + (std::ssize(ids) + kPiece - 1) / kPiece),
+        // Tables of about 2^15 entries and several buckets a thread, but no more buckets than a sort can stream to.
+        bucket_bits_(std::min<int>(8, std::bit_width(static_cast<u64>(std::max<i64>(num_nodes >> 15, 8 * threads - 1))))),
+        buckets_(i64{1} << bucket_bits_),
+        threads_(pieces_ > 2 || std::ssize(ids) > 4096 ? threads : 1) {
+    check_block_size(pieces_ * kPiece);
+    if (num_nodes >> 40) throw BadData("A graph cannot have 2^40 nodes.");
+  }
+
+  Relabelled<Id> run() {
+    items_ = Buffer<Item>(pieces_ * kPiece);
+    bounds_ = Buffer<u32>(pieces_ * (buckets_ + 1));
+    words_ = Buffer<Word>(pieces_ * kPiece / 32);
+    starts_.assign(pieces_ + 1, 0);
+    out_.indices = Buffer<i32>(std::ssize(ids_));
+    parallel_for(threads_, pieces_, [&](i64 piece) { sort_into_buckets(piece); });
+    parallel_for(threads_, buckets_, [&](i64 bucket) { find_first_places(bucket); });
+    parallel_for(threads_, pieces_, [&](i64 piece) { vectorised([&] { mark_firsts(piece); }); });
+    for (i64 piece = 0; piece < pieces_; ++piece) starts_[piece + 1] += starts_[piece];
+    out_.nodes = Buffer<Id>(starts_[pieces_]);
+    parallel_for(threads_, pieces_, [&](i64 piece) { vectorised([&] { label(piece); }); });
+    return std::move(out_);
+  }
+
+ private:
+  std::span<const Id> ids_of(i64 piece) const {
+    const auto rest = piece < known_pieces_ ? known_.subspan(piece * kPiece) : ids_.subspan((piece - known_pieces_) * kPiece);
+    return rest.first(std::min<i64>(kPiece, std::ssize(rest)));
+  }
+
+  i32* indices_of(i64 piece) const { return out_.indices.data() + (piece - known_pieces_) * kPiece; }
+
+  void sort_into_buckets(i64 piece) {
+    const auto ids = ids_of(piece);
+    const i64 limit = num_nodes_;
+    const int bits = bucket_bits_;
+    const u32 low = buckets_ - 1, base = piece * kPiece;
+    u32 next[256] = {};
+    for (const Id id : ids) {
+      check_range("node id", id, limit);
+      ++next[id & low];
+    }
+    u32* bounds = &bounds_[piece * (buckets_ + 1)];
+    bounds[0] = base;
+    for (u32 b = 0; b <= low; ++b) bounds[b + 1] = bounds[b] + std::exchange(next[b], bounds[b]);
+    Item* items = items_.data();
+    for (u32 i = 0; i < ids.size(); ++i) items[next[ids[i] & low]++] = {static_cast<u32>(ids[i] >> bits), base + i};
+  }
+
+  // Written backwards, each entry ends up with its id's first place. Only written entries are read, so the table is
+  // never cleared, and its untouched pages cost nothing.
+  void find_first_places(i64 bucket) {
+    thread_local Buffer<u32> table;
+    u32* first = table.reserve((num_nodes_ >> bucket_bits_) + 1);
+    Item* items = items_.data();
+    const u32* bounds = &bounds_[bucket];
+    const i64 stride = buckets_ + 1;
+    for (i64 piece = pieces_ - 1; piece >= 0; --piece) {
+      if (piece > 0) {
+        const u32* ahead = bounds + (piece - 1) * stride;
+        for (u32 i = ahead[0]; i < ahead[1]; i += 8) prefetch(items, i);
+      }
+      for (u32 i = bounds[piece * stride + 1], end = bounds[piece * stride]; i-- > end;) first[items[i].value] = items[i].place;
+    }
+    for (i64 piece = known_pieces_; piece < pieces_; ++piece) {
+      for (u32 i = bounds[piece * stride], end = bounds[piece * stride + 1]; i < end; ++i) items[i].value = first[items[i].value];
+    }
+  }
+
+  // Leaves each id's first place where its label will go.
+  void mark_firsts(i64 piece) {
+    const i32 size = std::ssize(ids_of(piece)), base = piece * kPiece;
+    Word* words = &words_[base / 32];
+    if (piece < known_pieces_) {
+      for (i32 i = 0; i < size; i += 32) words[i / 32] = {~0u, static_cast<u32>(i)};
+      starts_[piece + 1] = size;
+      return;
+    }
+    i32* first = indices_of(piece);
+    for (const Item& item : std::span(&items_[base], size)) first[item.place - base] = item.value;
+    u32 count = 0;
+    for (i32 i = 0; i < size; i += 32) {
+      u32 firsts = 0;
+      for (i32 j = 0, end = std::min(32, size - i); j < end; ++j) firsts |= u32{(first + i)[j] == base + i + j} << j;
+      words[i / 32] = {firsts, count};
+      count += std::popcount(firsts);
+    }
+    starts_[piece + 1] = count;
+  }
+
+  void label(i64 piece) {
+    const auto ids = ids_of(piece);
+    Id* nodes = out_.nodes.data() + starts_[piece];
+    if (piece < known_pieces_) {
+      std::copy(ids.begin(), ids.end(), nodes);
+      return;
+    }
+    const Word* words = words_.data();
+    const u32* starts = starts_.data();
+    const u32 count = starts[piece + 1] - starts[piece], base = piece * kPiece;
+    i32* indices = indices_of(piece);
+    for (u32 i = 0, found = 0; i < ids.size(); ++i) {
+      const u32 place = indices[i];
+      const Word word = words[place / 32];
+      indices[i] = starts[place / kPiece] + word.before + std::popcount(word.firsts & ((1u << place % 32) - 1));
+      if (found < count) nodes[found] = ids[i];
+      found += place == base + i;
+    }
+  }
+
+  const std::span<const Id> known_, ids_;
+  const i64 num_nodes_, known_pieces_, pieces_;
+  const int bucket_bits_;
+  const i64 buckets_;
+  const int threads_;
+  Buffer<Item> items_;
+  Buffer<u32> bounds_;  // per piece, where each bucket starts in items_
+  Buffer<Word> words_;
+  std::vector<u32> starts_;  // per piece, its first label
+  Relabelled<Id> out_;
+};
+
+}  // namespace
+
+template <class Id>
+Relabelled<Id> relabel(std::span<const Id> known, std::span<const Id> ids, i64 num_nodes, int threads) {
+  return Relabeller<Id>(known, ids, num_nodes, threads).run();
+}
+
+template Relabelled<i32> relabel(std::span<const i32>, std::span<const i32>, i64, int);
+template Relabelled<i64> relabel(std::span<const i64>, std::span<const i64>, i64, int);
+
+}  // namespace distgnn
