@@ -17,8 +17,22 @@ if TYPE_CHECKING:
     from distgnn.api import Result, Run, prepare, train
     from distgnn.errors import DistGNNError
     from distgnn.graph import Batch, Block, Graph
+    from distgnn.training.loader import Loader
 
-__all__ = ["Batch", "Block", "DistGNNError", "Graph", "Result", "Run", "nn", "prepare", "ops", "sampling", "train"]
+__all__ = [
+    "Batch",
+    "Block",
+    "DistGNNError",
+    "Graph",
+    "Loader",
+    "Result",
+    "Run",
+    "nn",
+    "ops",
+    "prepare",
+    "sampling",
+    "train",
+]
 
 __getattr__ = lazy_exports(
     __name__,
@@ -26,6 +40,7 @@ __getattr__ = lazy_exports(
         **dict.fromkeys(["Batch", "Block", "Graph"], "graph"),
         **dict.fromkeys(["Result", "Run", "prepare", "train"], "api"),
         "DistGNNError": "errors",
+        "Loader": "training.loader",
         "nn": "nn",
         "ops": "ops",
         "sampling": "sampling",

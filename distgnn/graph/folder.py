@@ -49,7 +49,12 @@ class ArrayWriter:
             file.flush()
             os.fsync(file.fileno())
         shape = [self.rows, *self.row_shape]
-        return {"file": Path(file.name).name, "dtype": self.dtype.str, "shape": shape, "sha256": self._digest.hexdigest()}
+        return {
+            "file": Path(file.name).name,
+            "dtype": self.dtype.str,
+            "shape": shape,
+            "sha256": self._digest.hexdigest(),
+        }
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

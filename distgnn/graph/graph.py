@@ -103,7 +103,9 @@ class Graph:
             return table[:, int(column)]
         array = self._edge_array(name, argument)
         if array.size != self.num_edges:
-            raise ConfigError(f"{argument} needs one number per edge, but {name} has shape {array.shape}. Try {name}:0.")
+            raise ConfigError(
+                f"{argument} needs one number per edge, but {name} has shape {array.shape}. Try {name}:0."
+            )
         return array.reshape(-1)
 
     def _describe_edge(self, position: int) -> str:

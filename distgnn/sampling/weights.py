@@ -105,7 +105,9 @@ def _check_between(array: np.ndarray, low: float, high: float, describe: Describ
             raise DataError(f"{describe(place)} is {array[place]}, but must be {rule}.")
 
 
-def _column(graph: Graph, name: str, argument: str, convert: Callable[[np.ndarray, Describe], np.ndarray]) -> np.ndarray:
+def _column(
+    graph: Graph, name: str, argument: str, convert: Callable[[np.ndarray, Describe], np.ndarray]
+) -> np.ndarray:
     column = graph._edge_column(name, argument)
 
     def build() -> dict[str, np.ndarray]:

@@ -1,0 +1,7 @@
+# The GCN of Kipf and Welling (2017) on Cora, with all neighbours.
+# Set data.path to Cora in OGB's raw layout, with row-normalised features and the public split: see docs/data.md.
+data: {undirected: true}
+model: {kind: gcn, hidden: 16, dropout: 0.5, input_dropout: 0.5}
+sampler: {fanouts: [-1, -1]}
+train: {epochs: 200, batch_size: 140}
+optim: {lr: 0.01, weight_decay: 0.0005}

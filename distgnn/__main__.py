@@ -1,0 +1,3 @@
+from distgnn.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,50 @@
+"""The `distgnn` command."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+
+from distgnn.cli import commands
+from distgnn.errors import ConfigError, DistGNNError
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which unwinds as Ctrl-C does."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("distgnn", description="Train graph neural networks on large graphs.")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in commands.ALL:
+        text = command.__doc__ or ""
+        subparser = subparsers.add_parser(
+            command.__name__,
+            help=text.partition("\n")[0],
+            description=text.replace("\n    ", "\n"),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        subparser.add_argument("settings", nargs="*", metavar="key=value")
+        subparser.add_argument("--traceback", action="store_true", help="show where an error was raised")
+        subparser.set_defaults(command=command)
+    options, later = parser.parse_known_args(arguments)
+
+    previous = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        options.command(options.settings + later)
+    except (DistGNNError, OSError, MemoryError) as error:
+        if options.traceback:
+            raise
+        message = f"Out of memory. {error}" if isinstance(error, MemoryError) else str(error)
+        print("error: " + message.replace("\n", "\n       "), file=sys.stderr)
+        return 2 if isinstance(error, ConfigError) else 1
+    except KeyboardInterrupt as interrupt:
+        print("interrupted; resume=RUN_FOLDER goes on from the last checkpoint", file=sys.stderr)
+        return 128 + (signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+def _terminate(*_: object) -> None:
+    raise Terminated

@@ -1,0 +1,46 @@
+"""One partition and one trainer in this process. Its run is the reference for every other shape."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from distgnn._console import say
+from distgnn.cluster.config import ClusterConfig
+from distgnn.cluster.shape import Shape
+from distgnn.partition import Partition
+from distgnn.training.group import Group
+from distgnn.training.trainer import Trainer
+from distgnn.training.workers import Pending, TrainerSpec, Workers
+
+
+class LocalWorkers:
+    """The partition works in a thread, one call after another, as an actor would."""
+
+    def __init__(self, spec: TrainerSpec, shape: Shape, prefetch: int, thread: ThreadPoolExecutor) -> None:
+        self._partition, self._thread = Partition(spec.data, 0, 1, shape.partitions.threads), thread
+        self._trainer = Trainer(spec, self, Group(), prefetch)
+
+    def start(self, turn: int, method: str, *arguments: Any) -> Pending[Any]:
+        return self._thread.submit(getattr(self._partition, method), *arguments).result
+
+    def partitions(self, method: str, *arguments: Any) -> Any:
+        return self.start(0, method, *arguments)()
+
+    def trainers(self, method: str, *arguments: Any) -> Any:
+        return getattr(self._trainer, method)(*arguments)
+
+
+@contextmanager
+def local_workers(config: ClusterConfig, spec: TrainerSpec) -> Iterator[Workers]:
+    usual_threads, thread = torch.get_num_threads(), ThreadPoolExecutor(1)
+    shape = Shape.resolve(config, usual_threads)
+    say(f"cluster: this process; {shape}")
+    try:
+        torch.set_num_threads(shape.trainers.threads)
+        yield LocalWorkers(spec, shape, config.prefetch, thread)
+    finally:
+        thread.shutdown(cancel_futures=True)
+        torch.set_num_threads(usual_threads)

@@ -1,0 +1,206 @@
+"""Composes the components' configs, loads them from YAML and overrides, and checks them before any work."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import types
+import typing
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from distgnn.cluster.config import ClusterConfig
+from distgnn.data.config import DataConfig
+from distgnn.errors import ConfigError, require, suggest
+from distgnn.nn.config import ModelConfig
+from distgnn.sampling.config import SamplerConfig
+from distgnn.training.config import EvalConfig, OptimConfig, RunConfig, TrainConfig
+
+T = TypeVar("T")
+Overrides = Mapping[str, Any] | Sequence[str] | str | None
+
+# Keys that only place a run or set its length. All others define it. The data is compared by its contents instead.
+PLACEMENT = ("cluster.", "run.", "resume", "train.epochs", "train.device", "data.")
+DEFINING_DATA_KEYS = ("data.random_edge_seed",)
+
+
+@dataclass
+class Config:
+    data: DataConfig = field(default_factory=DataConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    sampler: SamplerConfig = field(default_factory=SamplerConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    optim: OptimConfig = field(default_factory=OptimConfig)
+    eval: EvalConfig = field(default_factory=EvalConfig)
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)
+    run: RunConfig = field(default_factory=RunConfig)
+    seed: int = 0
+    """Keys the initial weights and every draw."""
+    resume: str | None = None
+    """A run folder or checkpoint to go on from. Its saved config applies, with overrides on top."""
+
+    def check(self) -> None:
+        for section in (self.model, self.sampler, self.train, self.optim, self.eval, self.cluster, self.run, self.data):
+            section.check()
+        require(0 <= self.seed < 2**63, "seed", self.seed, "at least 0 and below 2**63")
+        hops = len(self.sampler.fanouts)
+        require(
+            self.model.layers in (None, hops), "model.layers", self.model.layers, f"{hops}, as many as sampler.fanouts"
+        )
+        fanouts = self.eval.fanouts
+        require(
+            fanouts is None or len(fanouts) == hops, "eval.fanouts", fanouts, f"a list of {hops}, like sampler.fanouts"
+        )
+
+
+def configs_folder() -> Path:
+    """The checkout's, if this is one, and otherwise the wheel's."""
+    package = Path(__file__).parent
+    return package.parent / "configs" if (package.parent / "CMakeLists.txt").exists() else package / "configs"
+
+
+def read_file(name: str | os.PathLike[str]) -> dict[str, Any]:
+    """Read a shipped config or a YAML file, as dotted keys."""
+    shipped = {path.stem: path for path in sorted(configs_folder().glob("*.yaml"))}
+    path = shipped.get(str(name), Path(name))
+    if not path.is_file():
+        raise ConfigError(
+            f"config {str(name)!r} is neither a file nor one of {', '.join(shipped)}.{suggest(str(name), shipped)}"
+        )
+    try:
+        with path.open("rb") as file:  # as bytes, so that YAML's own rule decides the encoding
+            loaded = OmegaConf.load(file)
+        if not isinstance(loaded, DictConfig):
+            raise ConfigError(f"{path} must hold sections of keys, such as `train: {{epochs: 5}}`.")
+        return parse_overrides(typing.cast(dict[str, Any], OmegaConf.to_container(loaded, resolve=True)))
+    except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
+        raise ConfigError(f"{path} cannot be read as YAML: {error}") from None
+
+
+class Text(str):
+    """A value as typed on a command line: it is YAML unless its key takes a string."""
+
+
+def parse_overrides(overrides: Overrides) -> dict[str, Any]:
+    """Turn "key=value" strings, or a mapping with dotted or nested keys, into dotted keys."""
+    if isinstance(overrides, Mapping):
+        return dict(_flatten(overrides))
+    parsed = {}
+    for item in [overrides] if isinstance(overrides, str) else overrides or ():
+        key, equals, value = str(item).partition("=")
+        if not equals or not key.strip():
+            raise ConfigError(f"{item!r} is not of the form key=value.")
+        parsed[key.strip()] = Text(value)
+    return parsed
+
+
+def compose(schema: type[T], *layers: Mapping[str, Any]) -> T:
+    """Apply layers of dotted keys, in order, to the dataclass's defaults."""
+    config = schema()
+    for layer in layers:
+        for key, value in layer.items():
+            _assign(config, key.split("."), key, value, schema)
+    return config
+
+
+def to_yaml(config: Config) -> str:
+    def escaped(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: escaped(item) for key, item in value.items()}
+        return value.replace("${", "\\${") if isinstance(value, str) else value
+
+    return OmegaConf.to_yaml(escaped(dataclasses.asdict(config)))
+
+
+def differences(saved: Mapping[str, Any], config: Config) -> list[str]:
+    """Describe each key that defines the run and has changed. Keys that `saved` predates have their defaults."""
+    before, now = (parse_overrides(dataclasses.asdict(c)) for c in (compose(Config, parse_overrides(saved)), config))
+    defining = (key for key in sorted({*before, *now}) if not key.startswith(PLACEMENT) or key in DEFINING_DATA_KEYS)
+    return [
+        f"{key} was {before.get(key)!r}, now {now.get(key)!r}" for key in defining if before.get(key) != now.get(key)
+    ]
+
+
+def all_keys(schema: type, prefix: str = "") -> Iterator[str]:
+    for name, hint in typing.get_type_hints(schema).items():
+        kind = _without_none(hint)
+        yield from all_keys(kind, f"{prefix}{name}.") if dataclasses.is_dataclass(kind) else [prefix + name]
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping) and value:
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _without_none(hint: Any) -> Any:
+    return typing.get_args(hint)[0] if isinstance(hint, types.UnionType) else hint
+
+
+def _assign(section: Any, path: list[str], key: str, value: Any, root: type) -> None:
+    name, hints = path[0], typing.get_type_hints(type(section))
+    kind = _without_none(hints.get(name))
+    nested, free = dataclasses.is_dataclass(kind), typing.get_origin(kind) is dict
+    if name not in hints or (len(path) > 1 and not nested and not free):
+        keys = list(all_keys(root))
+        same_end = [known for known in keys if known.rpartition(".")[2] == path[-1]]
+        raise ConfigError(f"{key} is not a config key.{suggest(same_end[0] if len(same_end) == 1 else key, keys)}")
+    if len(path) == 1:
+        if nested and value not in (None, {}, "null", "{}"):
+            raise ConfigError(f"{key} is a section. Set its keys, such as {next(all_keys(kind, f'{key}.'))}.")
+        if nested and kind is hints[name]:  # an empty section
+            return
+        setattr(section, name, _converted(type(section), name, kind, key, value))
+    elif free:
+        target = getattr(section, name)
+        for part in path[1:-1]:
+            target = target.setdefault(part, {})
+        target[path[-1]] = _parse_yaml(key, value) if isinstance(value, Text) else value
+    else:
+        if getattr(section, name) is None:
+            setattr(section, name, kind())
+        _assign(getattr(section, name), path[1:], key, value, root)
+
+
+def _converted(schema: type, name: str, kind: Any, key: str, given: Any) -> Any:
+    """Let OmegaConf check the value against the field's type."""
+    value = (
+        os.fspath(given) if isinstance(given, os.PathLike) else given.tolist() if hasattr(given, "tolist") else given
+    )
+    if kind is str and isinstance(value, str) and value != "" and not (isinstance(value, Text) and value == "null"):
+        return str(value)  # as typed: YAML would turn 007 into 7, and OmegaConf would resolve ${...}
+    is_list = typing.get_origin(kind) is list
+    if isinstance(value, Text) or (is_list and isinstance(value, str)):
+        bare = is_list and value.strip() not in ("", "null") and not value.lstrip().startswith("[")
+        value = _parse_yaml(key, f"[{value}]" if bare else value)
+    names = {int: "an integer", float: "a number", bool: "true or false", str: "text"}
+    rule = "a list of integers, such as 15,10,5" if is_list else names.get(kind, "a mapping")
+    require(
+        kind is not str or not isinstance(value, bool | float), key, value, "text; in a YAML file, put it in quotes"
+    )
+    require(kind is not bool or value is None or value in (0, 1) or isinstance(value, str), key, value, rule)
+    try:
+        typed = OmegaConf.structured(schema)
+        typed[name] = None if value == "" else list(value) if isinstance(value, tuple) else value
+        return getattr(OmegaConf.to_object(typed), name)
+    except (OmegaConfBaseException, ValueError):
+        raise ConfigError(
+            f"{key} is {str(given) if isinstance(given, Text) else given!r}, but must be {rule}."
+        ) from None
+
+
+def _parse_yaml(key: str, text: str) -> Any:
+    try:
+        return OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))["value"]  # type: ignore[index, call-overload]
+    except (yaml.YAMLError, OmegaConfBaseException):
+        raise ConfigError(
+            f"{key} is {str(text)!r}, which is not a valid value. Check its brackets and quotes."
+        ) from None

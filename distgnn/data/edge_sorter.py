@@ -1,0 +1,73 @@
+"""Turns a stream of edges into CSC on disk, with one bucket of targets in memory at a time."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from distgnn import _native
+from distgnn.data.source import Edges
+from distgnn.graph.arrays import id_dtype, take
+
+BUCKET_BYTES = 32 << 20
+
+
+class EdgeSorter:
+    """A node's in-edges keep the input's order. With `undirected`, the reverses that the input lacks follow them."""
+
+    def __init__(self, folder: Path, num_nodes: int, expected_edges: int, undirected: bool) -> None:
+        self._folder, self._num_nodes, self._undirected = folder, num_nodes, undirected
+        self._expected_edges = expected_edges * (1 + undirected)
+        self._start({})
+
+    def _start(self, data: dict[str, np.ndarray]) -> None:
+        ids = id_dtype(self._num_nodes)
+        self._names = list(data)
+        columns = [(f"data{i}", array.dtype, array.shape[1:]) for i, array in enumerate(data.values())]
+        self._record = np.dtype([("src", ids), ("dst", ids), *columns])
+        wanted = 1 + self._expected_edges * self._record.itemsize // BUCKET_BYTES
+        self._bucket_nodes = max(1, -(-self._num_nodes // wanted))
+        self.num_buckets = -(-self._num_nodes // self._bucket_nodes)
+
+    def add(self, edges: Edges) -> None:
+        if list(edges.data) != self._names:  # only the first edges can differ
+            self._start(dict(edges.data))
+        records = np.empty(len(edges.src), self._record)
+        for i, name in enumerate(self._names):
+            records[f"data{i}"] = edges.data[name]
+        records["src"], records["dst"] = edges.src, edges.dst
+        self._spool(records, "given")
+        if self._undirected:
+            records["src"], records["dst"] = edges.dst, edges.src
+            self._spool(records, "reversed")
+
+    def rows(self) -> Iterator[tuple[np.ndarray, Edges]]:
+        """Yield, for consecutive ranges of nodes, their in-degrees and their in-edges."""
+        for bucket in range(self.num_buckets):
+            first = bucket * self._bucket_nodes
+            count = min(self._bucket_nodes, self._num_nodes - first)
+            given = self._unspool(bucket, "given")
+            records = np.concatenate([given, self._unspool(bucket, "reversed")])
+            indptr, order = _native.group_by(records["dst"] - first, count)
+            if self._undirected:
+                added = (order >= len(given)).view(np.uint8)
+                keep = _native.keep_new_edges(indptr, records["src"][order], added, self._num_nodes).view(bool)
+                order, indptr = order[keep], np.concatenate([[0], np.cumsum(keep)])[indptr]
+            records = take(records, order)
+            data = {name: records[f"data{i}"] for i, name in enumerate(self._names)}
+            yield np.diff(indptr), Edges(records["src"], records["dst"], data)
+
+    def _spool(self, records: np.ndarray, kind: str) -> None:
+        bounds, order = _native.group_by(records["dst"] // self._bucket_nodes, self.num_buckets)
+        grouped = take(records, order)
+        for bucket, (start, stop) in enumerate(pairwise(bounds)):
+            if stop > start:
+                with (self._folder / f"{kind}-{bucket}").open("ab") as file:
+                    file.write(grouped[start:stop].view(np.uint8).data)
+
+    def _unspool(self, bucket: int, kind: str) -> np.ndarray:
+        path = self._folder / f"{kind}-{bucket}"
+        records = np.fromfile(path, self._record) if path.exists() else np.empty(0, self._record)
+        path.unlink(missing_ok=True)
+        return records

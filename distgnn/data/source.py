@@ -1,0 +1,35 @@
+"""What a reader offers to the code that writes a store."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+
+class Edges(NamedTuple):
+    """Some of the edges: `[n]` ids, and `[n, ...]` data by name."""
+
+    src: np.ndarray
+    dst: np.ndarray
+    data: Mapping[str, np.ndarray]
+
+
+class Source(Protocol):
+    """Streams a data set, already checked: ids are in range, features are finite, and the counts agree."""
+
+    name: str
+    generated: bool
+    num_nodes: int
+    num_edges: int  # a close estimate will do
+    has_features: bool
+
+    def labels(self) -> np.ndarray:
+        """As `Store.labels`."""
+
+    def split(self, name: str) -> np.ndarray:
+        """The ids of "train", "valid" or "test"."""
+
+    def features(self) -> Iterator[np.ndarray]:
+        """`[n, width]` float32 rows, in order of id."""
+
+    def edges(self) -> Iterator[Edges]: ...

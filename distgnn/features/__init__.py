@@ -1,0 +1,1 @@
+"""Where a layer's input rows come from."""

@@ -1,0 +1,1 @@
+"""The coordinator, the trainers, and what they keep on disk."""

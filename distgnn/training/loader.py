@@ -1,0 +1,78 @@
+"""Batches for a training loop of one's own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+from distgnn.errors import require
+from distgnn.graph import Batch
+from distgnn.graph.arrays import as_ids
+from distgnn.sampling.sampler import Sampler, checked_int
+from distgnn.sampling.schedule import Schedule
+from distgnn.training.workers import run_ahead
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Loader:
+    """Each iteration is one epoch over `seeds`, sampled ahead in a thread. The batches are those of `train()`.
+
+    Args:
+        sampler: Its seed also keys the shuffle. Its `set_weights` may be called while iterating.
+        batch_size: Seeds per step, over all ranks together.
+        device: Give batches as tensors there, not as NumPy arrays.
+        step: Steps already done, to resume in mid-epoch.
+        rank, num_ranks: Yield only this rank's share of each step, which may be empty.
+        prefetch: How many batches to sample ahead.
+
+    Attributes:
+        step: The step of the latest batch. The first is step 1.
+    """
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        seeds: Any,
+        batch_size: int,
+        *,
+        shuffle: bool = True,
+        device: torch.device | str | None = None,
+        step: int = 0,
+        rank: int = 0,
+        num_ranks: int = 1,
+        prefetch: int = 2,
+    ) -> None:
+        require(isinstance(sampler, Sampler), "sampler", type(sampler).__name__, "a NeighborSampler or LaborSampler")
+        nodes = as_ids(seeds, "seeds", sampler.graph.num_nodes).copy()
+        self._schedule = Schedule(nodes, checked_int("batch_size", batch_size, 1), sampler.seed, shuffle)
+        self._sampler, self._device, self._prefetch = sampler, device, checked_int("prefetch", prefetch, 1)
+        self._share = checked_int("rank", rank, 0, checked_int("num_ranks", num_ranks, 1) - 1), num_ranks
+        self.step = checked_int("step", step, 0)
+        self._next_step = self.step + 1
+
+    def __len__(self) -> int:
+        return self._schedule.steps_per_epoch
+
+    def __iter__(self) -> Iterator[Batch]:
+        if len(self) == 0:
+            return
+        steps = range(self._next_step, self._schedule.epoch_of(self._next_step) * len(self) + 1)
+        self._next_step = steps.stop  # an epoch that is left early is not taken up again
+        history, thread = self._sampler._history, ThreadPoolExecutor(1)
+        try:
+            sampled = run_ahead((thread.submit(self._sample, step).result for step in steps), self._prefetch)
+            for step, (version, batch) in zip(steps, sampled, strict=True):
+                if version != history.version(step):
+                    _, batch = self._sample(step)
+                self.step = history.consumed = step
+                yield batch
+        finally:
+            thread.shutdown(wait=False, cancel_futures=True)
+
+    def _sample(self, step: int) -> tuple[int, Batch]:
+        version = self._sampler._history.version(step)
+        batch = self._sampler._sample(self._schedule.seeds(step, *self._share), step)
+        return version, batch if self._device is None else batch.to(self._device)

@@ -1,0 +1,41 @@
+"""The node task: its loss, and its scores."""
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from distgnn.graph import Store
+from distgnn.training import metrics
+
+
+class NodeTask:
+    def __init__(self, store: Store, metric: str, ogb_name: str | None) -> None:
+        self._labels, self._multilabel = store.labels, store.multilabel
+        self._metric, self._ogb_name = metric, ogb_name
+
+    def loss(self, logits: torch.Tensor, nodes: np.ndarray) -> tuple[torch.Tensor, int]:
+        """The summed loss, and the count to divide it by once all trainers' parts are added up."""
+        labels = self._labels[nodes]
+        targets, count = torch.from_numpy(labels), int(np.count_nonzero(labels >= 0))
+        if not self._multilabel:
+            return functional.cross_entropy(logits, targets, reduction="sum"), count
+        targets = targets.to(logits.dtype)
+        return functional.binary_cross_entropy_with_logits(
+            logits, targets, (targets >= 0).to(logits.dtype), reduction="sum"
+        ), count
+
+    def predict(self, logits: torch.Tensor) -> torch.Tensor:
+        """As little per node as the metric needs: `[n, 1]` classes, or `[n, classes]` scores."""
+        if self._multilabel:
+            return logits
+        if self._metric == "accuracy":
+            return logits.argmax(1, keepdim=True).to(logits.dtype)
+        return logits.double().log_softmax(1).to(logits.dtype)
+
+    def score(self, predictions: np.ndarray, nodes: np.ndarray) -> dict[str, float]:
+        labels = self._labels[nodes]
+        if len(nodes) == 0:
+            return {}
+        if self._ogb_name is not None:
+            return {self._metric: metrics.ogb_score(self._ogb_name, predictions, labels)}
+        return {self._metric: getattr(metrics, self._metric)(predictions, labels)}
