@@ -9,6 +9,7 @@ namespace distgnn {
 
 void bind_graph(nb::module_& m);
 void bind_sampling(nb::module_& m);
+void bind_sparse(nb::module_& parent);
 
 }  // namespace distgnn
 
@@ -20,4 +21,5 @@ NB_MODULE(_native, m) {
   m.def("set_isa", &set_isa);
   bind_graph(m);
   bind_sampling(m);
+  bind_sparse(m);
 }

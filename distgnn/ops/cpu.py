@@ -1,0 +1,91 @@
+"""The primitives' CPU kernels: allocate the results, and hand the arrays to ops/sparse."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.dlpack import to_dlpack
+
+from distgnn import _native  # type: ignore[attr-defined]
+from distgnn.ops import primitives
+
+
+def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    primitives.LIBRARY.impl(function.__name__, function, "CPU")
+    return function
+
+
+def _call(function: Callable[..., None], *args: Any) -> None:
+    function(*[to_dlpack(arg) if isinstance(arg, Tensor) else arg for arg in args], torch.get_num_threads())
+
+
+def _dense(x: Tensor) -> Tensor:
+    """`[n, heads, width]` with each row contiguous. Rows may be any distance apart, so slices are not copied."""
+    if x.is_contiguous() or x[:1].is_contiguous():
+        return x
+    return x[:1].contiguous().expand(x.shape) if x.stride(0) == 0 else x.contiguous()
+
+
+def _rows(rows: Tensor, compressed: bool) -> Tensor:
+    return rows.contiguous() if compressed else rows
+
+
+@_kernel
+def spmm(
+    rows: Tensor,
+    cols: Tensor | None,
+    compressed: bool,
+    num_rows: int,
+    values: Tensor | None,
+    x: Tensor,
+    reduce: str,
+    with_arg: bool,
+) -> tuple[Tensor, Tensor]:
+    out, arg = primitives.empty_spmm(rows, cols, compressed, num_rows, values, x, reduce, with_arg)
+    codes = [primitives.REDUCTIONS.index(name) for name in reduce.split(",")]
+    wanted = arg if arg.shape[1] else None
+    _call(_native.sparse.spmm, _rows(rows, compressed), cols, compressed, values, _dense(x), codes, out, wanted)
+    return out, arg
+
+
+@_kernel
+def sddmm(rows: Tensor, cols: Tensor | None, compressed: bool, a: Tensor, b: Tensor) -> Tensor:
+    out = primitives.empty_sddmm(rows, cols, compressed, a, b)
+    _call(_native.sparse.sddmm, _rows(rows, compressed), cols, compressed, _dense(a), _dense(b), out)
+    return out
+
+
+@_kernel
+def edge_softmax(rows: Tensor, compressed: bool, num_rows: int, scores: Tensor) -> Tensor:
+    result = primitives.empty_edge_softmax(rows, compressed, num_rows, scores)
+    rows, x, out = _rows(rows, compressed), scores.contiguous().unsqueeze(1), result.unsqueeze(1)
+    limits = torch.finfo(x.dtype)
+    # The clamps matter only in a row of -inf: they make its terms 0 / tiny, where they would be NaN.
+    top = spmm(rows, None, compressed, num_rows, None, x, "max", False)[0][:, 0].clamp_(min=limits.min)
+    _call(_native.sparse.shift_rows, rows, compressed, x, top, False, out)
+    total = spmm(rows, None, compressed, num_rows, None, out.exp_(), "sum", False)[0][:, 0].clamp_(min=limits.tiny)
+    _call(_native.sparse.shift_rows, rows, compressed, out, total, True, out)
+    return result
+
+
+@_kernel
+def expand_rows(indptr: Tensor, entries: int, dtype: torch.dtype) -> Tensor:
+    rows = primitives.empty_expand_rows(indptr, entries, dtype)
+    _call(_native.sparse.expand_rows, indptr.contiguous(), rows)
+    return rows
+
+
+@_kernel
+def sort_rows(rows: Tensor, num_rows: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    indptr, order = primitives.empty_sort_rows(rows, num_rows, dtype)
+    _call(_native.sparse.sort_rows, rows, indptr, order)
+    return indptr, order
+
+
+@_kernel
+def dropout(x: Tensor, gate: Tensor | None, nodes: Tensor, key: int, site: int, p: float) -> Tensor:
+    out = primitives.empty_dropout(x, gate, nodes, key, site, p)
+    gate = None if gate is None else _dense(gate.unsqueeze(1))
+    _call(_native.sparse.dropout, _dense(x.unsqueeze(1)), gate, nodes, key, site, p, out.unsqueeze(1))
+    return out

@@ -1,0 +1,171 @@
+// Binds ops/sparse as distgnn._native.sparse. distgnn.ops words the errors that users see; the checks here only make
+// sure that no call, however wrong, reads or writes outside its arrays.
+#include "sparse/sparse.h"
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <initializer_list>
+#include <limits>
+#include <stdexcept>
+#include <string>
+
+namespace nb = nanobind;
+
+namespace distgnn {
+namespace {
+
+using namespace sparse;
+using Array = nb::ndarray<nb::device::cpu>;
+using Optional = std::optional<Array>;
+
+void expect(bool holds, const char* rule) {
+  if (!holds) throw std::invalid_argument(std::string("distgnn's sparse kernels expect ") + rule + ".");
+}
+
+i64 extent(const Array& array, size_t axis) {
+  expect(axis < array.ndim(), "arrays with more dimensions");
+  return array.shape(axis);
+}
+
+bool contiguous_from(const Array& array, int first_axis) {
+  i64 stride = 1;
+  for (int axis = array.ndim() - 1; axis >= first_axis && array.size() > 0; stride *= array.shape(axis--))
+    if (array.shape(axis) > 1 && array.stride(axis) != stride) return false;
+  return true;
+}
+
+bool has_shape(const Array& array, std::initializer_list<i64> shape) {
+  return array.ndim() == shape.size() && std::equal(shape.begin(), shape.end(), array.shape_ptr());
+}
+
+void* packed(const Array& array, nb::dlpack::dtype dtype, std::initializer_list<i64> shape) {
+  expect(array.dtype() == dtype && has_shape(array, shape) && contiguous_from(array, 0),
+         "contiguous offsets and results of the right dtype and shape");
+  return array.data();
+}
+
+Dtype dtype_of(const Array& array) {
+  const nb::dlpack::dtype dtype = array.dtype();
+  if (dtype == nb::dtype<float>()) return Dtype::f32;
+  if (dtype == nb::dtype<double>()) return Dtype::f64;
+  const auto code = static_cast<nb::dlpack::dtype_code>(dtype.code);
+  const bool brain = code == nb::dlpack::dtype_code::Bfloat;
+  expect(dtype.bits == 16 && (brain || code == nb::dlpack::dtype_code::Float), "floating-point features");
+  return brain ? Dtype::bf16 : Dtype::f16;
+}
+
+nb::dlpack::dtype accumulator_of(const Dense& x) {
+  return x.dtype == Dtype::f64 ? nb::dtype<double>() : nb::dtype<float>();
+}
+
+Index index_of(const Array& array, i64 size) {
+  const bool wide = array.dtype() == nb::dtype<i64>();
+  expect(has_shape(array, {size}) && (wide || array.dtype() == nb::dtype<i32>()), "an int32 or int64 index per entry");
+  return {array.data(), array.stride(0), wide};
+}
+
+Dense dense_of(const Array& array) {
+  expect(array.ndim() == 3 && contiguous_from(array, 1), "features of shape [rows, heads, width] with contiguous rows");
+  return {array.data(), dtype_of(array), array.size() ? array.stride(0) : 0, extent(array, 1), extent(array, 2)};
+}
+
+Pattern pattern_of(const Array& rows, const Optional& cols, bool compressed, i64 num_rows, i64 num_cols) {
+  expect(num_rows >= 0 && num_cols >= 0, "sizes that are not negative");
+  Pattern pattern{num_rows, num_cols, cols ? extent(*cols, 0) : num_cols, nullptr, {}, std::nullopt};
+  if (cols) pattern.cols = index_of(*cols, pattern.entries);
+  if (compressed) pattern.indptr = static_cast<const i64*>(packed(rows, nb::dtype<i64>(), {num_rows + 1}));
+  else pattern.rows = index_of(rows, pattern.entries);
+  return pattern;
+}
+
+void checked_spmm(Array rows, Optional cols, bool compressed, Optional values, Array x, std::vector<int> reductions,
+                  Array out, Optional arg, int threads) {
+  Product product{pattern_of(rows, cols, compressed, extent(out, 0), extent(x, 0)), {}, dense_of(x), {}, {}, {}};
+  const i64 num_rows = product.pattern.num_rows, heads = product.x.heads, width = product.x.width;
+  if (values) {
+    expect(values->dtype() == accumulator_of(product.x) && has_shape(*values, {product.pattern.entries, heads}),
+           "values of shape [entries, heads], in float64 for float64 features and in float32 for others");
+    product.values = {values->data(), values->stride(0), values->stride(1)};
+  }
+  i64 extremes = 0;
+  expect(!reductions.empty(), "a reduction");
+  for (int reduce : reductions) {
+    expect(reduce >= kSum && reduce <= kStd && std::ranges::count(reductions, reduce) == 1, "distinct reductions");
+    product.reductions.push_back(Reduce(reduce));
+    extremes += reduce == kMax || reduce == kMin;
+  }
+  product.out = packed(out, x.dtype(), {num_rows, i64(reductions.size()), heads, width});
+  if (arg) product.arg = static_cast<i64*>(packed(*arg, nb::dtype<i64>(), {num_rows, extremes, heads, width}));
+  nb::gil_scoped_release released;
+  compressed ? spmm_csr(product, std::nullopt, threads) : spmm_coo(product, threads);
+}
+
+void checked_sddmm(Array rows, Optional cols, bool compressed, Array a, Array b, Array out, int threads) {
+  const Dense left = dense_of(a), right = dense_of(b);
+  expect(left.dtype == right.dtype && left.heads == right.heads && left.width == right.width, "rows that are alike");
+  const Pattern pattern = pattern_of(rows, cols, compressed, extent(a, 0), extent(b, 0));
+  void* result = packed(out, accumulator_of(left), {pattern.entries, left.heads});
+  nb::gil_scoped_release released;
+  sddmm(pattern, left, right, result, threads);
+}
+
+void checked_shift_rows(Array rows, bool compressed, Array x, Array by, bool divide, Array out, int threads) {
+  const Dense dense = dense_of(x);
+  const Pattern pattern = pattern_of(rows, std::nullopt, compressed, extent(by, 0), extent(x, 0));
+  packed(x, accumulator_of(dense), {pattern.entries, dense.heads, dense.width});
+  const void* row_values = packed(by, x.dtype(), {pattern.num_rows, dense.heads, dense.width});
+  void* result = packed(out, x.dtype(), {pattern.entries, dense.heads, dense.width});
+  nb::gil_scoped_release released;
+  shift_rows(pattern, dense, row_values, divide, result, threads);
+}
+
+// Calls `fill` with the data of a vector of integers that can hold `largest`.
+void with_integers(const Array& array, i64 size, i64 largest, auto fill) {
+  const bool narrow = array.dtype() == nb::dtype<i32>() && largest <= std::numeric_limits<i32>::max();
+  void* data = packed(array, narrow ? nb::dtype<i32>() : nb::dtype<i64>(), {size});
+  nb::gil_scoped_release released;
+  narrow ? fill(static_cast<i32*>(data)) : fill(static_cast<i64*>(data));
+}
+
+void checked_expand_rows(Array indptr, Array rows, int threads) {
+  const Pattern pattern = pattern_of(indptr, std::nullopt, true, extent(indptr, 0) - 1, extent(rows, 0));
+  with_integers(rows, pattern.entries, pattern.num_rows, [&](auto* out) { expand_rows(pattern, out, threads); });
+}
+
+void checked_sort_rows(Array rows, Array indptr, Array order, int threads) {
+  const Pattern pattern = pattern_of(rows, std::nullopt, false, extent(indptr, 0) - 1, extent(rows, 0));
+  i64* offsets = static_cast<i64*>(packed(indptr, nb::dtype<i64>(), {pattern.num_rows + 1}));
+  with_integers(order, pattern.entries, pattern.entries, [&](auto* out) { sort_rows(pattern, offsets, out, threads); });
+}
+
+void checked_dropout(Array x, Optional gate, Array nodes, u64 key, u64 site, double p, Array out, int threads) {
+  const Dense dense = dense_of(x);
+  const i64 rows = extent(x, 0);
+  expect(p >= 0 && p < 1, "0 <= p < 1");
+  expect(!gate || (gate->dtype() == x.dtype() && has_shape(*gate, {rows, dense.heads, dense.width})), "a gate like x");
+  const std::optional<Dense> gates = gate ? std::optional(dense_of(*gate)) : std::nullopt;
+  const Index ids = index_of(nodes, rows);
+  void* result = packed(out, x.dtype(), {rows, dense.heads, dense.width});
+  nb::gil_scoped_release released;
+  dropout(dense, gates, ids, rows, key, site, p, result, threads);
+}
+
+}  // namespace
+
+void bind_sparse(nb::module_& parent) {
+  using namespace nb::literals;
+  nb::module_ m = parent.def_submodule("sparse");
+  m.def("spmm", checked_spmm, "rows"_a, "cols"_a.none(), "compressed"_a, "values"_a.none(), "x"_a, "reductions"_a,
+        "out"_a, "arg"_a.none(), "threads"_a);
+  m.def("sddmm", checked_sddmm, "rows"_a, "cols"_a.none(), "compressed"_a, "a"_a, "b"_a, "out"_a, "threads"_a);
+  m.def("shift_rows", checked_shift_rows);
+  m.def("expand_rows", checked_expand_rows);
+  m.def("sort_rows", checked_sort_rows);
+  m.def("dropout", checked_dropout, "x"_a, "gate"_a.none(), "nodes"_a, "key"_a, "site"_a, "p"_a, "out"_a, "threads"_a);
+}
+
+}  // namespace distgnn

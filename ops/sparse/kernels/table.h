@@ -1,0 +1,96 @@
+// The inner loops of the sparse ops, as a table of functions for each instruction set.
+//
+// Kernels neither allocate, nor check, nor start threads: the code that calls them has done that. This header holds
+// plain data only. An inline function here would be compiled for every instruction set, and the linker could hand the
+// AVX-512 copy to a CPU without it.
+#pragma once
+
+#include "common/hash.h"
+
+namespace distgnn::sparse {
+
+// Arithmetic is in float64 for f64 and in float32 for the others: "the accumulator type".
+enum class Dtype { f32, f64, bf16, f16 };
+
+// kCenter is Welford's running mean, which only the merging of a long row's pieces asks for.
+enum Reduce { kSum, kMean, kMax, kMin, kVar, kStd, kCenter, kReductions };
+
+// Kernels prefetch for entries up to this far past the last one that they were given, so index arrays extend that far.
+constexpr i64 kLookahead = 32;
+
+// Consecutive rows of a CSR product, on one tile of columns. Strides are in elements throughout.
+struct RowRun {
+  const i64* indptr;  // [rows + 1]
+  i64 rows;
+  i64 first;            // the entry that cols[0] and weights[0] belong to
+  const i64* cols;
+  const void* weights;  // accumulator type
+  const void* x;        // at the tile's first column
+  i64 x_stride;
+  i64 last_vector;      // its offset in the tile: it overlaps the one before when the width is ragged
+  void* out[kReductions];  // at the run's first row and column 0; null where not wanted
+  i64* arg[2];             // the entries that gave the max and the min, or null
+  i64 out_stride, arg_stride, column;
+  bool unrounded;  // out has the accumulator type
+};
+
+// Entries in any order, added to or compared with the rows of `acc`.
+struct ScatterRun {
+  i64 entries;
+  const i64 *rows, *cols;
+  const void* weights;  // accumulator type
+  const void* x;
+  i64 x_stride, width;
+  void* acc;    // [rows, width], accumulator type; a min is kept negated
+  i64* counts;  // or null
+  Reduce reduce;
+  bool prefetch;
+};
+
+// out[e, h] = a[rows[e], h] . b[cols[e], h]
+struct DotRun {
+  i64 entries;
+  const i64 *rows, *cols;
+  const void *a, *b;
+  i64 a_stride, b_stride, heads, width;
+  void* out;  // accumulator type
+  bool rows_sorted;
+};
+
+struct DropoutRow {
+  const void *x, *gate;  // gate may be null
+  void* out;
+  i64 width;
+  u64 row_key;
+  u32 threshold;
+  double scale;
+};
+
+constexpr int kMaxVectors = 8;
+
+// Kernels on vectors of one length. The first index counts a tile's vectors, less one; some tiles are null.
+struct LaneKernels {
+  i64 lanes;
+  void (*sum[kMaxVectors])(const RowRun&);      // kSum or kMean alone
+  void (*extreme[kMaxVectors])(const RowRun&);  // kMax or kMin alone, without arg
+  void (*several[3][kMaxVectors])(const RowRun&);  // anything with: 0 extremes, 1 moments, 2 both
+  void (*scatter)(const ScatterRun&);
+  void (*dot)(const DotRun&);
+  void (*dropout)(const DropoutRow&);
+};
+
+struct TypedKernels {
+  LaneKernels by_lanes[3];  // the widest vectors, 16 bytes, scalars
+  void (*round)(const void* accumulators, void* out, i64 n);
+};
+
+struct Kernels {
+  TypedKernels by_dtype[4];
+  // Both return whether every index is in [0, limit).
+  bool (*widen)(const i32* indices, i64 n, i64 limit, i64* out);
+  bool (*in_range)(const i64* indices, i64 n, i64 limit);
+};
+
+extern const Kernels portable_kernels, avx2_kernels, avx512_kernels;
+
+}  // namespace distgnn::sparse

@@ -1,0 +1,73 @@
+#include "sparse/runtime.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <new>
+
+#include "common/isa.h"
+
+namespace distgnn::sparse {
+
+const Kernels& kernels() {
+#if defined(__x86_64__)
+  if (active_isa() == Isa::avx512) return avx512_kernels;
+  if (active_isa() == Isa::avx2) return avx2_kernels;
+#endif
+  return portable_kernels;
+}
+
+const LaneKernels& kernels_for(Dtype dtype, i64 width) {
+  const LaneKernels* choice = kernels().by_dtype[static_cast<int>(dtype)].by_lanes;
+  while (choice->lanes > width) ++choice;
+  return *choice;
+}
+
+void parallel_tasks(i64 n, int threads, const std::function<void(i64)>& run) {
+  if (n <= 1 || threads <= 1) {
+    for (i64 task = 0; task < n; ++task) run(task);
+    return;
+  }
+  std::atomic<i64> first_failed{n};
+  std::exception_ptr error;
+  // Always the whole team, even for few tasks: libgomp ends the threads that a smaller one leaves out.
+#pragma omp parallel for schedule(dynamic) num_threads(threads)
+  for (i64 task = 0; task < n; ++task) {
+    if (task > first_failed.load(std::memory_order_relaxed)) continue;
+    try {
+      run(task);
+    } catch (...) {
+#pragma omp critical(distgnn_first_error)
+      if (task < first_failed) {
+        first_failed = task;
+        error = std::current_exception();
+      }
+    }
+  }
+  if (error) std::rethrow_exception(error);
+}
+
+void parallel_ranges(i64 n, i64 columns, int threads, const std::function<void(i64, i64)>& run) {
+  const i64 cost = columns + 8;  // an item's own overhead is worth a few columns
+  const i64 size = std::clamp(n / (8 * std::max(threads, 1)), divide_up(1 << 15, cost), divide_up(1 << 22, cost));
+  parallel_tasks(divide_up(n, size), threads, [&](i64 task) { run(task * size, std::min(n, (task + 1) * size)); });
+}
+
+void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] i64 bytes) {
+#if defined(MADV_HUGEPAGE)
+  constexpr std::uintptr_t page = 2 << 20;
+  const auto address = reinterpret_cast<std::uintptr_t>(data);
+  const std::uintptr_t begin = (address + page - 1) & ~(page - 1), end = (address + bytes) & ~(page - 1);
+  if (end >= begin + 2 * page) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
+Scratch::Scratch(i64 bytes) : data_(std::aligned_alloc(64, divide_up(std::max<i64>(bytes, 1), 64) * 64), std::free) {
+  if (!data_) throw std::bad_alloc();
+  prefer_huge_pages(data_.get(), bytes);
+}
+
+}  // namespace distgnn::sparse

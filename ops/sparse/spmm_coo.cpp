@@ -1,0 +1,123 @@
+// SpMM on entries in any order.
+//
+// Narrow or few rows are updated in place, entry by entry. The entries are cut into parts, each with its own copy of
+// the result, and the copies are merged in order; the number of parts follows from the shape alone. Otherwise the
+// entries are sorted by row, which costs little beside reading wide rows, and the CSR product does the rest.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "sparse/entries.h"
+
+namespace distgnn::sparse {
+namespace {
+
+constexpr i64 kMaxParts = 32;
+constexpr i64 kNarrow = 16;           // columns
+constexpr i64 kCachedBytes = 1 << 20;  // what stays near a core
+
+// 0 where sorting is better.
+i64 count_parts(const Product& product) {
+  const Reduce reduce = product.reductions[0];
+  const bool several = product.reductions.size() > 1 || reduce == kVar || reduce == kStd || product.arg;
+  if (several || (product.values && product.x.heads > 1)) return 0;
+  const i64 entries = product.pattern.entries, rows = product.pattern.num_rows, columns = product.x.columns();
+  // Each copy has to be cleared and merged. A second one pays early; more must be small beside the work.
+  const i64 by_rows = std::max<i64>(entries / (32 * rows), entries >= 2 * rows ? 2 : 1);
+  const i64 by_work = entries * (columns + 8) >> 16, by_memory = 8 * entries / (rows * columns);
+  const i64 parts = std::bit_floor(u64(std::min({by_rows, std::max<i64>(by_work, 1), by_memory, kMaxParts})));
+  return columns <= kNarrow || (parts > 1 && rows * columns * 4 <= kCachedBytes) ? parts : 0;
+}
+
+template <class A>
+class Scatter {
+ public:
+  Scatter(const Product& product, i64 parts)
+      : product_(product),
+        reduce_(product.reductions[0]),
+        parts_(parts),
+        rows_(product.pattern.num_rows),
+        columns_(product.x.columns()),
+        part_size_(divide_up(rows_ * columns_, 16) * 16),
+        acc_(parts * part_size_ * sizeof(A)),
+        counts_(reduce_ == kSum ? 0 : parts * rows_ * sizeof(i64)) {}
+
+  void run(int threads) {
+    parallel_tasks(parts_, threads, [&](i64 part) { scatter(part); });
+    parallel_ranges(rows_, parts_ * columns_, threads, [&](i64 from, i64 to) { merge(from, to); });
+  }
+
+ private:
+  bool extreme() const { return reduce_ == kMax || reduce_ == kMin; }
+
+  void scatter(i64 part) {
+    const Pattern& pattern = product_.pattern;
+    const Dense& x = product_.x;
+    A* acc = acc_.as<A>() + part * part_size_;
+    if (extreme()) std::fill_n(acc, part_size_, -std::numeric_limits<A>::infinity());
+    else std::fill_n(acc, part_size_, A(0));
+    i64* counts = reduce_ == kSum ? nullptr : counts_.as<i64>() + part * rows_;
+    if (counts) std::fill_n(counts, rows_, 0);
+
+    const bool prefetch = (rows_ + (pattern.cols ? pattern.num_cols : 0)) * columns_ * i64(sizeof(A)) > kCachedBytes;
+    const auto kernel = kernels_for(x.dtype, columns_).scatter;
+    EntryReader entries(pattern);
+    WeightReader weights(product_);
+    const i64 share = divide_up(pattern.entries, parts_), to = std::min(pattern.entries, (part + 1) * share);
+    for (i64 begin = part * share; begin < to; begin += kWindow) {
+      const i64 end = std::min(begin + kWindow, to);
+      weights.read(begin, end);
+      kernel({end - begin, entries.rows(begin, end), entries.cols(begin, end), weights.of_head(0), x.data, x.stride,
+              columns_, acc, counts, reduce_, prefetch});
+    }
+  }
+
+  void merge(i64 from, i64 to) {
+    A* total = acc_.as<A>() + from * columns_;
+    const i64 n = (to - from) * columns_;
+    for (i64 part = 1; part < parts_; ++part) {
+      const A* other = total + part * part_size_;
+      if (!extreme()) for (i64 i = 0; i < n; ++i) total[i] += other[i];
+      else for (i64 i = 0; i < n; ++i) total[i] = other[i] > total[i] || std::isnan(other[i]) ? other[i] : total[i];
+    }
+    for (i64 row = from; row < to && reduce_ != kSum; ++row) {
+      i64 count = 0;
+      for (i64 part = 0; part < parts_; ++part) count += counts_.as<i64>()[part * rows_ + row];
+      const A divisor = reduce_ == kMean ? count : reduce_ == kMin ? -1 : 1;
+      A* results = total + (row - from) * columns_;
+      for (i64 c = 0; c < columns_; ++c) results[c] = count ? results[c] / divisor : 0;
+    }
+    const Dtype dtype = product_.x.dtype;
+    kernels().by_dtype[static_cast<int>(dtype)].round(total, advance(product_.out, from * columns_ * size_of(dtype)), n);
+  }
+
+  const Product& product_;
+  const Reduce reduce_;
+  const i64 parts_, rows_, columns_, part_size_;
+  const Scratch acc_, counts_;
+};
+
+template <class Position>
+void sort_and_multiply(const Product& product, int threads) {
+  const Scratch indptr((product.pattern.num_rows + 1) * sizeof(i64)), order(product.pattern.entries * sizeof(Position));
+  sort_rows(product.pattern, indptr.as<i64>(), order.as<Position>(), threads);
+  Product sorted = product;
+  sorted.pattern.indptr = indptr.as<i64>();
+  spmm_csr(sorted, Index{order.as(), 1, sizeof(Position) == 8}, threads);
+}
+
+}  // namespace
+
+void spmm_coo(const Product& product, int threads) {
+  const i64 size = product.pattern.num_rows * product.x.columns(), parts = size ? count_parts(product) : 0;
+  if (parts == 0) {
+    const bool narrow = product.pattern.entries <= std::numeric_limits<i32>::max();
+    return narrow ? sort_and_multiply<i32>(product, threads) : sort_and_multiply<i64>(product, threads);
+  }
+  prefer_huge_pages(product.out, size * size_of(product.x.dtype));
+  if (product.x.dtype == Dtype::f64) Scatter<double>(product, parts).run(threads);
+  else Scatter<float>(product, parts).run(threads);
+}
+
+}  // namespace distgnn::sparse
