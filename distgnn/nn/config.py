@@ -1,0 +1,76 @@
+"""The `model.*` keys. This module does not import torch."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from distgnn.errors import require, require_choice
+
+KINDS = ("gcn", "sage", "gat")
+NORMS = ("none", "layer")
+AGGREGATORS = ("mean", "sum", "max", "min", "std", "var")
+
+
+@dataclass
+class ModelConfig:
+    kind: str = "sage"
+    """`gcn`, `sage`, `gat`, or your own class as `module:Class`."""
+    layers: int | None = None
+    """The number of layers; by default, the number of fanouts."""
+    hidden: int = 256
+    """The width of each hidden layer; for `gat`, of all heads together."""
+    dropout: float = 0.5
+    """The probability of dropping an element after each hidden layer."""
+    input_dropout: float = 0.0
+    """The probability of dropping an input feature."""
+    aggregator: str = "mean"
+    """For `sage`: `pool`, or one or more of `mean`, `sum`, `max`, `min`, `std` and `var`, joined by commas."""
+    edge_weight: str | None = None
+    """For `gcn`, or your own class: the name of the edge data that weighs the edges."""
+    heads: int = 4
+    """For `gat`: the attention heads of each hidden layer."""
+    attention_dropout: float = 0.0
+    """For `gat`: the probability of dropping an edge's attention."""
+    residual: bool = False
+    """Add each hidden layer's input to its output."""
+    norm: str = "none"
+    """`layer` puts LayerNorm before each hidden layer's activation."""
+    args: dict[str, Any] = field(default_factory=dict)
+    """Further keyword arguments of the model's class."""
+
+    def check(self) -> None:
+        module, _, name = self.kind.partition(":")
+        custom = all(part.isidentifier() for part in (*module.split("."), *name.split(".")))
+        require(self.kind in KINDS or custom, "model.kind", self.kind, f"{', '.join(KINDS)} or module:Class")
+        require(self.layers is None or self.layers >= 1, "model.layers", self.layers, "at least 1")
+        require(self.hidden >= 1, "model.hidden", self.hidden, "at least 1")
+        require(self.heads >= 1, "model.heads", self.heads, "at least 1")
+        for key in ("dropout", "input_dropout", "attention_dropout"):
+            check_probability(f"model.{key}", getattr(self, key))
+        require_choice("model.norm", self.norm, NORMS)
+        split_aggregator("model.aggregator", self.aggregator)
+        if self.kind == "gat":
+            rule = f"a multiple of model.heads, {self.heads}"
+            require(self.hidden % self.heads == 0, "model.hidden", self.hidden, rule)
+        for key, kind in (
+            ("aggregator", "sage"),
+            ("edge_weight", "gcn"),
+            ("heads", "gat"),
+            ("attention_dropout", "gat"),
+        ):
+            value = getattr(self, key)
+            ignored = self.kind in KINDS and self.kind != kind and value != getattr(ModelConfig, key)
+            require(not ignored, f"model.{key}", value, f"left out with model.kind={self.kind}: only {kind} uses it")
+
+
+def check_probability(key: str, p: float) -> None:
+    require(0 <= p < 1, key, p, "at least 0 and below 1")
+
+
+def split_aggregator(key: str, aggregator: str) -> tuple[str, ...]:
+    """Return the reductions that a GraphSAGE aggregator takes of the neighbours."""
+    if aggregator == "pool":
+        return ("max",)
+    names = tuple(name.strip() for name in str(aggregator).split(","))
+    valid = set(names) <= set(AGGREGATORS) and len(set(names)) == len(names)
+    require(valid, key, aggregator, f"pool, or one or more of {', '.join(AGGREGATORS)} joined by commas")
+    return names

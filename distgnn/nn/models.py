@@ -1,0 +1,180 @@
+"""The built-in models, and the building of a model from its config."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+from torch import Tensor, nn
+
+from distgnn import ops
+from distgnn.errors import ConfigError, require, require_choice
+from distgnn.graph.batch import Block
+from distgnn.nn.aggregate import Features, dst_rows, gathered
+from distgnn.nn.config import NORMS, ModelConfig, check_probability
+from distgnn.nn.gat import GATConv
+from distgnn.nn.gcn import GCNConv
+from distgnn.nn.sage import SAGEConv
+from distgnn.nn.whole_graph import as_block, with_fresh_key
+from distgnn.ops.arguments import Adjacency
+
+
+class _Stack(nn.Module):
+    """Graph layers, each but the last followed by a residual, a norm, an activation and dropout, in that order.
+
+    Dropout site 0 is the input's; layer i has 2i + 1 for its output and 2i + 2 for its own use. Sampled blocks have a
+    key each, but all layers of a whole graph share one.
+    """
+
+    def __init__(
+        self,
+        make_layer: Callable[[int, int, int], nn.Module],
+        in_dim: int,
+        out_dim: int,
+        *,
+        hidden: int,
+        layers: int,
+        dropout: float = 0.5,
+        input_dropout: float = 0.0,
+        residual: bool = False,
+        norm: str = "none",
+        activation: str = "relu",
+    ) -> None:
+        super().__init__()
+        require(layers >= 1, "layers", layers, "at least 1")
+        require(hidden >= 1, "hidden", hidden, "at least 1")
+        check_probability("dropout", dropout)
+        check_probability("input_dropout", input_dropout)
+        require_choice("norm", norm, NORMS)
+        require_choice("activation", activation, ("relu", "elu", "gelu"))
+        self.dropout, self.input_dropout, self.activation = dropout, input_dropout, activation
+        dims = list(pairwise([in_dim, *[hidden] * (layers - 1), out_dim]))
+        self.layers = nn.ModuleList(make_layer(i, a, b) for i, (a, b) in enumerate(dims))
+        self.skips = nn.ModuleList(
+            nn.Identity() if a == b else nn.Linear(a, b, bias=False) for a, b in dims[:-1] if residual
+        )
+        self.norms = nn.ModuleList(nn.LayerNorm(b) for _, b in dims[:-1] if norm == "layer")
+
+    def forward(self, blocks: Sequence[Block] | Adjacency, x: Features) -> Tensor:
+        """Return `[blocks[-1].num_dst, out_dim]`. `blocks` has a block per layer, or is one whole graph."""
+        if isinstance(blocks, Block | Tensor):
+            whole = with_fresh_key(blocks) if self.training and isinstance(blocks, Tensor) else as_block(blocks)
+            blocks = [whole] * len(self.layers)
+        if len(blocks) != len(self.layers):
+            raise ValueError(
+                f"The model has {len(self.layers)} layers, but got {len(blocks)} blocks. Give each layer a fanout."
+            )
+        for i, block in enumerate(blocks):
+            x = self.forward_layer(i, block, x)
+        return gathered(x)
+
+    def forward_layer(self, i: int, block: Block, x: Features) -> Tensor:
+        """Apply layer i and all that follows it before the next, from the block's src nodes to its dst nodes."""
+        block = as_block(block)
+        if i == 0 and self.training and self.input_dropout > 0:
+            x = ops.dropout(gathered(x), self.input_dropout, block.src_nodes, block.key)
+        h = self.layers[i](block, x)
+        if i == len(self.layers) - 1:
+            return h
+        if self.skips:
+            h = h + self.skips[i](dst_rows(block, x))
+        if self.norms:
+            h = self.norms[i](h)
+        drops = self.training and self.dropout > 0
+        fused = drops and self.activation == "relu"
+        if not fused:
+            h = h.relu_() if self.activation == "relu" else getattr(nn.functional, self.activation)(h)
+        return ops.dropout(h, self.dropout, block.dst_nodes, block.key, site=2 * i + 1, relu=fused) if drops else h
+
+
+class GraphSAGE(_Stack):
+    """A stack of `SAGEConv`. `options` are `dropout`, `input_dropout`, `residual`, `norm` and `activation`."""
+
+    def __init__(
+        self, in_dim: int, out_dim: int, hidden: int = 256, layers: int = 2, *, aggregator: str = "mean", **options: Any
+    ) -> None:
+        super().__init__(
+            lambda i, a, b: SAGEConv(a, b, aggregator), in_dim, out_dim, hidden=hidden, layers=layers, **options
+        )
+
+
+class GCN(_Stack):
+    """A stack of `GCNConv`, with the `options` of `GraphSAGE`."""
+
+    def __init__(self, in_dim: int, out_dim: int, hidden: int = 256, layers: int = 2, **options: Any) -> None:
+        super().__init__(lambda i, a, b: GCNConv(a, b), in_dim, out_dim, hidden=hidden, layers=layers, **options)
+
+
+class GAT(_Stack):
+    """A stack of `GATConv`, with the `options` of `GraphSAGE`; the default activation is ELU.
+
+    A hidden layer concatenates `heads` heads of `hidden / heads` columns. The last averages `output_heads` heads.
+    """
+
+    def __init__(
+        self,
+        in_dim: int,
+        out_dim: int,
+        hidden: int = 256,
+        layers: int = 2,
+        *,
+        heads: int = 4,
+        output_heads: int = 1,
+        attention_dropout: float = 0.0,
+        **options: Any,
+    ) -> None:
+        require(heads >= 1 and hidden % heads == 0, "heads", heads, f"a divisor of hidden, {hidden}")
+
+        def make_layer(i: int, a: int, b: int) -> GATConv:
+            if i == layers - 1:
+                return GATConv(a, b, output_heads, concat=False, dropout=attention_dropout, site=2 * i + 2)
+            return GATConv(a, b // heads, heads, dropout=attention_dropout, site=2 * i + 2)
+
+        super().__init__(make_layer, in_dim, out_dim, hidden=hidden, layers=layers, **{"activation": "elu", **options})
+
+
+_SHARED_KEYS = ("hidden", "layers", "dropout", "input_dropout", "residual", "norm")
+# Each kind's class, its further config keys, and what it takes through `model.args`.
+_BUILT_IN: dict[str, tuple[type[_Stack], tuple[str, ...], tuple[str, ...]]] = {
+    "gcn": (GCN, (), ("activation",)),
+    "sage": (GraphSAGE, ("aggregator",), ("activation",)),
+    "gat": (GAT, ("heads", "attention_dropout"), ("activation", "output_heads")),
+}
+
+
+def accepts_rows(model: nn.Module) -> bool:
+    """Whether the model takes `Rows` in place of a tensor. A user's subclass may not."""
+    return type(model) in (GCN, GraphSAGE, GAT)
+
+
+def build_model(config: ModelConfig, in_dim: int, out_dim: int) -> nn.Module:
+    """Build the configured model. Its initial weights come from torch's generator."""
+    config.check()
+    if config.kind not in _BUILT_IN:
+        return _build_custom(config, in_dim, out_dim)
+    model, keys, args = _BUILT_IN[config.kind]
+    for name in config.args:
+        if name not in args:
+            remedy = f"Set model.{name}." if hasattr(config, name) else f"It takes {' and '.join(args)}."
+            raise ConfigError(f"model.args.{name} is not an argument of model.kind={config.kind}. {remedy}")
+    options = {key: getattr(config, key) for key in (*_SHARED_KEYS, *keys) if getattr(config, key) is not None}
+    return model(in_dim, out_dim, **options, **config.args)
+
+
+def _build_custom(config: ModelConfig, in_dim: int, out_dim: int) -> nn.Module:
+    try:
+        factory = pkgutil.resolve_name(config.kind)
+    except (ImportError, AttributeError) as error:
+        raise ConfigError(
+            f"model.kind={config.kind} cannot be imported: {error}. Install its module, or put it on PYTHONPATH."
+        ) from error
+    try:
+        inspect.signature(factory).bind(in_dim, out_dim, **config.args)
+    except TypeError as error:
+        raise ConfigError(
+            f"{config.kind} cannot be called as Model(in_dim, out_dim, **model.args): {error}. Check model.args."
+        ) from error
+    model = factory(in_dim, out_dim, **config.args)
+    require(isinstance(model, nn.Module), "model.kind", config.kind, "a subclass of torch.nn.Module")
+    return model
