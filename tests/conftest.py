@@ -1,0 +1,33 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from distgnn import _native
+
+settings.register_profile("distgnn", deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+settings.load_profile("distgnn")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def instruction_sets():
+    """An iterator that switches to each instruction set that this CPU can run."""
+
+    def each():
+        for isa in _native.Isa:
+            if isa.value <= _native.best_isa().value:
+                _native.set_isa(isa)
+                yield isa
+
+    yield each()
+    _native.set_isa(_native.best_isa())
