@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 import types
 import typing
 from collections.abc import Iterator, Mapping, Sequence
@@ -113,7 +114,7 @@ def to_yaml(config: Config) -> str:
     def escaped(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: escaped(item) for key, item in value.items()}
-        return value.replace("${", "\\${") if isinstance(value, str) else value
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
     return OmegaConf.to_yaml(escaped(dataclasses.asdict(config)))
 
@@ -189,7 +190,7 @@ def _converted(schema: type, name: str, kind: Any, key: str, given: Any) -> Any:
     require(kind is not bool or value is None or value in (0, 1) or isinstance(value, str), key, value, rule)
     try:
         typed = OmegaConf.structured(schema)
-        typed[name] = None if value == "" else list(value) if isinstance(value, tuple) else value
+        OmegaConf.update(typed, name, None if value == "" else list(value) if isinstance(value, tuple) else value)
         return getattr(OmegaConf.to_object(typed), name)
     except (OmegaConfBaseException, ValueError):
         raise ConfigError(

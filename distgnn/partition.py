@@ -7,7 +7,7 @@ import numpy as np
 
 from distgnn import _native
 from distgnn.errors import DataError
-from distgnn.graph import Batch, Block, Store
+from distgnn.graph import Batch, Store
 from distgnn.graph.arrays import as_ids
 from distgnn.graph.folder import damaged
 from distgnn.graph.partitioner import split_by_range
@@ -59,11 +59,11 @@ class Partition:
         """One trainer's part of a training step."""
         return self._sampler._sample(self._schedule.seeds(step, rank, num_ranks), step)
 
-    def block(self, nodes: np.ndarray, fanouts: tuple[int, ...], hop: int, step: int) -> Block:
-        """One hop from `nodes` for evaluation, over the edges that are eligible at `step`."""
+    def evaluation_batch(self, nodes: np.ndarray, fanouts: tuple[int, ...], hops: range, step: int) -> Batch:
+        """Some hops from `nodes`, over the edges that are eligible at `step`, with draws apart from training's."""
         sampler = copy.copy(self._sampler)
         sampler.fanouts, sampler.seed = fanouts, _native.stream_key(sampler.seed, _native.Stream.evaluation)
-        return sampler._sample(nodes, step, range(hop, hop + 1)).blocks[0]
+        return sampler._sample(nodes, step, hops)
 
     def change_weights(self, changes: list[Change], consumed: int) -> None:
         self._sampler._history.consumed = consumed

@@ -1,7 +1,6 @@
 """The Ray actors: thin shells around `Partition` and `Trainer`."""
 
 import os
-import socket
 from functools import partial
 from typing import Any
 
@@ -30,18 +29,11 @@ class PartitionActor(Actor):
 
 
 class TrainerActor(Actor):
-    _listener: socket.socket | None = None
-
-    def listen(self) -> tuple[str, int]:
-        """On rank 0, open the port at which the trainers meet."""
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
-        return self._listener.getsockname()
-
     def build(
         self,
         spec: TrainerSpec,
         partitions: list[Any],
-        place: tuple[int, int, tuple[str, int]],
+        place: tuple[int, int, str],
         threads: int,
         prefetch: int,
         timeout: float,
@@ -55,7 +47,7 @@ class TrainerActor(Actor):
 
         torch.set_num_threads(threads)
         # The coordinator's deadline comes first, as it can tell who is late.
-        group = Group.join(*place, self._listener, 2 * timeout)
+        group = Group.join(*place, 2 * timeout)
         self._worker = Trainer(spec, RayPartitions(partitions), group, prefetch)
 
 

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -35,11 +36,11 @@ class RayWorkers:
         partitions, trainers = shape.partitions, shape.trainers
         self._trainers = [start(TrainerActor, trainers.cpus) for _ in range(trainers.count)]
         self._partitions = [start(PartitionActor, partitions.cpus) for _ in range(partitions.count)]
-        address = self._await(trainer=[self._trainers[0].listen.remote()])
+        meeting = str(Path(ray.get_runtime_context().get_session_dir(), f"distgnn-{group.id.hex()}"))
         options = trainers.threads, config.prefetch, config.timeout
         self._await(
             trainer=[
-                actor.build.remote(spec, self._partitions, (rank, trainers.count, address), *options)
+                actor.build.remote(spec, self._partitions, (rank, trainers.count, meeting), *options)
                 for rank, actor in enumerate(self._trainers)
             ],
             partition=[

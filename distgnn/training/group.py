@@ -1,6 +1,5 @@
 """The trainers of a run, as a group that reduces tensors."""
 
-import socket
 from datetime import timedelta
 
 import torch
@@ -14,14 +13,10 @@ class Group:
         self.rank, self.size = rank, size
 
     @classmethod
-    def join(
-        cls, rank: int, size: int, address: tuple[str, int], listener: socket.socket | None, seconds: float
-    ) -> "Group":
-        """Rank 0 passes the socket that listens at `address`; left to itself, torch listens on every interface."""
+    def join(cls, rank: int, size: int, meeting_file: str, seconds: float) -> "Group":
+        """Trainers meet in a file, since torch's TCP store asks a name server about each peer, even on loopback."""
         if size > 1:
-            timeout = timedelta(seconds=seconds)
-            descriptor = None if listener is None else listener.detach()
-            store = dist.TCPStore(*address, size, rank == 0, timeout, master_listen_fd=descriptor)
+            store, timeout = dist.FileStore(meeting_file, size), timedelta(seconds=seconds)
             dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timeout)
         return cls(rank, size)
 

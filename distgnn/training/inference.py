@@ -1,9 +1,8 @@
-"""Layer-wise inference, shared among the trainers and limited to what the requested nodes need."""
+"""Inference, shared among the trainers and limited to what the requested nodes need."""
 
-import contextlib
-import mmap
-import os
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
+from contextlib import closing
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,14 +11,16 @@ import numpy as np
 import torch
 
 from distgnn.errors import RunError
-from distgnn.features.source import HostRows, RowSource, borrow
-from distgnn.graph import Block, Graph
+from distgnn.features.source import RowSource
+from distgnn.graph import Batch, Graph
 from distgnn.graph.arrays import id_dtype
+from distgnn.training.device import Device
 from distgnn.training.group import Group
+from distgnn.training.shared_table import SharedTable
 from distgnn.training.workers import Partitions, run_ahead
 
-# A chunk is about this many edges, where a node counts as NODE_COST edges.
-CHUNK_EDGES, NODE_COST = 1 << 20, 32
+# A chunk has about this many edges, where a node counts as NODE_COST of them, or else this many seeds of all hops.
+CHUNK_EDGES, NODE_COST, CHUNK_SEEDS = 1 << 20, 32, 1024
 CHUNKS_PER_REPORT = 4
 
 T = TypeVar("T")
@@ -29,108 +30,89 @@ Reporting = Generator[str, None, T]
 
 
 class Inference:
-    """A node's output at a layer depends on no other node of its chunk, so each is computed once.
+    """A node's output at a layer depends on no other node of its chunk, so going layer by layer computes each once.
 
     Chunks do not depend on the number of trainers, who take them in turn.
     """
 
     def __init__(
-        self, graph: Graph, partitions: Partitions, group: Group, fanouts: tuple[int, ...], step: int, scratch: Path
+        self,
+        graph: Graph,
+        partitions: Partitions,
+        group: Group,
+        device: Device,
+        fanouts: tuple[int, ...],
+        step: int,
+        scratch: Path,
     ) -> None:
-        self._graph, self._partitions, self._group = graph, partitions, group
+        self._graph, self._partitions, self._group, self._device = graph, partitions, group, device
         self._fanouts, self._step, self._scratch = fanouts, step, scratch
 
     def run(
         self, model: Any, source: RowSource, nodes: np.ndarray, finish: Callable[[torch.Tensor], torch.Tensor]
     ) -> Reporting[np.ndarray]:
         """Return `finish(output)` for `nodes`, which are sorted, distinct and at least one."""
-        dtype, layers = next(model.parameters()).dtype, len(self._fanouts)
+        layers = len(self._fanouts)
+
+        def forward(layer: int | None, source: RowSource, batch: Batch) -> torch.Tensor:
+            blocks, x = self._device.inputs(batch, source, model)
+            with torch.no_grad(), self._device.arithmetic():
+                output = model(blocks, x) if layer is None else model.forward_layer(layer, blocks[0], x)
+            output = output.to(self._device.dtype)
+            if layer not in (None, layers - 1):
+                return output
+            if not output.isfinite().all():
+                raise RunError(f"The model's output is not finite after step {self._step}. Try a lower optim.lr.")
+            return finish(output)
+
+        if not hasattr(model, "forward_layer"):
+            return (yield from self._table(nodes, range(layers), partial(forward, None, source), "batches"))
+
         needed = [nodes]
         for hop in range(layers - 1):
             needed.append((yield from self._with_sources(needed[-1], hop)))
-
         for layer, targets in enumerate(reversed(needed)):
-            last = layer == layers - 1
-            with _SharedTable(self._scratch / f".layer-{layer}", self._group) as table:
-
-                def compute(
-                    first: int, block: Block, layer: int = layer, source: RowSource = source, last: bool = last
-                ) -> None:
-                    with torch.no_grad():
-                        output = model.forward_layer(layer, block._map(borrow), source.rows(block.src_nodes))
-                    if last and not output.isfinite().all():
-                        raise RunError(
-                            f"The model's output is not finite after step {self._step}. Try a lower optim.lr."
-                        )
-                    table.write(first, (finish(output) if last else output).numpy())
-
-                yield from self._each_block(targets, layers - 1 - layer, compute, f"layer {layer + 1} of {layers}")
-                outputs = table.read(len(targets), torch.empty(0, dtype=dtype).numpy().dtype)
-            if not last:
-                places = np.zeros(self._graph.num_nodes, id_dtype(len(targets)))
+            hop, note = layers - 1 - layer, f"layer {layer + 1} of {layers}"
+            outputs = yield from self._table(targets, range(hop, hop + 1), partial(forward, layer, source), note)
+            if hop > 0:
+                places = np.zeros(self._graph.num_nodes, id_dtype(self._graph.num_nodes))
                 places[targets] = np.arange(len(targets))
-                source = HostRows(outputs, dtype, places)
+                source = self._device.table_rows(outputs, places)
         return outputs
+
+    def _table(
+        self, nodes: np.ndarray, hops: range, compute: Callable[[Batch], torch.Tensor], note: str
+    ) -> Reporting[np.ndarray]:
+        with closing(SharedTable(self._scratch / f".outputs-{hops.start}", self._group)) as table:
+            yield from self._each(nodes, hops, lambda first, b: table.write(first, compute(b).cpu().numpy()), note)
+            return table.read()
 
     def _with_sources(self, nodes: np.ndarray, hop: int) -> Reporting[np.ndarray]:
         if len(nodes) == self._graph.num_nodes:
             return nodes
-        marks = np.zeros(self._graph.num_nodes, np.uint8)
-        yield from self._each_block(nodes, hop, lambda _, block: marks.put(block.src_nodes, 1), f"hop {hop + 1}")
+        marks, note = np.zeros(self._graph.num_nodes, np.uint8), f"hop {hop + 1}"
+        yield from self._each(nodes, range(hop, hop + 1), lambda _, batch: marks.put(batch.input_nodes, 1), note)
         self._group.max(torch.from_numpy(marks))
         return np.flatnonzero(marks).astype(nodes.dtype)
 
-    def _each_block(self, nodes: np.ndarray, hop: int, use: Callable[[int, Block], None], note: str) -> Reporting[None]:
-        """Call `use(place in nodes, block)` for this trainer's chunks."""
-        chunks, group = self._chunks(nodes, self._fanouts[hop]), self._group
+    def _each(self, nodes: np.ndarray, hops: range, use: Callable[[int, Batch], None], note: str) -> Reporting[None]:
+        """Call `use(place in nodes, batch)` for this trainer's chunks."""
+        chunks, group = self._chunks(nodes, hops), self._group
         calls = (
-            self._partitions.start(turn, "block", nodes[slice(*chunks[turn])], self._fanouts, hop, self._step)
-            for turn in range(group.rank, len(chunks), group.size)
+            self._partitions.start(i, "evaluation_batch", nodes[slice(*chunks[i])], self._fanouts, hops, self._step)
+            for i in range(group.rank, len(chunks), group.size)
         )
-        blocks: Iterator[Block] = run_ahead(calls, 1)
-        for turn, (first, _) in enumerate(chunks):
-            if turn % group.size == group.rank:
-                use(first, next(blocks))
-            if (turn + 1) % (CHUNKS_PER_REPORT * group.size) == 0:
-                yield f"{note}, {(turn + 1) / len(chunks):.0%}"
+        batches = run_ahead(calls, 1)
+        for i, (first, _) in enumerate(chunks):
+            if i % group.size == group.rank:
+                use(first, next(batches))
+            if (i + 1) % (CHUNKS_PER_REPORT * group.size) == 0:
+                yield f"{note}, {(i + 1) / len(chunks):.0%}"
 
-    def _chunks(self, nodes: np.ndarray, fanout: int) -> list[tuple[int, int]]:
-        degrees = self._graph.indptr[1:][nodes] - self._graph.indptr[nodes]
+    def _chunks(self, nodes: np.ndarray, hops: range) -> list[tuple[int, int]]:
+        if len(hops) > 1:
+            return list(pairwise([*range(0, len(nodes), CHUNK_SEEDS), len(nodes)]))
+        degrees, fanout = self._graph.indptr[1:][nodes] - self._graph.indptr[nodes], self._fanouts[hops.start]
         cost = np.cumsum(NODE_COST + (degrees if fanout < 0 else np.minimum(degrees, fanout)))
         cuts = np.searchsorted(cost, np.arange(CHUNK_EDGES, cost[-1], CHUNK_EDGES))
         return list(pairwise(np.unique([0, *cuts, len(nodes)]).tolist()))
-
-
-class _SharedTable:
-    """One layer's outputs, in a file without a name: it may exceed memory, and no kind of exit leaves it behind."""
-
-    def __init__(self, path: Path, group: Group) -> None:
-        self._path, self._group, self._width = path, group, 0
-        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        group.barrier()
-        if group.rank == 0:
-            path.unlink()
-
-    def __enter__(self) -> "_SharedTable":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        os.close(self._descriptor)
-
-    def write(self, first: int, rows: np.ndarray) -> None:
-        self._width = rows.shape[1]
-        data, offset = np.ascontiguousarray(rows).data.cast("B"), first * self._width * rows.itemsize
-        try:
-            while data:
-                written = os.pwrite(self._descriptor, data, offset)
-                data, offset = data[written:], offset + written
-        except OSError as error:
-            raise RunError(f"Evaluation keeps a layer's outputs in {self._path.parent}: {error.strerror}.") from None
-
-    def read(self, rows: int, dtype: np.dtype) -> np.ndarray:
-        width = torch.tensor(self._width)
-        self._group.max(width)  # also waits for the others' rows
-        memory = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
-        with contextlib.suppress(AttributeError, OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
-        return np.frombuffer(memory, dtype, rows * int(width)).reshape(rows, -1)

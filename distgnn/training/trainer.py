@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from distgnn._system import keep_freed_memory, release_freed_memory
-from distgnn.features.source import HostRows, borrow
 from distgnn.graph import Batch
 from distgnn.nn.models import build_model
 from distgnn.training.checkpoint import Arrays
 from distgnn.training.config import OptimConfig
+from distgnn.training.device import Device
 from distgnn.training.group import Group
 from distgnn.training.inference import Inference, Reporting
 from distgnn.training.task import NodeTask
@@ -25,16 +25,17 @@ class Trainer:
     def __init__(self, spec: TrainerSpec, partitions: Partitions, group: Group, prefetch: int) -> None:
         keep_freed_memory()
         self._store, self._partitions, self._group, self._prefetch = spec.data.store, partitions, group, prefetch
-        dtype = getattr(torch, spec.train.precision)
+        self._device = Device(spec.train.precision)
+        dtype = self._device.dtype
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(spec.data.seed)
             self._model = build_model(spec.model, self._store.features.shape[1], self._store.num_classes).to(dtype)
         self._optimizer = _build_optimizer(spec.optim, self._model)
         self._task = NodeTask(self._store, spec.metric, spec.ogb_name)
-        self._features = HostRows(self._store.features, dtype)
+        self._features = self._device.table_rows(self._store.features)
 
         # All gradients, the summed loss and its count share one buffer, so that a step has one all-reduce.
-        parameters = list(self._model.parameters())
+        parameters = [p for p in self._model.parameters() if p.requires_grad]
         self._sums = torch.zeros(sum(p.numel() for p in parameters) + 2, dtype=dtype)
         for parameter, gradient in zip(parameters, self._sums[:-2].split([p.numel() for p in parameters]), strict=True):
             parameter.grad = gradient.view_as(parameter)
@@ -55,7 +56,7 @@ class Trainer:
         return torch.stack(losses).tolist()
 
     def _step(self, batch: Batch) -> torch.Tensor:
-        logits = self._model([block._map(borrow) for block in batch.blocks], self._features.rows(batch.input_nodes))
+        logits = self._model(*self._device.inputs(batch, self._features, self._model))
         loss, examples = self._task.loss(logits, batch.blocks[-1].dst_nodes)
         self._sums.zero_()
         loss.backward()
@@ -70,7 +71,7 @@ class Trainer:
 
     def start_evaluation(self, splits: list[str], fanouts: tuple[int, ...], step: int, scratch: Path) -> None:
         self._evaluation = self._evaluate(
-            splits, Inference(self._store.graph, self._partitions, self._group, fanouts, step, scratch)
+            splits, Inference(self._store.graph, self._partitions, self._group, self._device, fanouts, step, scratch)
         )
 
     def continue_evaluation(self) -> str | Scores:

@@ -74,7 +74,9 @@ def test_a_damaged_download_is_fetched_again(server, archive):
 def test_offline_the_error_says_which_file_to_put_where(archive, tmp_path):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        with pytest.raises(DataError, match=rf"nodeproppred/products\.zip .* put it at {tmp_path}/dataset/products\.zip"):
+        with pytest.raises(
+            DataError, match=rf"nodeproppred/products\.zip .* put it at {tmp_path}/dataset/products\.zip"
+        ):
             fetch(deaf.getsockname()[1])
         (tmp_path / "dataset/products.zip").write_bytes(archive)
         assert fetch(deaf.getsockname()[1]).graph.num_nodes == 40

@@ -17,7 +17,9 @@ def read(folder, **keys):
 
 
 def edges_of(graph):
-    return list(zip(graph.indices.tolist(), np.repeat(range(graph.num_nodes), np.diff(graph.indptr)).tolist(), strict=True))
+    return list(
+        zip(graph.indices.tolist(), np.repeat(range(graph.num_nodes), np.diff(graph.indptr)).tolist(), strict=True)
+    )
 
 
 def edit(path, change):

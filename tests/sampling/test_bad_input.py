@@ -90,7 +90,9 @@ def test_native_code_survives_arrays_that_were_damaged_after_the_checks(arrays, 
     index = rng.integers(-1, 25, 6), rng.integers(-1, 9, 6, np.int32), words, True
     for pick in (
         lambda: _native.pick_neighbors(*request, 7, data.draw(flag), index if data.draw(flag) else None),
-        lambda: _native.pick_labor(*request, (1, 2, 0.6, 0.8, data.draw(flag)), data.draw(st.integers(0, 2)), data.draw(flag)),
+        lambda: _native.pick_labor(
+            *request, (1, 2, 0.6, 0.8, data.draw(flag)), data.draw(st.integers(0, 2)), data.draw(flag)
+        ),
     ):
         with contextlib.suppress(DataError):
             offsets, sources, positions, _ = pick()

@@ -57,7 +57,12 @@ def test_old_changes_are_forgotten_so_that_memory_stays_bounded(monkeypatch):
 
 @pytest.mark.parametrize(
     ("weights", "edges", "message"),
-    [([1, np.nan], [5, 8], "edge 8 is nan"), (-1, None, "edge 0 is -1"), (1, [6000], "is 6000"), ([1, 2], None, "shape")],
+    [
+        ([1, np.nan], [5, 8], "edge 8 is nan"),
+        (-1, None, "edge 0 is -1"),
+        (1, [6000], "is 6000"),
+        ([1, 2], None, "shape"),
+    ],
 )
 def test_a_bad_change_is_refused_and_changes_nothing(weights, edges, message):
     sampler = NeighborSampler(random_graph()[0], [3], prob="w")

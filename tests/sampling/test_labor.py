@@ -5,7 +5,15 @@ from scipy import optimize, stats
 from distgnn import Graph
 from distgnn.errors import ConfigError
 from distgnn.sampling import LaborSampler, NeighborSampler
-from tests.sampling.laws import follows, has_frequencies, independent, membership, neighbours_picked, stars, successive_law
+from tests.sampling.laws import (
+    follows,
+    has_frequencies,
+    independent,
+    membership,
+    neighbours_picked,
+    stars,
+    successive_law,
+)
 from tests.support import random_graph
 
 COPIES = 30_000
@@ -145,7 +153,9 @@ def test_drifting_variates_are_uniform_in_the_tails_too(fanout):
     assert stats.binomtest(count, 2_000_000, fanout / 200_000).pvalue > 1e-5
 
 
-@pytest.mark.parametrize("options", [{"kappa": 0}, {"importance_iterations": -1}, {"importance_iterations": 1, "fixed_fanout": True}])
+@pytest.mark.parametrize(
+    "options", [{"kappa": 0}, {"importance_iterations": -1}, {"importance_iterations": 1, "fixed_fanout": True}]
+)
 def test_wrong_options_are_named(options):
     with pytest.raises(ConfigError, match=next(iter(options))):
         LaborSampler(random_graph()[0], [2], **options)

@@ -2,7 +2,15 @@ import numpy as np
 import pytest
 
 from distgnn.sampling import NeighborSampler
-from tests.sampling.laws import follows, has_frequencies, independent, membership, neighbours_picked, stars, successive_law
+from tests.sampling.laws import (
+    follows,
+    has_frequencies,
+    independent,
+    membership,
+    neighbours_picked,
+    stars,
+    successive_law,
+)
 
 COPIES = 30_000
 both_picks = pytest.mark.parametrize("pick", ["index", "quickselect"])

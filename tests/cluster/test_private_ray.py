@@ -1,0 +1,92 @@
+"""The command as a user runs it, with the Ray that it starts itself."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from distgnn.training.run_folder import read_latest
+from tests.support import losses, records, tiny_ogb, weights
+
+TWO_BY_TWO = "cluster.partitions=2", "cluster.trainers=2"
+ENDLESS = "train.epochs=100000"
+
+
+def test_ray_uses_loopback_alone_and_leaves_nothing_behind(command, tmp_path):
+    guard, log, home = tmp_path / "guard.so", tmp_path / "network.log", tmp_path / "home"
+    source = Path(__file__).with_name("network_guard.cpp")
+    subprocess.run([os.environ.get("CXX", "c++"), "-shared", "-fPIC", "-o", guard, source, "-ldl"], check=True)
+    home.mkdir()
+    env = {"LD_PRELOAD": str(guard), "NETWORK_LOG": str(log), "HOME": str(home)}
+
+    ogb = f"data.path={tiny_ogb(tmp_path / 'in')}", "data.generate=null", "data.name=ogbn-arxiv"
+    run = command(*TWO_BY_TWO, *ogb, env=env)
+    assert run.wait() == 0, run.output
+    assert "2 partitions with 1 thread" in run.output or os.cpu_count() > 8
+    assert "test accuracy 0." in run.output
+    assert run.leftovers() == []
+    assert list(home.iterdir()) == []
+    lines = log.read_text().splitlines()
+    assert any(line.startswith("allowed listen") and "gcs_server" in line for line in lines)
+    assert {line for line in lines if not line.startswith("allowed")} == set()
+
+    # The guard does notice a breach.
+    subprocess.run(
+        [sys.executable, "-c", "import socket; socket.create_server(('', 0))"],
+        env=os.environ | env,
+        capture_output=True,
+    )
+    assert "refused listen 0.0.0.0" in log.read_text()
+
+
+@pytest.mark.cluster
+def test_a_run_killed_in_mid_epoch_goes_on_to_the_same_bits(command, tmp_path):
+    settings = *TWO_BY_TWO, "train.batch_size=2", "train.epochs=4", "run.checkpoint_every=7"
+    assert command(*settings, "run.dir=whole").wait() == 0
+
+    killed = command(*settings)
+    killed.until_step(170)
+    killed.process.kill()
+    killed.until(lambda: not killed.leftovers(), seconds=10)
+    assert 150 < read_latest(killed.run_dir).step < 600
+    assert read_latest(killed.run_dir).step % 150
+
+    assert command(*settings).wait() == 0
+    assert weights(killed.run_dir) == weights(tmp_path / "whole")
+    assert records(killed.run_dir) == records(tmp_path / "whole")
+    assert len(losses(killed.run_dir)) == 600
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(("number", "started"), [(signal.SIGINT, True), (signal.SIGINT, False), (signal.SIGTERM, True)])
+def test_an_interrupt_leaves_no_process(command, number, started):
+    run = command(ENDLESS)
+    run.until_step(9) if started else run.until(lambda: len(run.seen) >= 3)
+    os.killpg(run.process.pid, number)  # as a terminal does
+    assert run.wait() == 128 + number, run.output
+    assert run.leftovers() == []
+    assert "Traceback" not in run.output
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(
+    ("actor", "number", "message"),
+    [
+        ("TrainerActor", signal.SIGKILL, "died"),
+        ("PartitionActor", signal.SIGKILL, "died"),
+        ("TrainerActor", signal.SIGSTOP, "No answer from"),
+    ],
+)
+def test_a_lost_worker_ends_the_run_with_its_name_and_no_hang(command, actor, number, message):
+    run = command(ENDLESS, *TWO_BY_TWO, "cluster.timeout=30")
+    run.until_step(9)
+    run.actors(actor)[-1].send_signal(number)
+    assert run.wait() == 1
+    error = run.output.partition("error: ")[2]
+    assert message in error
+    assert actor.removesuffix("Actor").lower() in error
+    assert run.leftovers() == []
+    assert read_latest(run.run_dir).step >= 8

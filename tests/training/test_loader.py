@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import torch
+
+from distgnn import Loader, prepare
+from distgnn.partition import Partition, PartitionSpec
+from distgnn.sampling import NeighborSampler
+from distgnn.sampling.config import SamplerConfig
+from distgnn.sampling.schedule import Schedule
+from tests.support import SMALL, arrays_of, random_graph
+
+
+@pytest.fixture
+def sampler():
+    return NeighborSampler(random_graph()[0], [3, 2], prob="w", edge_data=["w"], seed=5)
+
+
+def test_each_epoch_uses_each_seed_once_in_a_new_order(sampler):
+    loader = Loader(sampler, range(100), 32)
+    first, second = ([batch.seeds.tolist() for batch in loader] for _ in range(2))
+    assert [len(seeds) for seeds in first] == [32, 32, 32, 4]
+    assert sorted(np.concatenate(first)) == sorted(np.concatenate(second)) == list(range(100))
+    assert first != second
+    assert (len(loader), loader.step) == (4, 8)
+    assert next(iter(Loader(sampler, [7, 3, 5], 2, shuffle=False, device="cpu"))).seeds.equal(
+        torch.tensor([7, 3]).int()
+    )
+    assert list(Loader(sampler, [], 2)) == []
+
+
+def test_a_loader_resumes_in_mid_epoch_and_starts_afresh_after_a_break(sampler):
+    whole = [arrays_of(batch) for batch in Loader(sampler, range(100), 32)]
+    assert [arrays_of(batch) for batch in Loader(sampler, range(100), 32, step=2)] == whole[2:]
+    loader = Loader(sampler, range(100), 32)
+    next(iter(loader))
+    assert len(list(loader)) == 4
+
+
+def test_changed_weights_overrule_what_was_prefetched(sampler):
+    loader = Loader(sampler, range(300), 20, prefetch=8)
+    for batch in loader:
+        assert loader.step == 1 or set(batch.blocks[0].edge_data["w"]) == {loader.step}
+        sampler.set_weights(loader.step + 1, step=loader.step + 1)
+
+
+def test_seven_nodes_in_batches_of_three_over_four_ranks():
+    schedule = Schedule(np.arange(7), 3, seed=0)
+    shares = [[schedule.seeds(step, rank, 4).tolist() for rank in range(4)] for step in (1, 2, 3)]
+    assert [[node for share in step for node in share] for step in shares] == [
+        schedule.seeds(s).tolist() for s in (1, 2, 3)
+    ]
+    assert sorted(node for step in shares for share in step for node in share) == list(range(7))
+
+
+def test_nodes_sorted_by_label_are_shuffled_over_the_whole_set():
+    schedule = Schedule(np.arange(8000), 1000, seed=0)
+    for rank in (0, 1):
+        assert np.bincount(schedule.seeds(1, rank, 2) // 2000) == pytest.approx([125] * 4, abs=35)
+
+
+@pytest.fixture
+def spec():
+    return PartitionSpec(prepare(None, SMALL), SamplerConfig(fanouts=[4, 3]), None, 40, seed=2)
+
+
+def test_the_loader_gives_the_batches_that_training_uses(spec):
+    loader = Loader(
+        NeighborSampler(spec.store.graph, [4, 3], seed=2), spec.store.splits["train"], 40, rank=1, num_ranks=3
+    )
+    partition = Partition(spec, 1, 2, threads=1)
+    assert [arrays_of(batch) for batch in loader] == [arrays_of(partition.batch(step, 1, 3)) for step in range(1, 9)]
+
+
+@pytest.mark.parametrize("count", [1, 3, 100])
+def test_the_partitions_edges_together_are_the_graphs(spec, count):
+    partitions = [Partition(spec, index, count, 1) for index in range(count)]
+    rows = [partition.rows() for partition in partitions]
+    assert [node for partition in partitions for node in partition.nodes] == list(range(1500))
+    assert np.array_equal(np.concatenate([sources for _, sources in rows]), spec.store.graph.indices)
+    assert np.array_equal(np.concatenate([np.diff(offsets) for offsets, _ in rows]), np.diff(spec.store.graph.indptr))
