@@ -64,7 +64,7 @@ def measure(python: str | None, function: str, *arguments: Any, threads: int, tu
     command = [python or sys.executable, "-m", "benchmarks.harness", function, json.dumps(arguments, default=str)]
     output = subprocess.run(
         command,
-        env=environment | (TUNED_ALLOCATOR if tuned else {}),
+        env=environment | TUNED_ALLOCATOR if tuned else environment,
         cwd=Path(__file__).parent.parent,
         stdout=subprocess.PIPE,
         check=True,

@@ -128,7 +128,7 @@ def differences(saved: Mapping[str, Any], config: Config) -> list[str]:
     ]
 
 
-def all_keys(schema: type, prefix: str = "") -> Iterator[str]:
+def all_keys(schema: Any, prefix: str = "") -> Iterator[str]:
     for name, hint in typing.get_type_hints(schema).items():
         kind = _without_none(hint)
         yield from all_keys(kind, f"{prefix}{name}.") if dataclasses.is_dataclass(kind) else [prefix + name]

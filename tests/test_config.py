@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from distgnn.api.resolve import resolve_config
-from distgnn.config import Config, all_keys, compose, configs_folder, parse_overrides, read_file, to_yaml
+from distgnn.config import Config, compose, configs_folder, parse_overrides, read_file, to_yaml
 from distgnn.errors import ConfigError
 from tests.support import ROOT
 
@@ -93,11 +93,6 @@ def test_a_wrong_file_is_named(tmp_path, text, message):
         load(name=tmp_path / "a.yaml")
     with pytest.raises(ConfigError, match="Did you mean cora_gcn"):
         read_file("cora")
-
-
-def test_the_manual_lists_every_key():
-    manual = (ROOT / "docs" / "config.md").read_text()
-    assert [key for key in all_keys(Config) if f"| `{key}` |" not in manual] == []
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,8 @@ def _open_resumed(path: Path) -> tuple[Checkpoint, Path, bool]:
     folder = path.parent if path.name == "checkpoints" and not checkpoints_in(path) else path
     if (checkpoint := read_latest(folder)) is None:
         raise ConfigError(
-            f"resume: {path} {'has no checkpoint' if path.exists() else 'does not exist'}. Name a run folder or a checkpoint."
+            f"resume: {path} {'has no checkpoint' if path.exists() else 'does not exist'}. "
+            "Name a run folder or a checkpoint."
         )
     return checkpoint, folder, True
 

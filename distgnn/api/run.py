@@ -174,5 +174,6 @@ def _describe(store: Store) -> str:
     splits = " / ".join(f"{len(nodes):,} {split}" for split, nodes in store.splits.items())
     return (
         f"data: {name}; {store.graph.num_nodes:,} nodes, {store.graph.num_edges:,} edges, "
-        f"{store.features.shape[1]:,} features, {store.num_classes} {'labels' if store.multilabel else 'classes'}; {splits}"
+        f"{store.features.shape[1]:,} features, {store.num_classes} {'labels' if store.multilabel else 'classes'}; "
+        f"{splits}"
     )

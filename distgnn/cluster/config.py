@@ -13,7 +13,7 @@ class ClusterConfig:
     mode: str = "ray"
     """`ray`, or `local` for one partition and one trainer in this process."""
     address: str | None = None
-    """A running Ray cluster. Default: the one that this process is a job of or is connected to, or else a private one."""
+    """A running Ray cluster. Default: this job's, one already connected to, or else a private one."""
     partitions: int = 1
     """Partition actors."""
     trainers: int | None = None

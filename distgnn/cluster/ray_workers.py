@@ -36,7 +36,7 @@ class RayWorkers:
         partitions, trainers = shape.partitions, shape.trainers
         self._trainers = [start(TrainerActor, trainers.cpus) for _ in range(trainers.count)]
         self._partitions = [start(PartitionActor, partitions.cpus) for _ in range(partitions.count)]
-        meeting = str(Path(ray.get_runtime_context().get_session_dir(), f"distgnn-{group.id.hex()}"))
+        meeting = str(Path(ray.get_runtime_context().get_temp_dir(), f"distgnn-{group.id.hex()}"))
         options = trainers.threads, config.prefetch, config.timeout
         self._await(
             trainer=[

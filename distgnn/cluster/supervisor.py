@@ -22,7 +22,7 @@ PR_SET_CHILD_SUBREAPER = 36
 def hold_ray(folder: Path, cpus: int, answer: int) -> None:
     import ray
 
-    context = ray.init(
+    ray.init(
         address="local",
         num_cpus=cpus,
         include_dashboard=False,
@@ -30,7 +30,7 @@ def hold_ray(folder: Path, cpus: int, answer: int) -> None:
         logging_level=logging.WARNING,
         _temp_dir=str(folder),
     )
-    os.write(answer, f"{context.address_info['gcs_address']}\n".encode())
+    os.write(answer, f"{ray.get_runtime_context().gcs_address}\n".encode())
     while True:
         signal.pause()
 

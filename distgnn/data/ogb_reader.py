@@ -126,8 +126,8 @@ class OgbSource:
     def _check_rows(self, table: str, count: int, expected: int, unit: str) -> None:
         if count != expected:
             raise DataError(
-                f"{self._paths[table]} has {count:,} rows of {table}, but num-{unit[:-1]}-list says {expected:,} {unit}. "
-                "If it was cut off, copy it again; otherwise correct the count."
+                f"{self._paths[table]} has {count:,} rows of {table}, but num-{unit[:-1]}-list says {expected:,} "
+                f"{unit}. If it was cut off, copy it again; otherwise correct the count."
             )
 
     def _read(self, table: str, dtype: type) -> Iterator[Numbers]:

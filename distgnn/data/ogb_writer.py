@@ -4,6 +4,7 @@ import gzip
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +25,11 @@ def write_generated(config: GeneratorConfig, folder: Path) -> None:
     try:
         edges = _write(partial / "raw/edge", (np.column_stack(part[:2]) for part in source.edges()), config.edges)
         _write(partial / "raw/node-feat", (rows.round(5) for rows in source.features()), config.nodes)
-        small = {"node-label": source.labels(), "num-node-list": [config.nodes], "num-edge-list": [edges]}
+        small: dict[str, Any] = {
+            "node-label": source.labels(),
+            "num-node-list": [config.nodes],
+            "num-edge-list": [edges],
+        }
         tables = {f"raw/{name}": values for name, values in small.items()}
         for name, values in (tables | {f"split/generated/{name}": source.split(name) for name in SPLITS}).items():
             _write(partial / name, [np.reshape(values, (-1, 1))], len(values))

@@ -35,7 +35,7 @@ def _append(store: FolderWriter, name: str, rows: np.ndarray) -> int:
 
 def _write_labels(source: Source, store: FolderWriter) -> None:
     labels = source.labels()
-    labelled = labels >= 0 if labels.ndim == 1 else (labels >= 0).any(axis=1)
+    labelled = (labels if labels.ndim == 1 else labels.max(axis=1)) >= 0
     store.add("labels", labels)
     store.meta["num_classes"] = max(2, int(labels.max(initial=0)) + 1) if labels.ndim == 1 else labels.shape[1]
     for name in SPLITS:

@@ -105,7 +105,8 @@ class Sampler(ABC):
                 nodes, indices = _native.relabel(nodes, picked.sources, num_nodes, threads)
                 picks.append((hop, picked, indices, len(nodes)))
             # Each hop's nodes start with those of the hop before, so all blocks share these arrays.
-            per_node = {"src_nodes": nodes} | {name: take(t, nodes, threads) for name, t in weights.totals.items()}
+            per_node: dict[str, Any] = {name: take(table, nodes, threads) for name, table in weights.totals.items()}
+            per_node["src_nodes"] = nodes
             blocks = tuple(
                 Block(
                     indptr=picked.indptr,

@@ -1,51 +1,36 @@
 // Neighbor sampling: uniform, through an index of fixed weights, or by a scan of changing ones.
 #include <numeric>
-#include <unordered_set>
 
 #include "sampling/scan.h"
 
 namespace distgnn {
 namespace {
 
-// The slots that the current node has picked. A stamp per node saves clearing them.
-struct Marks {
-  u32* stamps;
-  u32 stamp;
-  bool add(i64 slot) { return std::exchange(stamps[slot], stamp) != stamp; }
-  bool has(i64 slot) const { return stamps[slot] == stamp; }
-};
+// A PickList with a hash table, for fanouts at which searching the list would be slow.
+struct PickSet : PickList {
+  Buffer<i64> table;
 
-// The same for rows too long for a table.
-struct SparseMarks {
-  std::unordered_set<i64> slots;
-  __attribute__((noinline)) bool add(i64 slot) { return slots.insert(slot).second; }
-  __attribute__((noinline)) bool has(i64 slot) const { return slots.contains(slot); }
-};
-
-class MarkTable {
- public:
-  static MarkTable& of_this_thread() {
-    thread_local MarkTable table;
-    return table;
+  PickSet(PickList list, i64 fanout) : PickList(list), table(std::bit_ceil(static_cast<u64>(4 * fanout))) {
+    std::fill_n(table.data(), table.size(), -1);
   }
-
-  template <class Use>
-  void with_marks(i64 size, const Use& use) {
-    if (size <= kSlots) [[likely]] {
-      if (++stamp_ == 0) [[unlikely]] std::fill(stamps_.begin(), stamps_.end(), stamp_++);
-      Marks marks{stamps_.data(), stamp_};
-      use(marks);
-    } else {
-      SparseMarks marks;
-      use(marks);
-    }
+  i64& entry(i64 slot) const {
+    u64 place = mix64(slot);
+    while (table[place &= table.size() - 1] >= 0 && table[place] != slot) ++place;
+    return table[place];
   }
-
- private:
-  static constexpr i64 kSlots = 1 << 16;
-  std::vector<u32> stamps_ = std::vector<u32>(kSlots);
-  u32 stamp_ = 0;
+  bool has(i64 slot) const { return entry(slot) >= 0; }
+  void add(i64 slot) { PickList::add(entry(slot) = slot); }
 };
+
+// Calls use(picks, fanout) with an empty list at `out`. The usual fanouts are constants, so that their loops unroll.
+template <class Use>
+void with_picks(i64* out, Row row, i64 fanout, const Use& use) {
+  const PickList list{out, row.begin, 0};
+  if (fanout == 5) return use(list, std::integral_constant<i64, 5>{});
+  if (fanout == 10) return use(list, std::integral_constant<i64, 10>{});
+  if (fanout <= 32) return use(list, fanout);
+  use(PickSet(list, fanout), fanout);
+}
 
 template <class Id>
 class NeighborPick {
@@ -100,20 +85,21 @@ class NeighborPick {
   // Picks with equal chances, and prefetches each pick's place in `array`.
   template <class T>
   void pick_evenly(Chunk<Id>& chunk, const Row* rows, const T* array) const {
-    MarkTable& table = MarkTable::of_this_thread();
     const i64 fanout = fanout_;
     i64* out = lay_out(chunk, rows);
     for (i64 i = 0; i < std::ssize(chunk.nodes); ++i) {
       const Row row = rows[i];
       const u64 node_key = draw64(key_, chunk.nodes[i]);
-      const auto emit = [=](i64 j, i64 slot) { prefetch(array, out[j] = row.begin + slot); };
       if (takes_all(row.size)) {
         prefetch_row(array, row);
         std::iota(out, out + row.size, row.begin);
       } else if (replace_) {
-        for (i64 j = 0; j < fanout; ++j) emit(j, draw_below(node_key, j, row.size));
+        for (i64 j = 0; j < fanout; ++j) prefetch(array, out[j] = row.begin + draw_below(node_key, j, row.size));
       } else {
-        table.with_marks(row.size, [&](auto& marks) { pick_distinct(node_key, row.size, fanout, marks, emit); });
+        with_picks(out, row, fanout, [&](auto picks, auto count) {
+          pick_distinct(node_key, row.size, count, picks);
+          for (i64 j = 0; j < count; ++j) prefetch(array, out[j]);
+        });
       }
       out += pick_count(row.size);
     }
@@ -122,14 +108,13 @@ class NeighborPick {
   // Each node's first draws are made some nodes early, to prefetch their words, and wait where its picks will go.
   void pick_by_alias(Chunk<Id>& chunk, const Row* rows) const {
     constexpr i64 kAhead = 12;
-    MarkTable& table = MarkTable::of_this_thread();
     const u64* pairs = reinterpret_cast<const u64*>(index_->words);
     const i64 fanout = fanout_, count = std::ssize(chunk.nodes);
-    i64* const picks = lay_out(chunk, rows);
+    i64* const first_out = lay_out(chunk, rows);
     for (i64 ahead = 0, i = -kAhead; i < count; ++ahead, ++i) {
       if (ahead < count) {
         const Row row = rows[ahead];
-        i64* out = picks + chunk.ends[ahead] - pick_count(row.size);
+        i64* out = first_out + chunk.ends[ahead] - pick_count(row.size);
         if (takes_all(row.size)) {
           prefetch_row(pairs, row);
           std::iota(out, out + row.size, row.begin);
@@ -142,16 +127,16 @@ class NeighborPick {
         }
       }
       if (i >= 0 && !takes_all(rows[i].size)) {
-        i64* out = picks + chunk.ends[i] - fanout;
-        table.with_marks(rows[i].size, [&](auto& marks) { finish_alias_pick(chunk.nodes[i], rows[i], marks, out); });
+        i64* out = first_out + chunk.ends[i] - fanout;
+        with_picks(out, rows[i], fanout, [&](auto picks, auto count) {
+          finish_alias_pick(chunk.nodes[i], rows[i], count, picks);
+        });
       }
     }
   }
 
-  template <class Seen>
-  void finish_alias_pick(Id node, Row row, Seen& marks, i64* out) const {
-    const i64 fanout = fanout_;
-    i64 kept = 0;
+  template <class Count, class Picks>
+  void finish_alias_pick(Id node, Row row, Count fanout, Picks& picks) const {
     if (row.size <= kLongestAliasRow) [[likely]] {
       const u32* words = index_->words + 2 * row.begin;
       const u32 size = static_cast<u32>(row.size);
@@ -160,20 +145,18 @@ class NeighborPick {
         const u32 first = alias_slot(draw, size);
         const u32 slot = std::min(alias_resolve(draw, first, words[2 * first + 1], coin_bits), size - 1);
         prefetch(words, 2 * slot);
-        out[kept] = row.begin + slot;
-        kept += marks.add(slot) | replace;
+        if (replace || !picks.has(slot)) [[likely]] picks.add(slot);
       };
-      for (i64 j = 0; j < fanout; ++j) accept(out[j]);
-      if (kept == fanout) return;
+      for (i64 j = 0; j < fanout; ++j) accept(picks.out[j]);
+      if (picks.count == fanout) return;
       const u64 node_key = draw64(key_, node);
-      for (i64 j = fanout; kept < fanout && j < alias_tries(fanout); ++j) accept(draw64(node_key, j));
+      for (i64 j = fanout; picks.count < fanout && j < alias_tries(fanout); ++j) accept(draw64(node_key, j));
     }
-    if (kept < fanout) [[unlikely]] hand_over(node, row, marks, fanout - kept, out + kept);
+    if (picks.count < fanout) [[unlikely]] hand_over(node, row, picks);
   }
 
-  // Picks `count` further slots by a scan of the row without the edges that are marked.
-  template <class Seen>
-  __attribute__((noinline)) void hand_over(Id node, Row slots, const Seen& marks, i64 count, i64* out) const {
+  // Completes the picks by a scan of the row without the edges that are picked already.
+  __attribute__((noinline)) void hand_over(Id node, Row slots, PickList picks) const {
     vectorised([&] {
       const Row row = graph_.row(node);
       RowScan scan;
@@ -182,10 +165,9 @@ class NeighborPick {
       if (scan.keep_eligible(edges.data()) != slots.size) {
         throw BadData("Edge weights changed after their index was built. Change them with set_weights().");
       }
-      for (i64 slot = 0; slot < slots.size; ++slot) {
-        if (marks.has(slot)) scan.weights[edges[slot] - row.begin] = 0;
-      }
-      count = draw_by_scan(node, row, scan, count, out);
+      for (i64 j = 0; j < picks.count; ++j) scan.weights[edges[picks.out[j] - slots.begin] - row.begin] = 0;
+      i64* out = picks.out + picks.count;
+      const i64 count = draw_by_scan(node, row, scan, fanout_ - picks.count, out);
       for (i64 j = 0; j < count; ++j) {
         out[j] = slots.begin + (std::lower_bound(edges.data(), edges.data() + slots.size, out[j]) - edges.data());
       }

@@ -3,6 +3,7 @@
 // The ids are cut into pieces, and each piece is sorted into buckets by the ids' low bits. A bucket's ids then fit
 // a direct table in a core's own cache, which gives each id the place where it first occurs. An id's label is the
 // number of first occurrences before that place, read off a bitmap.
+#include <atomic>
 #include <bit>
 
 #include "sampling/hop.h"
@@ -21,6 +22,23 @@ struct Item {
 struct Word {
   u32 firsts, before;
 };
+
+// Calls store(load(i)) for i below `count`, with several loads ahead of their stores. Cloud machines often disable
+// speculative store bypass, so that a load waits for every earlier store's address: this is then 2 to 3 times faster.
+template <class Load, class Store>
+void load_then_store(u32 count, const Load& load, const Store& store) {
+  constexpr u32 kGroup = 8;
+  u32 i = 0;
+  for (; i + kGroup <= count; i += kGroup) {
+    decltype(load(0)) loaded[kGroup];
+#pragma GCC unroll 8
+    for (u32 j = 0; j < kGroup; ++j) loaded[j] = load(i + j);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+#pragma GCC unroll 8
+    for (u32 j = 0; j < kGroup; ++j) store(loaded[j]);
+  }
+  for (; i < count; ++i) store(load(i));
+}
 
 template <class Id>
 class Relabeller {
@@ -46,7 +64,7 @@ class Relabeller {
     words_ = Buffer<Word>(pieces_ * kPiece / 32);
     starts_.assign(pieces_ + 1, 0);
     out_.indices = Buffer<i32>(std::ssize(ids_));
-    parallel_for(threads_, pieces_, [&](i64 piece) { sort_into_buckets(piece); });
+    parallel_for(threads_, pieces_, [&](i64 piece) { vectorised([&] { sort_into_buckets(piece); }); });
     parallel_for(threads_, buckets_, [&](i64 bucket) { find_first_places(bucket); });
     parallel_for(threads_, pieces_, [&](i64 piece) { vectorised([&] { mark_firsts(piece); }); });
     for (i64 piece = 0; piece < pieces_; ++piece) starts_[piece + 1] += starts_[piece];
@@ -64,20 +82,24 @@ class Relabeller {
   i32* indices_of(i64 piece) const { return out_.indices.data() + (piece - known_pieces_) * kPiece; }
 
   void sort_into_buckets(i64 piece) {
-    const auto ids = ids_of(piece);
-    const i64 limit = num_nodes_;
+    const Id* ids = ids_of(piece).data();
     const int bits = bucket_bits_;
-    const u32 low = buckets_ - 1, base = piece * kPiece;
-    u32 next[256] = {};
-    for (const Id id : ids) {
-      check_range("node id", id, limit);
-      ++next[id & low];
-    }
+    const u32 size = ids_of(piece).size(), low = buckets_ - 1, base = piece * kPiece;
+    std::make_unsigned_t<Id> highest = 0;
+    for (u32 i = 0; i < size; ++i) highest = std::max<decltype(highest)>(highest, ids[i]);
+    check_range("node id", static_cast<Id>(highest), num_nodes_);
+
+    u32 counts[256] = {};
+    unsigned short within[kPiece];  // each id's place in its bucket
+    load_then_store(
+        size, [=](u32 i) { return Item{static_cast<u32>(ids[i]) & low, i}; },
+        [&](Item id) { within[id.place] = counts[id.value]++; });
     u32* bounds = &bounds_[piece * (buckets_ + 1)];
     bounds[0] = base;
-    for (u32 b = 0; b <= low; ++b) bounds[b + 1] = bounds[b] + std::exchange(next[b], bounds[b]);
-    Item* items = items_.data();
-    for (u32 i = 0; i < ids.size(); ++i) items[next[ids[i] & low]++] = {static_cast<u32>(ids[i] >> bits), base + i};
+    for (u32 b = 0; b <= low; ++b) bounds[b + 1] = bounds[b] + counts[b];
+    load_then_store(
+        size, [&, ids, bounds, low](u32 i) { return Item{bounds[ids[i] & low] + within[i], i}; },
+        [=, items = items_.data()](Item to) { items[to.value] = {static_cast<u32>(ids[to.place] >> bits), base + to.place}; });
   }
 
   // Written backwards, each entry ends up with its id's first place. Only written entries are read, so the table is
@@ -93,7 +115,10 @@ class Relabeller {
         const u32* ahead = bounds + (piece - 1) * stride;
         for (u32 i = ahead[0]; i < ahead[1]; i += 8) prefetch(items, i);
       }
-      for (u32 i = bounds[piece * stride + 1], end = bounds[piece * stride]; i-- > end;) first[items[i].value] = items[i].place;
+      const Item* end = items + bounds[piece * stride + 1];
+      load_then_store(
+          bounds[piece * stride + 1] - bounds[piece * stride], [=](u32 i) { return *(end - 1 - i); },
+          [=](Item item) { first[item.value] = item.place; });
     }
     for (i64 piece = known_pieces_; piece < pieces_; ++piece) {
       for (u32 i = bounds[piece * stride], end = bounds[piece * stride + 1]; i < end; ++i) items[i].value = first[items[i].value];
@@ -110,7 +135,8 @@ class Relabeller {
       return;
     }
     i32* first = indices_of(piece);
-    for (const Item& item : std::span(&items_[base], size)) first[item.place - base] = item.value;
+    load_then_store(
+        size, [items = &items_[base]](u32 i) { return items[i]; }, [=](Item item) { first[item.place - base] = item.value; });
     u32 count = 0;
     for (i32 i = 0; i < size; i += 32) {
       u32 firsts = 0;
@@ -130,14 +156,15 @@ class Relabeller {
     }
     const Word* words = words_.data();
     const u32* starts = starts_.data();
-    const u32 count = starts[piece + 1] - starts[piece], base = piece * kPiece;
+    const u32 size = ids.size(), base = piece * kPiece;
     i32* indices = indices_of(piece);
-    for (u32 i = 0, found = 0; i < ids.size(); ++i) {
+    for (u32 i = 0; i < size; ++i) {
       const u32 place = indices[i];
       const Word word = words[place / 32];
       indices[i] = starts[place / kPiece] + word.before + std::popcount(word.firsts & ((1u << place % 32) - 1));
-      if (found < count) nodes[found] = ids[i];
-      found += place == base + i;
+    }
+    for (u32 i = 0; i < size; i += 32) {
+      for (u32 firsts = words[(base + i) / 32].firsts; firsts; firsts &= firsts - 1) *nodes++ = ids[i + std::countr_zero(firsts)];
     }
   }
 

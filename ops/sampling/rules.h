@@ -73,16 +73,27 @@ DISTGNN_RULE i64 draw_below(u64 node_key, i64 counter, i64 limit) {
   return static_cast<i64>(high_product(draw64(node_key, counter), limit));
 }
 
-// Floyd's algorithm: `fanout` distinct slots out of `size`. seen.add(slot) says whether the slot is new.
-template <class Seen, class Emit>
-DISTGNN_RULE void pick_distinct(u64 node_key, i64 size, i64 fanout, Seen& seen, Emit emit) {
+// Floyd's algorithm: adds `fanout` distinct slots out of `size` to `picks`.
+template <class Picks>
+DISTGNN_RULE void pick_distinct(u64 node_key, i64 size, i64 fanout, Picks& picks) {
   for (i64 i = 0, last = size - fanout; i < fanout; ++i, ++last) {
     const i64 slot = draw_below(node_key, i, last + 1);
-    const i64 picked = seen.add(slot) ? slot : last;
-    seen.add(picked);
-    emit(i, picked);
+    picks.add(picks.has(slot) ? last : slot);
   }
 }
+
+// The slots that a node has picked, kept in its output as positions from `begin`.
+struct PickList {
+  i64* out;
+  i64 begin, count;
+
+  DISTGNN_RULE bool has(i64 slot) const {
+    bool found = false;
+    for (i64 i = 0; i < count; ++i) found |= out[i] == begin + slot;
+    return found;
+  }
+  DISTGNN_RULE void add(i64 slot) { out[count++] = begin + slot; }
+};
 
 // The rank of an edge that is not eligible.
 constexpr i32 kNever = 0x7fffffff;

@@ -31,7 +31,8 @@ def assert_same_run(first, second):
     assert len(losses(first.run_dir)) >= 20
     np.testing.assert_allclose(losses(first.run_dir), losses(second.run_dir), rtol=0, atol=1e-9)
     assert [r for r in records(first.run_dir) if "valid" in r] == [r for r in records(second.run_dir) if "valid" in r]
-    assert (first.valid, first.test) == (second.valid, second.test)
+    assert first.valid == second.valid
+    assert first.test == pytest.approx(second.test, abs=1e-6)  # rounding may break a tie in AUROC
 
 
 @pytest.mark.parametrize(

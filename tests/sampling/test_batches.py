@@ -132,7 +132,7 @@ def test_arrays_are_read_only_and_never_recycled_under_the_caller(large):
     for step in range(5):
         batch = sampler.sample(range(500), step + 1)
     assert np.array_equal(kept, before)
-    batch.blocks[0]._map(lambda array: pytest.raises(ValueError, array.fill, 0))
+    assert not any(a.flags.writeable for a in vars(batch.blocks[0]).values() if isinstance(a, np.ndarray))
     batch.blocks[0].to("cpu").src_nodes.zero_()
     assert batch.input_nodes.any()
 
