@@ -31,3 +31,4 @@ endforeach()
 
 install(TARGETS _native LIBRARY DESTINATION distgnn)
 install(DIRECTORY configs DESTINATION distgnn OPTIONAL)
+install(DIRECTORY ops/ DESTINATION distgnn/_sources FILES_MATCHING PATTERN "*.cu" PATTERN "*.cuh" PATTERN "*.h")
