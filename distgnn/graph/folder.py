@@ -138,7 +138,20 @@ def _map_array(folder: Path, entry: dict[str, Any]) -> np.ndarray:
     if expected == 0:
         return np.frombuffer(b"", dtype).reshape(shape)
     with path.open("rb") as file:
-        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return map_file(file.fileno(), dtype).reshape(shape)
+
+
+def map_file(descriptor: int, dtype: np.dtype | str) -> np.ndarray:
+    memory = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
     with contextlib.suppress(AttributeError, OSError):
         memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, dtype).reshape(shape)
+    return np.frombuffer(memory, dtype)
+
+
+def set_aside(array: np.ndarray) -> None:
+    """Hand a mapped array's pages back to the page cache, which may then evict them first. The array stays valid."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    if isinstance(owner, mmap.mmap) and not array.flags.writeable:
+        owner.madvise(mmap.MADV_DONTNEED)

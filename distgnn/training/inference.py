@@ -74,6 +74,7 @@ class Inference:
         for layer, targets in enumerate(reversed(needed)):
             hop, note = layers - 1 - layer, f"layer {layer + 1} of {layers}"
             outputs = yield from self._table(targets, range(hop, hop + 1), partial(forward, layer, source), note)
+            source.set_aside()
             if hop > 0:
                 places = np.zeros(self._graph.num_nodes, id_dtype(self._graph.num_nodes))
                 places[targets] = np.arange(len(targets))

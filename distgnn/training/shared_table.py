@@ -1,7 +1,5 @@
 """One layer's outputs during inference, written by all trainers of a host."""
 
-import contextlib
-import mmap
 import os
 from pathlib import Path
 
@@ -9,6 +7,7 @@ import numpy as np
 import torch
 
 from distgnn.errors import RunError
+from distgnn.graph.folder import map_file
 from distgnn.training.group import Group
 
 
@@ -41,7 +40,4 @@ class SharedTable:
         """Wait for all trainers' rows, and map them."""
         self._group.max(self._layout)  # a trainer that wrote none does not know it
         columns, itemsize = self._layout.tolist()
-        memory = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
-        with contextlib.suppress(AttributeError, OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
-        return np.frombuffer(memory, f"f{itemsize}").reshape(-1, columns)
+        return map_file(self._descriptor, f"f{itemsize}").reshape(-1, columns)

@@ -31,30 +31,45 @@ class Pool {
   void run(int threads, i64 count, const std::function<void(i64)>& task) {
     for (int i = static_cast<int>(workers_.size()); i < threads - 1; ++i) workers_.emplace_back([this, i] { serve(i); });
     task_ = &task;
-    count_ = failed_task_ = count;
+    failed_task_ = count;
+    if (std::ssize(shares_) != threads) shares_ = std::vector<Share>(threads);
+    for (int i = 0; i < threads; ++i) shares_[i].next = count * i / threads, shares_[i].end = count * (i + 1) / threads;
     unfinished_ = count;
     helpers_ = threads - 1;
     unclaimed_ = count;
     notify(work_);
-    drain();
+    drain(0);
     // This waits for claimed tasks only, never for a worker that the scheduler has not got round to.
     await(done_, [&] { return unfinished_ == 0; });
     if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
   }
 
  private:
+  struct alignas(64) Share {
+    std::atomic<i64> next;
+    i64 end;
+  };
+
   void serve(int index) {
     while (!stop_) {
       await(work_, [&] { return stop_ || (unclaimed_ > 0 && index < helpers_); });
-      drain();
+      drain(index + 1);
     }
   }
 
-  // A claim keeps run() from returning, so task_ and count_ stay valid after it.
-  void drain() {
+  // A thread starts with its own share of the tasks, so that one phase's output is in its cache for the next.
+  i64 take_task(size_t share) {
+    for (;; ++share) {
+      Share& from = shares_[share % shares_.size()];
+      if (const i64 i = from.next++; i < from.end) return i;
+    }
+  }
+
+  // A claim is the right to one task. It keeps run() from returning, so task_ and shares_ stay valid after it.
+  void drain(int thread) {
     for (i64 left = unclaimed_; left > 0;) {
       if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
-      const i64 i = count_ - left;
+      const i64 i = take_task(thread);
       try {
         (*task_)(i);
       } catch (...) {
@@ -84,7 +99,8 @@ class Pool {
   }
 
   const std::function<void(i64)>* task_ = nullptr;
-  i64 count_ = 0, failed_task_ = 0;
+  std::vector<Share> shares_;
+  i64 failed_task_ = 0;
   std::exception_ptr error_;
   std::atomic<i64> unclaimed_{0}, unfinished_{0};
   std::atomic<int> helpers_{0};

@@ -51,7 +51,7 @@ struct Chunk {
   }
 
   void load_rows(const Csc<Id>& graph, Row* rows) const {
-    for (const Id node : nodes) prefetch(graph.indptr, node);
+    for (i64 i = 0; i < std::ssize(nodes); ++i) prefetch(graph.indptr, nodes[i]), prefetch(graph.indptr + 1, nodes[i]);
     for (i64 i = 0; i < std::ssize(nodes); ++i) rows[i] = graph.row(nodes[i]);
   }
 

@@ -73,10 +73,15 @@ class NeighborPick {
   bool takes_all(i64 size) const { return fanout_ < 0 || size == 0 || (size <= fanout_ && !replace_); }
   i64 pick_count(i64 size) const { return takes_all(size) ? size : fanout_; }
 
-  // Sets the chunk's ends and size, and returns where its picks go.
-  i64* lay_out(Chunk<Id>& chunk, const Row* rows) const {
+  // Sets the chunk's ends and size, and returns where its picks go. Touching each row of `array` in this short loop
+  // lets their page walks overlap, where the long loop that picks would meet them one at a time.
+  template <class T>
+  i64* lay_out(Chunk<Id>& chunk, const Row* rows, const T* array) const {
     i64 total = 0;
-    for (i64 i = 0; i < std::ssize(chunk.nodes); ++i) chunk.ends[i] = total += pick_count(rows[i].size);
+    for (i64 i = 0; i < std::ssize(chunk.nodes); ++i) {
+      prefetch(array, rows[i].begin + rows[i].size / 2);
+      chunk.ends[i] = total += pick_count(rows[i].size);
+    }
     i64* out = chunk.room(total);
     chunk.size = total;
     return out;
@@ -86,7 +91,7 @@ class NeighborPick {
   template <class T>
   void pick_evenly(Chunk<Id>& chunk, const Row* rows, const T* array) const {
     const i64 fanout = fanout_;
-    i64* out = lay_out(chunk, rows);
+    i64* out = lay_out(chunk, rows, array);
     for (i64 i = 0; i < std::ssize(chunk.nodes); ++i) {
       const Row row = rows[i];
       const u64 node_key = draw64(key_, chunk.nodes[i]);
@@ -110,7 +115,7 @@ class NeighborPick {
     constexpr i64 kAhead = 12;
     const u64* pairs = reinterpret_cast<const u64*>(index_->words);
     const i64 fanout = fanout_, count = std::ssize(chunk.nodes);
-    i64* const first_out = lay_out(chunk, rows);
+    i64* const first_out = lay_out(chunk, rows, pairs);
     for (i64 ahead = 0, i = -kAhead; i < count; ++ahead, ++i) {
       if (ahead < count) {
         const Row row = rows[ahead];

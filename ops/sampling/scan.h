@@ -115,9 +115,13 @@ class RowScan {
     if (wanted > kLanes) return kNever - 1;
     i32 lowest[kLanes];
     std::fill_n(lowest, kLanes, kNever - 1);
-    for (i32 base = 0; base < padded; base += kLanes) {
+    for (const i32* group = ranks; group < ranks + padded; group += kLanes) {
+#pragma GCC ivdep
 #pragma GCC unroll 1
-      for (i32 lane = 0; lane < kLanes; ++lane) lowest[lane] = std::min(lowest[lane], (ranks + base)[lane]);
+      for (i32 lane = 0; lane < kLanes; ++lane) {
+        const i32 rank = group[lane], low = lowest[lane];
+        lowest[lane] = rank < low ? rank : low;
+      }
     }
     i32 below[kLanes] = {};
     for (const i32 other : lowest) {
