@@ -7,6 +7,7 @@ Our modes take turns batch by batch, so that a change in the machine's speed tou
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -65,9 +66,28 @@ def ours(store: str, threads: int) -> dict[str, Any]:
         starts, _, words, _ = NeighborSampler(fresh, FANOUTS, threads=threads, **options)._index  # type: ignore[misc]
         return [time.perf_counter() - started, (words.nbytes + starts.nbytes) / graph.num_edges]
 
-    single = {f"{mode}/1": sampler for mode, sampler in samplers(graph, 1).items()}
-    result: dict[str, Any] = {"ms": in_turn(samplers(graph, threads) | single, REPEATS)}
-    del single
+    def gains(one: Any, many: Any) -> list[float]:
+        """Of `threads` threads over one, and as the machine's limit, of that many separate one-thread samplers."""
+
+        def seconds(sampler: Any, copies: int) -> float:
+            def burst(batches: np.ndarray) -> None:
+                for step, batch in enumerate(batches):
+                    sampler._sample(batch, step)
+
+            bursts, started = rng.choice(seeds, (copies, 5, BATCH)), time.perf_counter()
+            list(pool.map(burst, bursts))
+            return (time.perf_counter() - started) / copies
+
+        with ThreadPoolExecutor(threads) as pool:
+            rounds = np.array([[seconds(one, 1), seconds(many, 1), seconds(one, threads)] for _ in range(9)])
+        return np.median(rounds[:, :1] / rounds[:, 1:], axis=0).tolist()
+
+    many, one = samplers(graph, threads), samplers(graph, 1)
+    result: dict[str, Any] = {"ms": in_turn(many, REPEATS)}
+    # Changed weights are sampled under a lock, which separate samplers would not share.
+    one["prob, changing"] = NeighborSampler(graph, FANOUTS, prob="prob", pick="quickselect", threads=1)
+    result["gains"] = {mode: gains(one[mode], many[mode]) for mode in MODES}
+    del many, one
     counted = {
         "neighbor": NeighborSampler(graph, FANOUTS),
         "LABOR-0": LaborSampler(graph, FANOUTS),
@@ -160,8 +180,8 @@ def main() -> None:
         for times in peers.values():
             best = min(((t, name) for m, name, t in times if m == peer_mode), default=None)
             row.append(f"{best[1]} {best[0]:.0f} ms, {best[0] / ms[mode]:.1f}x" if best else "not run")
-        ratios = ms[mode] / ms["uniform"], ms[f"{mode}/1"] / ms[mode]
-        rows.append([*row, *(f"{ratio:.2f}x" for ratio in ratios), f"{mine['hubs'][mode]:.1f} ms"])
+        gain = "{:.2f}x (limit {:.2f}x)".format(*mine["gains"][mode])
+        rows.append([*row, f"{ms[mode] / ms['uniform']:.2f}x", gain, f"{mine['hubs'][mode]:.1f} ms"])
     print(f"{harness.machine()}, {options.threads} threads\n")
     header = ["Mode", "distgnn", "Fastest peer, as installed", "Fastest peer, tuned", "Cost against uniform"]
     harness.print_table([*header, "Gain over one thread", "With hubs"], rows)
