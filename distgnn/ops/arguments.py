@@ -63,7 +63,7 @@ def reductions_of(reduce: str | Sequence[str]) -> tuple[str, ...]:
     for name in names:
         require_choice("reduce", name, REDUCTIONS)
     require(0 < len(names) == len(set(names)), "reduce", reduce, "one reduction, or a list of different ones")
-    return names  # type: ignore[return-value]
+    return names
 
 
 def pattern_of(adj: Adjacency) -> Pattern:
@@ -72,6 +72,10 @@ def pattern_of(adj: Adjacency) -> Pattern:
             raise TypeError('adj is a Block of NumPy arrays. Make tensors of them with block.to("cpu").')
         check_index("block.indptr", adj.indptr)
         check_index("block.indices", adj.indices)
+        if adj.indices.device != adj.indptr.device:
+            raise ValueError(f"block.indices is on {adj.indices.device}, but block.indptr is on {adj.indptr.device}.")
+        if adj.num_dst < 0:
+            raise ValueError("block.indptr is empty, but must start with 0 even if there are no dst nodes.")
         return Pattern(adj.indptr.long(), adj.indices, True, adj.num_dst, adj.num_src)
 
     layouts = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
@@ -98,7 +102,9 @@ def pattern_of(adj: Adjacency) -> Pattern:
 def stored_values(adj: Tensor) -> Tensor:
     """`[E]`, the values of a sparse tensor in storage order."""
     if adj.layout != torch.sparse_coo or adj.is_coalesced():
-        return adj.values()
+        # Not the view itself: torch.compile cannot take a view of a sparse tensor.
+        values = adj.values()
+        return values.clone() if values.requires_grad else values.detach()
     if adj.requires_grad and torch.is_grad_enabled():
         raise ValueError(
             "adj requires a gradient, which torch cannot pass to an uncoalesced COO tensor's entries. "
@@ -118,7 +124,8 @@ def weights_of(name: str, values: Tensor, pattern: Pattern, x: Tensor) -> Tensor
             f"{name} has shape {list(values.shape)} and x {list(x.shape)}, but values must be [E], "
             "or [E, heads] for an x of [num_src, heads, width]."
         )
-    return (values.unsqueeze(1) if values.dim() == 1 else values).to(dtype)
+    values = values.unsqueeze(1) if values.dim() == 1 else values
+    return values if values.dtype == dtype else values.to(dtype)
 
 
 def with_heads(x: Tensor, head_dims: int = 0) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
-from distgnn import _native  # type: ignore[attr-defined]
+from distgnn import _native
 from distgnn.ops import primitives
 
 
@@ -16,8 +16,29 @@ def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def _call(function: Callable[..., None], *args: Any) -> None:
-    function(*[to_dlpack(arg) if isinstance(arg, Tensor) else arg for arg in args], torch.get_num_threads())
+def can_call_directly(*tensors: Tensor | None) -> bool:
+    """Whether torch's dispatcher would do nothing but call the kernel below, which can take less time than that."""
+    if torch.compiler.is_compiling():
+        return False
+    differentiating = torch.is_grad_enabled()
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        if type(tensor) is not Tensor or not tensor.is_cpu or (differentiating and tensor.requires_grad):
+            return False
+        if tensor.is_neg():
+            return False
+    return not (
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._len_torch_function_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or torch.autograd._profiler_enabled()
+    )
+
+
+def _call(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*[to_dlpack(arg) if isinstance(arg, Tensor) else arg for arg in args], torch.get_num_threads())
 
 
 def _dense(x: Tensor) -> Tensor:
@@ -89,3 +110,13 @@ def dropout(x: Tensor, gate: Tensor | None, nodes: Tensor, key: int, site: int, 
     gate = None if gate is None else _dense(gate.unsqueeze(1))
     _call(_native.sparse.dropout, _dense(x.unsqueeze(1)), gate, nodes, key, site, p, out.unsqueeze(1))
     return out
+
+
+def coalesce(rows: Tensor, cols: Tensor, values: Tensor, num_rows: int, num_cols: int) -> tuple[Tensor, Tensor, Tensor]:
+    """CSR offsets, columns and values of a COO matrix. Not a primitive: `coo_to_csr` does without it elsewhere."""
+    wide = values.to(primitives.accumulator(values.dtype)).contiguous()
+    indptr, out_cols, sums = rows.new_empty(num_rows + 1), rows.new_empty(rows.shape), torch.empty_like(wide)
+    kept = _call(_native.sparse.coalesce, rows, cols, num_cols, wide, indptr, out_cols, sums)
+    if kept < rows.shape[0] // 2:  # a slice would hold on to all the memory
+        out_cols, sums = out_cols[:kept].clone(), sums[:kept].clone()
+    return indptr, out_cols[:kept], sums[:kept].to(values.dtype)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from distgnn.ops import primitives
+from distgnn.ops import cpu, primitives
 from distgnn.ops.primitives import EXTREMES, index_dtype
 
 
@@ -55,7 +55,8 @@ class Pattern:
         with_arg = torch.is_grad_enabled() and (x.requires_grad or (values is not None and values.requires_grad))
         with_arg = with_arg and any(name in EXTREMES for name in reductions)
         reduce = ",".join(reductions)
-        return primitives.spmm(self.rows, self.cols, self.compressed, self.num_rows, values, x, reduce, with_arg)[0]
+        spmm = cpu.spmm if cpu.can_call_directly(self.rows, self.cols, values, x) else primitives.spmm
+        return spmm(self.rows, self.cols, self.compressed, self.num_rows, values, x, reduce, with_arg)[0]
 
     def multiply(self, x: Tensor, values: Tensor | None = None) -> Tensor:
         """The matrix product, `[num_rows, heads, width]`."""
@@ -63,7 +64,8 @@ class Pattern:
 
     def dots(self, a: Tensor, b: Tensor) -> Tensor:
         """`[E, heads]` in the accumulator dtype: `a[row] · b[col]` at each entry."""
-        return primitives.sddmm(self.rows, self.cols, self.compressed, a, b)
+        sddmm = cpu.sddmm if cpu.can_call_directly(self.rows, self.cols, a, b) else primitives.sddmm
+        return sddmm(self.rows, self.cols, self.compressed, a, b)
 
     def softmax(self, scores: Tensor) -> Tensor:
         """`[E, heads]`, over each row."""

@@ -18,6 +18,7 @@ from distgnn.ops.arguments import (
     weights_of,
     with_heads,
 )
+from distgnn.ops.convert import CsrFromValues
 from distgnn.ops.pattern import Pattern
 from distgnn.ops.primitives import EXTREMES, accumulator
 
@@ -67,7 +68,8 @@ def sddmm(adj: Adjacency, a: Tensor, b: Tensor) -> Tensor:
     check_ends(pattern, a, b)
     head_dims = max(a.dim() - 2, 0)
     out = pattern.dots(with_heads(a, head_dims), with_heads(b, head_dims))
-    return out.view(pattern.entries, *a.shape[1:-1]).to(a.dtype)
+    out = out.view(pattern.entries, *a.shape[1:-1])
+    return out if out.dtype == a.dtype else out.to(a.dtype)
 
 
 def sampled_addmm(
@@ -102,7 +104,7 @@ def sampled_addmm(
         values = values * alpha
     if beta != 0:
         values = torch.add(values, input.values(), alpha=beta)
-    result = _CsrFromValues.apply(crow.contiguous(), cols.contiguous(), values.to(input.dtype), (*batch, m, n))
+    result = CsrFromValues.apply(crow.contiguous(), cols.contiguous(), values.to(input.dtype), (*batch, m, n))
     return result if out is None else out.resize_as_sparse_(result).copy_(result)
 
 
@@ -119,29 +121,6 @@ def _check_addmm(input: Tensor, mat1: Tensor, mat2: Tensor) -> None:
             f"input, mat1 and mat2 have shapes {list(input.shape)}, {list(mat1.shape)} and {list(mat2.shape)}, "
             "but must be [m, n] or [*batch, m, n], [*batch, m, k] and [*batch, k, n]."
         )
-
-
-class _CsrFromValues(torch.autograd.Function):
-    """`torch.sparse_csr_tensor`, with a backward that stays in proportion to the entries where torch's goes dense."""
-
-    @staticmethod
-    def forward(ctx: Any, crow: Tensor, cols: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
-        ctx.save_for_backward(crow, cols)
-        return torch.sparse_csr_tensor(crow, cols, values, shape, check_invariants=False)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, None, Tensor, None]:
-        crow, cols = ctx.saved_tensors
-        if grad.layout == torch.sparse_csr and grad.crow_indices().equal(crow) and grad.col_indices().equal(cols):
-            return None, None, grad.values(), None
-        # Any other gradient is read at our entries.
-        positions = torch.sparse_csr_tensor(
-            crow, cols, torch.ones_like(cols, dtype=grad.dtype), grad.shape, check_invariants=False
-        ).to_sparse_coo()
-        index = positions._indices()
-        if grad.layout == torch.strided:
-            return None, None, grad[tuple(index)].view(cols.shape), None
-        return None, None, grad.to_sparse_coo().coalesce().sparse_mask(positions)._values().view(cols.shape), None
 
 
 @overload

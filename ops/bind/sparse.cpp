@@ -142,6 +142,20 @@ void checked_sort_rows(Array rows, Array indptr, Array order, int threads) {
   with_integers(order, pattern.entries, pattern.entries, [&](auto* out) { sort_rows(pattern, offsets, out, threads); });
 }
 
+i64 checked_coalesce(Array rows, Array cols, i64 num_cols, Array values, Array indptr, Array out_cols, Array sums,
+                     int threads) {
+  const Pattern pattern = pattern_of(rows, cols, false, extent(indptr, 0) - 1, num_cols);
+  i64* offsets = static_cast<i64*>(packed(indptr, nb::dtype<i64>(), {pattern.num_rows + 1}));
+  i64* columns = static_cast<i64*>(packed(out_cols, nb::dtype<i64>(), {pattern.entries}));
+  const auto run = [&]<class A>(A) {
+    const A* given = static_cast<const A*>(packed(values, nb::dtype<A>(), {pattern.entries}));
+    A* results = static_cast<A*>(packed(sums, nb::dtype<A>(), {pattern.entries}));
+    nb::gil_scoped_release released;
+    return coalesce(pattern, given, offsets, columns, results, threads);
+  };
+  return dtype_of(values) == Dtype::f64 ? run(0.0) : run(0.0f);
+}
+
 void checked_dropout(Array x, Optional gate, Array nodes, u64 key, u64 site, double p, Array out, int threads) {
   const Dense dense = dense_of(x);
   const i64 rows = extent(x, 0);
@@ -165,6 +179,7 @@ void bind_sparse(nb::module_& parent) {
   m.def("shift_rows", checked_shift_rows);
   m.def("expand_rows", checked_expand_rows);
   m.def("sort_rows", checked_sort_rows);
+  m.def("coalesce", checked_coalesce);
   m.def("dropout", checked_dropout, "x"_a, "gate"_a.none(), "nodes"_a, "key"_a, "site"_a, "p"_a, "out"_a, "threads"_a);
 }
 

@@ -123,11 +123,9 @@ void expand_rows(const Pattern& pattern, Row* rows, int threads) {
   check_indptr(pattern);
   prefer_huge_pages(rows, pattern.entries * sizeof(Row));
   parallel_ranges(pattern.entries, 0, threads, [&](i64 from, i64 to) {
-    EntryReader reader(pattern);
-    for (i64 begin = from; begin < to; begin += kWindow) {
-      const i64 end = std::min(begin + kWindow, to);
+    each_window_in(pattern, from, to, [rows](EntryReader& reader, i64 begin, i64 end) {
       std::copy_n(reader.rows(begin, end), end - begin, rows + begin);
-    }
+    });
   });
 }
 

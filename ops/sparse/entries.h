@@ -4,13 +4,12 @@
 // costs a fraction of a cycle per entry, and spares a copy of every kernel for each kind of index.
 #pragma once
 
+#include <algorithm>
+
 #include "sparse/runtime.h"
 #include "sparse/sparse.h"
 
 namespace distgnn::sparse {
-
-// The most entries in a window: its arrays stay in the first-level cache.
-constexpr i64 kWindow = 1024;
 
 // Throws unless indptr rises from 0 to the number of entries. Does nothing for a pattern without one.
 void check_indptr(const Pattern& pattern);
@@ -31,7 +30,19 @@ class EntryReader {
   alignas(64) i64 rows_[kWindow + kLookahead + 8], cols_[kWindow + kLookahead];
 };
 
-// The same for values, which are all 1 where there are none.
+// Calls visit(reader, begin, end) for each window of entries [from, to).
+void each_window_in(const Pattern& pattern, i64 from, i64 to, auto visit) {
+  EntryReader reader(pattern);
+  for (i64 begin = from; begin < to; begin += kWindow) visit(reader, begin, std::min(begin + kWindow, to));
+}
+
+// The same for one of `parts` equal shares of the entries.
+void each_window(const Pattern& pattern, i64 part, i64 parts, auto visit) {
+  const i64 share = divide_up(pattern.entries, parts);
+  each_window_in(pattern, part * share, std::min(pattern.entries, (part + 1) * share), visit);
+}
+
+// Reads values as EntryReader reads indices. They are all 1 where there are none.
 class WeightReader {
  public:
   explicit WeightReader(const Product& product, const std::optional<Index>& order = std::nullopt);

@@ -11,6 +11,22 @@
 #include "common/isa.h"
 
 namespace distgnn::sparse {
+namespace {
+
+// Linux's MADV_HUGEPAGE and MADV_COLLAPSE. Headers from before 6.1 lack the second.
+constexpr int kAdviseHuge = 14, kAdviseCollapse = 25;
+
+// Applies to the whole huge pages inside the range. It is only a hint, so failure is ignored.
+void advise([[maybe_unused]] const void* data, [[maybe_unused]] i64 bytes, [[maybe_unused]] int advice) {
+#if defined(__linux__)
+  constexpr std::uintptr_t page = 2 << 20;
+  const auto address = reinterpret_cast<std::uintptr_t>(data);
+  const std::uintptr_t begin = (address + page - 1) & ~(page - 1), end = (address + bytes) & ~(page - 1);
+  if (end >= begin + 2 * page) madvise(reinterpret_cast<void*>(begin), end - begin, advice);
+#endif
+}
+
+}  // namespace
 
 const Kernels& kernels() {
 #if defined(__x86_64__)
@@ -56,13 +72,11 @@ void parallel_ranges(i64 n, i64 columns, int threads, const std::function<void(i
   parallel_tasks(divide_up(n, size), threads, [&](i64 task) { run(task * size, std::min(n, (task + 1) * size)); });
 }
 
-void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] i64 bytes) {
-#if defined(MADV_HUGEPAGE)
-  constexpr std::uintptr_t page = 2 << 20;
-  const auto address = reinterpret_cast<std::uintptr_t>(data);
-  const std::uintptr_t begin = (address + page - 1) & ~(page - 1), end = (address + bytes) & ~(page - 1);
-  if (end >= begin + 2 * page) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-#endif
+void prefer_huge_pages(void* data, i64 bytes) { advise(data, bytes, kAdviseHuge); }
+
+void prepare_random_reads(const void* data, i64 rows, i64 row_bytes, i64 reads) {
+  // The move costs about as much as reading each row twice.
+  if (rows * row_bytes >= 32 << 20 && reads >= 12 * rows) advise(data, rows * row_bytes, kAdviseCollapse);
 }
 
 Scratch::Scratch(i64 bytes) : data_(std::aligned_alloc(64, divide_up(std::max<i64>(bytes, 1), 64) * 64), std::free) {

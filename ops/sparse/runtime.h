@@ -32,6 +32,10 @@ void parallel_ranges(i64 n, i64 columns, int threads, const std::function<void(i
 // Asks for huge pages under a large array that is about to be filled: faulting in small ones can outlast the op.
 void prefer_huge_pages(void* data, i64 bytes);
 
+// Moves an input onto huge pages, if it is large and will be read at random many times over: with small ones, nearly
+// every row misses the TLB. Its contents and address stay the same, and where the kernel cannot, nothing happens.
+void prepare_random_reads(const void* data, i64 rows, i64 row_bytes, i64 reads);
+
 // Uninitialised working memory, aligned to a cache line.
 class Scratch {
  public:

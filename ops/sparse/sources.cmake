@@ -3,6 +3,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 set(sparse ${CMAKE_CURRENT_LIST_DIR})
 target_sources(_native PRIVATE
   ${sparse}/../bind/sparse.cpp
+  ${sparse}/coalesce.cpp
   ${sparse}/dropout.cpp
   ${sparse}/entries.cpp
   ${sparse}/runtime.cpp

@@ -73,6 +73,10 @@ void expand_rows(const Pattern& pattern, Row* rows, int threads);
 template <class Position>
 void sort_rows(const Pattern& pattern, i64* indptr, Position* order, int threads);
 
+// COO to CSR with sorted columns and repeats added up. Returns how many entries are left.
+template <class A>
+i64 coalesce(const Pattern& pattern, const A* values, i64* indptr, i64* cols, A* sums, int threads);
+
 // out = x / (1 - p), but 0 where dropout_rule.h drops an element or where gate <= 0.
 void dropout(const Dense& x, const std::optional<Dense>& gate, const Index& nodes, i64 rows, u64 block_key, u64 site,
              double p, void* out, int threads);

@@ -30,6 +30,49 @@ i64 count_parts(const Product& product) {
   return columns <= kNarrow || (parts > 1 && rows * columns * 4 <= kCachedBytes) ? parts : 0;
 }
 
+// Whether scatter_vector can read the caller's arrays as they are.
+bool is_plain_vector(const Product& product) {
+  const auto& [pattern, values, x, reductions, out, arg] = product;
+  const bool segments = !pattern.cols && !values;
+  const bool matrix = pattern.cols && pattern.cols->stride == 1 && pattern.cols->wide == pattern.rows.wide && values &&
+                      values->entry_stride == 1 && reductions[0] == kSum;
+  return x.columns() == 1 && x.stride == 1 && size_of(x.dtype) >= 4 && pattern.rows.stride == 1 && (segments || matrix);
+}
+
+// With one column an entry takes a few cycles, and a separate pass to check indices would double that. This checks them
+// on the way, and returns false at a bad one. Without Matrix, the message of entry e is x[e].
+template <class A, class I, bool Matrix, Reduce R>
+bool scatter_vector(const Product& product, i64 from, i64 to, A* acc, i64* counts) {
+  const Pattern& pattern = product.pattern;
+  const I* rows = static_cast<const I*>(pattern.rows.data);
+  const I* cols = Matrix ? static_cast<const I*>(pattern.cols->data) : nullptr;
+  const A* x = static_cast<const A*>(product.x.data);
+  const A* values = Matrix ? static_cast<const A*>(product.values->data) : nullptr;
+  const u64 num_rows = pattern.num_rows, num_cols = pattern.num_cols;
+#pragma GCC unroll 4
+  for (i64 e = from; e < to; ++e) {
+    const u64 row = rows[e], col = Matrix ? cols[e] : e;
+    if (row >= num_rows || (Matrix && col >= num_cols)) [[unlikely]] return false;
+    const A message = Matrix ? values[e] * x[col] : R == kMin ? -x[col] : x[col];
+    if (R == kSum || R == kMean) acc[row] += message;
+    else if (std::isnan(message)) [[unlikely]] acc[row] = message;
+    else acc[row] = std::max(acc[row], message);
+    if (R != kSum) ++counts[row];
+  }
+  return true;
+}
+
+template <class A, class I>
+auto choose_scatter_vector(const Product& product) {
+  if (product.values) return scatter_vector<A, I, true, kSum>;
+  switch (product.reductions[0]) {
+    case kSum: return scatter_vector<A, I, false, kSum>;
+    case kMean: return scatter_vector<A, I, false, kMean>;
+    case kMax: return scatter_vector<A, I, false, kMax>;
+    default: return scatter_vector<A, I, false, kMin>;
+  }
+}
+
 template <class A>
 class Scatter {
  public:
@@ -45,7 +88,8 @@ class Scatter {
 
   void run(int threads) {
     parallel_tasks(parts_, threads, [&](i64 part) { scatter(part); });
-    parallel_ranges(rows_, parts_ * columns_, threads, [&](i64 from, i64 to) { merge(from, to); });
+    if (reduce_ == kSum && parts_ * part_size_ * i64(sizeof(A)) < kCachedBytes / 4) merge(0, rows_);
+    else parallel_ranges(rows_, parts_ * columns_, threads, [&](i64 from, i64 to) { merge(from, to); });
   }
 
  private:
@@ -60,17 +104,21 @@ class Scatter {
     i64* counts = reduce_ == kSum ? nullptr : counts_.as<i64>() + part * rows_;
     if (counts) std::fill_n(counts, rows_, 0);
 
+    const i64 share = divide_up(pattern.entries, parts_);
+    const i64 from = part * share, to = std::min(pattern.entries, from + share);
+    if (is_plain_vector(product_)) {
+      const auto kernel = (pattern.rows.wide ? choose_scatter_vector<A, i64> : choose_scatter_vector<A, i32>)(product_);
+      if (kernel(product_, from, to, acc, counts)) return;  // or else the reader below names the bad index
+    }
+
     const bool prefetch = (rows_ + (pattern.cols ? pattern.num_cols : 0)) * columns_ * i64(sizeof(A)) > kCachedBytes;
     const auto kernel = kernels_for(x.dtype, columns_).scatter;
-    EntryReader entries(pattern);
     WeightReader weights(product_);
-    const i64 share = divide_up(pattern.entries, parts_), to = std::min(pattern.entries, (part + 1) * share);
-    for (i64 begin = part * share; begin < to; begin += kWindow) {
-      const i64 end = std::min(begin + kWindow, to);
+    each_window_in(pattern, from, to, [&](EntryReader& entries, i64 begin, i64 end) {
       weights.read(begin, end);
       kernel({end - begin, entries.rows(begin, end), entries.cols(begin, end), weights.of_head(0), x.data, x.stride,
               columns_, acc, counts, reduce_, prefetch});
-    }
+    });
   }
 
   void merge(i64 from, i64 to) {
@@ -89,7 +137,8 @@ class Scatter {
       for (i64 c = 0; c < columns_; ++c) results[c] = count ? results[c] / divisor : 0;
     }
     const Dtype dtype = product_.x.dtype;
-    kernels().by_dtype[static_cast<int>(dtype)].round(total, advance(product_.out, from * columns_ * size_of(dtype)), n);
+    void* out = advance(product_.out, from * columns_ * size_of(dtype));
+    kernels().by_dtype[static_cast<int>(dtype)].round(total, out, n);
   }
 
   const Product& product_;

@@ -3,7 +3,9 @@
 // Threads share out entries, not rows. A row longer than a window is cut into pieces, counted from its own start, which
 // any thread reduces and which are then merged in order. So a row's result depends on nothing but its own entries.
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <numeric>
 
 #include "sparse/entries.h"
 
@@ -12,6 +14,12 @@ namespace {
 
 // With several tiles, each passes over this many entries in turn, while their pages are still in the TLB.
 constexpr i64 kRunEntries = 64;
+
+constexpr auto kCounting = [] {
+  std::array<i64, kWindow + kLookahead> numbers;
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
+}();
 
 struct Tile {
   void (*kernel)(const RowRun&);
@@ -67,7 +75,11 @@ std::vector<Tile> plan_tiles(const Product& product, const Slots& slots) {
 class RowReducer {
  public:
   RowReducer(const Product& product, const std::optional<Index>& order, const std::vector<Tile>& tiles)
-      : product_(product), tiles_(tiles), entries_(product.pattern, order), weights_(product, order) {}
+      : product_(product),
+        tiles_(tiles),
+        entries_(product.pattern, order),
+        weights_(product, order),
+        plain_(!order && !product.pattern.cols && !product.values) {}
 
   // Reduces `rows` rows, with at most kWindow entries in all, into the target's rows from `at` on.
   void reduce(const i64* indptr, i64 rows, const Target& target, i64 at) {
@@ -75,12 +87,14 @@ class RowReducer {
     const Slots& slots = target.slots;
     RowRun run{};
     run.first = indptr[0];
-    run.cols = entries_.cols(indptr[0], indptr[rows]);
+    run.cols = plain_ ? kCounting.data() : entries_.cols(indptr[0], indptr[rows]);
+    const void* sources = advance(x.data, plain_ ? indptr[0] * x.stride * size_of(x.dtype) : 0);
     weights_.read(indptr[0], indptr[rows]);
     run.x_stride = x.stride;
     run.out_stride = slots.size * x.columns();
     run.arg_stride = slots.args * x.columns();
     run.unrounded = target.unrounded;
+    run.plain = plain_;
 
     for (i64 row = 0; row < rows; row += run.rows) {
       run.indptr = indptr + row;
@@ -94,7 +108,7 @@ class RowReducer {
         if (slots.arg_of[k] >= 0) run.arg[k] = target.arg + (at + row) * run.arg_stride + slots.arg_of[k] * x.columns();
       for (const Tile& tile : tiles_) {
         run.weights = weights_.of_head(tile.head);
-        run.x = advance(x.data, tile.column * size_of(x.dtype));
+        run.x = advance(sources, tile.column * size_of(x.dtype));
         run.column = tile.column;
         run.last_vector = tile.last_vector;
         tile.kernel(run);
@@ -107,6 +121,7 @@ class RowReducer {
   const std::vector<Tile>& tiles_;
   EntryReader entries_;
   WeightReader weights_;
+  const bool plain_;
 };
 
 // The first row at or after `position`, where each row and each entry counts one.
@@ -126,8 +141,8 @@ std::vector<i64> reduce_short_rows(const Product& product, const std::optional<I
   parallel_ranges(pattern.entries + pattern.num_rows, product.x.columns(), threads, [&](i64 from, i64 to) {
     RowReducer reducer(product, order, tiles);
     for (i64 row = row_at(pattern, from), end = row_at(pattern, to); row < end;) {
-      i64 stop = row;
-      while (stop < end && indptr[stop + 1] - indptr[row] <= kWindow) ++stop;
+      const i64* last = indptr + std::min(end, row + kWindow);
+      const i64 stop = std::upper_bound(indptr + row, last + 1, indptr[row] + kWindow) - indptr - 1;
       if (stop > row) {
         reducer.reduce(indptr + row, stop - row, target, row);
         row = stop;
@@ -236,9 +251,13 @@ void spmm_csr(const Product& product, const std::optional<Index>& order, int thr
   check_indptr(product.pattern);
   const i64 size = product.pattern.num_rows * product.x.columns();
   if (size == 0) return;
-  const Target target{Slots(product.reductions, product.arg), product.out, product.arg, size_of(product.x.dtype), false};
+  const Slots slots(product.reductions, product.arg);
+  const Target target{slots, product.out, product.arg, size_of(product.x.dtype), false};
   prefer_huge_pages(target.out, size * target.slots.size * target.element_size);
   prefer_huge_pages(target.arg, size * target.slots.args * sizeof(i64));
+  const Dense& x = product.x;
+  if (x.stride == x.columns())
+    prepare_random_reads(x.data, product.pattern.num_cols, x.stride * size_of(x.dtype), product.pattern.entries);
 
   const std::vector<Tile> tiles = plan_tiles(product, target.slots);
   const std::vector<i64> long_rows = reduce_short_rows(product, order, tiles, target, threads);

@@ -37,7 +37,7 @@ void reduce_one(const RowRun& given) {
     prefetch(x + run.cols[e + ahead] * run.x_stride, bytes);
     const T* source = x + run.cols[e] * run.x_stride;
     const V weight = splat<V>(Extreme ? weights[e] * sign : weights[e]);
-    for (int n = 0; n < N; ++n) {
+    DISTGNN_UNROLL for (int n = 0; n < N; ++n) {
       const V v = load<L>(source + vector_offset<L, N>(n, run.last_vector));
       acc[n] = Extreme ? larger(acc[n], v * weight) : multiply_add(v, weight, acc[n]);
     }
@@ -46,7 +46,7 @@ void reduce_one(const RowRun& given) {
   for (i64 row = 0; row < run.rows; ++row) {
     const i64 begin = run.indptr[row] - run.first, end = run.indptr[row + 1] - run.first;
     V acc[N];
-    for (int n = 0; n < N; ++n) acc[n] = identity;
+    DISTGNN_UNROLL for (int n = 0; n < N; ++n) acc[n] = identity;
     i64 e = begin;
     if constexpr (chains > 1) {
       if (end - begin >= 16) {
@@ -59,12 +59,64 @@ void reduce_one(const RowRun& given) {
     for (; e < end; ++e) take(acc, e);
 
     if (Extreme) {
-      for (int n = 0; n < N; ++n) acc[n] = end > begin ? acc[n] * sign : V{};
+      DISTGNN_UNROLL for (int n = 0; n < N; ++n) acc[n] = end > begin ? acc[n] * sign : V{};
     } else if (second && end - begin > 1) {
-      for (int n = 0; n < N; ++n) acc[n] /= A(end - begin);
+      DISTGNN_UNROLL for (int n = 0; n < N; ++n) acc[n] /= A(end - begin);
     }
     const i64 at = row * run.out_stride + run.column;
-    for (int n = 0; n < N; ++n) emit<T, L>(out, run.unrounded, at + vector_offset<L, N>(n, run.last_vector), acc[n]);
+    DISTGNN_UNROLL for (int n = 0; n < N; ++n)
+      emit<T, L>(out, run.unrounded, at + vector_offset<L, N>(n, run.last_vector), acc[n]);
+  }
+}
+
+// reduce_one for a single column, where the vectors run along the entries. All messages are formed first, so that a row
+// of up to 16 takes no branch that depends on its length.
+template <class T, bool Extreme>
+void reduce_column(const RowRun& given) {
+  using A = Acc<T>;
+  constexpr int L = kVectorBytes / sizeof(A), step = 16;
+  using V = Vec<A, L>;
+  const RowRun run = given;
+  const T* x = static_cast<const T*>(run.x);
+  const A* weights = static_cast<const A*>(run.weights);
+  const bool second = run.out[Extreme ? kMin : kMean] != nullptr;
+  void* out = run.out[(Extreme ? kMax : kSum) + second];
+  const A sign = Extreme && second ? -1 : 1;
+  const V identity = splat<V>(Extreme ? -A(__builtin_inf()) : A(0));
+  const auto join = [](auto a, auto b) __attribute__((always_inline)) { return Extreme ? larger(a, b) : a + b; };
+
+  A messages[kWindow + step], places[step];
+  const i64 from = run.indptr[0] - run.first, to = run.indptr[run.rows] - run.first;
+  if (run.plain && run.x_stride == 1) {
+    for (i64 e = from; e < to; ++e) messages[e] = load<1>(x + e) * sign;
+  } else if (run.x_stride == 1) {
+    i64 e = from;
+    for (; e + L <= to; e += L) {
+      V v{};
+      DISTGNN_UNROLL for (int i = 0; i < L; ++i) v[i] = load<1>(x + run.cols[e + i]);
+      store<L>(messages + e, v * load<L>(weights + e) * sign);
+    }
+    for (; e < to; ++e) messages[e] = load<1>(x + run.cols[e]) * weights[e] * sign;
+  } else {
+    for (i64 e = from; e < to; ++e) messages[e] = load<1>(x + run.cols[e] * run.x_stride) * weights[e] * sign;
+  }
+  for (int i = 0; i < step; ++i) messages[to + i] = 0, places[i] = i;
+
+  for (i64 row = 0; row < run.rows; ++row) {
+    const i64 count = run.indptr[row + 1] - run.indptr[row];
+    const A* next = messages + (run.indptr[row] - run.first);
+    V acc = identity;
+    i64 left = count;
+    for (; left > step; left -= step, next += step) {
+      V part = load<L>(next);
+      for (int i = L; i < step; i += L) part = join(part, load<L>(next + i));
+      acc = join(acc, part);
+    }
+    for (int i = 0; i < step; i += L) acc = join(acc, load<L>(places + i) < A(left) ? load<L>(next + i) : identity);
+    A result = fold_lanes<A, L>(acc, join);
+    if (Extreme) result = count ? result * sign : 0;
+    else if (second) result /= A(count + (count == 0));
+    emit<T, 1>(out, run.unrounded, row * run.out_stride + run.column, result);
   }
 }
 
@@ -137,7 +189,7 @@ void reduce_several(const RowRun& run) {
       const T* source = x + run.cols[e] * run.x_stride;
       const Int<T> position = e - begin;
       const A share = A(1) / A(position + 1);
-      for (int n = 0; n < N; ++n)
+      DISTGNN_UNROLL for (int n = 0; n < N; ++n)
         seen[n].take(load<L>(source + vector_offset<L, N>(n, run.last_vector)) * weights[e], position, share);
     }
     seen[0].finish(run, row, run.column + vector_offset<L, N>(0, run.last_vector));

@@ -32,11 +32,16 @@ void round_all(const void* accumulators, void* out, i64 n) {
 
 template <class T, int L, int N>
 constexpr void add_tiles(LaneKernels& kernels) {
-  // Every tile size costs build time, so only float32 has them all.
-  if constexpr ((N & (N - 1)) == 0 || sizeof(T) == sizeof(float)) {
+  // Each size costs build time, so only float32 has them all.
+  constexpr bool every_size = sizeof(T) == sizeof(float) && kVectorBytes > 16 && N * L <= 128;
+  if constexpr (L == 1) {
+    kernels.sum[0] = reduce_column<T, false>;
+    kernels.extreme[0] = reduce_column<T, true>;
+  } else if constexpr (N <= kMaxVectors && (every_size || (N & (N - 1)) == 0)) {
     kernels.sum[N - 1] = reduce_one<T, L, N, false>;
     kernels.extreme[N - 1] = reduce_one<T, L, N, true>;
   }
+  if constexpr (N == 1 || every_size) kernels.short_dot[N - 1] = short_dot<T, L, N>;
   if constexpr (N <= 2) {
     kernels.several[0][N - 1] = reduce_several<T, L, N, true, false>;
     kernels.several[1][N - 1] = reduce_several<T, L, N, false, true>;
@@ -59,7 +64,7 @@ constexpr LaneKernels lane_kernels() {
 template <class T>
 constexpr TypedKernels typed_kernels() {
   constexpr int widest = kVectorBytes / sizeof(Acc<T>), narrow = 16 / sizeof(Acc<T>);
-  return {{lane_kernels<T, widest, kMaxVectors>(), lane_kernels<T, narrow, 1>(), lane_kernels<T, 1, 1>()},
+  return {{lane_kernels<T, widest, kMaxDotVectors>(), lane_kernels<T, narrow, 1>(), lane_kernels<T, 1, 1>()},
           round_all<T>};
 }
 

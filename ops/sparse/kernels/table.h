@@ -15,6 +15,9 @@ enum class Dtype { f32, f64, bf16, f16 };
 // kCenter is Welford's running mean, which only the merging of a long row's pieces asks for.
 enum Reduce { kSum, kMean, kMax, kMin, kVar, kStd, kCenter, kReductions };
 
+// The most entries that a kernel is given at once: their indices stay in the first-level cache.
+constexpr i64 kWindow = 1024;
+
 // Kernels prefetch for entries up to this far past the last one that they were given, so index arrays extend that far.
 constexpr i64 kLookahead = 32;
 
@@ -32,6 +35,7 @@ struct RowRun {
   i64* arg[2];             // the entries that gave the max and the min, or null
   i64 out_stride, arg_stride, column;
   bool unrounded;  // out has the accumulator type
+  bool plain;      // cols are 0, 1, 2 and so on, and every weight is 1
 };
 
 // Entries in any order, added to or compared with the rows of `acc`.
@@ -66,7 +70,7 @@ struct DropoutRow {
   double scale;
 };
 
-constexpr int kMaxVectors = 8;
+constexpr int kMaxVectors = 8, kMaxDotVectors = 16;
 
 // Kernels on vectors of one length. The first index counts a tile's vectors, less one; some tiles are null.
 struct LaneKernels {
@@ -76,6 +80,7 @@ struct LaneKernels {
   void (*several[3][kMaxVectors])(const RowRun&);  // anything with: 0 extremes, 1 moments, 2 both
   void (*scatter)(const ScatterRun&);
   void (*dot)(const DotRun&);
+  void (*short_dot[kMaxDotVectors])(const DotRun&);  // one head of that many vectors
   void (*dropout)(const DropoutRow&);
 };
 

@@ -11,6 +11,13 @@
 
 #define DISTGNN_INLINE inline __attribute__((always_inline))
 
+// An array of vectors stays in registers only if every loop over it is unrolled.
+#if defined(DISTGNN_SANITIZE)
+#define DISTGNN_UNROLL
+#else
+#define DISTGNN_UNROLL _Pragma("GCC unroll 16")
+#endif
+
 namespace distgnn::sparse {
 namespace {
 
@@ -48,20 +55,18 @@ DISTGNN_INLINE Vec<S, L> convert(From from) {
 template <class V, class S>
 DISTGNN_INLINE V splat(S scalar) { return scalar - V{}; }
 
-template <class V>
-DISTGNN_INLINE V read(const void* p) {
-  V v;
-  __builtin_memcpy(&v, p, sizeof v);
-  return v;
-}
+template <class V> struct __attribute__((packed, may_alias)) Unaligned { V v; };
 
 template <class V>
-DISTGNN_INLINE void write(void* p, V v) { __builtin_memcpy(p, &v, sizeof v); }
+DISTGNN_INLINE V read(const void* p) { return static_cast<const Unaligned<V>*>(p)->v; }
+
+template <class V>
+DISTGNN_INLINE void write(void* p, V v) { static_cast<Unaligned<V>*>(p)->v = v; }
 
 template <int L>
 DISTGNN_INLINE Vec<u32, L> read_halves(const void* p) {
 #if defined(__AVX2__)
-  if constexpr (L == 8) return bits_as<Vec<u32, L>>(_mm256_cvtepu16_epi32(read<__m128i>(p)));
+  if constexpr (L == 8) return bits_as<Vec<u32, L>>(_mm256_cvtepu16_epi32(bits_as<__m128i>(read<Vec<u16, 8>>(p))));
 #endif
   return convert<u32, L>(read<Vec<u16, L>>(p));
 }
@@ -75,10 +80,10 @@ DISTGNN_INLINE Vec<float, L> load(const BFloat16* p) { return bits_as<Vec<float,
 template <int L>
 DISTGNN_INLINE Vec<float, L> load(const Float16* p) {
 #if defined(__AVX512F__)
-  if constexpr (L == 16) return _mm512_maskz_cvtph_ps(0xffff, read<__m256i>(p));
+  if constexpr (L == 16) return _mm512_maskz_cvtph_ps(0xffff, bits_as<__m256i>(read<Vec<u16, 16>>(p)));
 #endif
 #if defined(__F16C__)
-  if constexpr (L == 8) return _mm256_cvtph_ps(read<__m128i>(p));
+  if constexpr (L == 8) return _mm256_cvtph_ps(bits_as<__m128i>(read<Vec<u16, 8>>(p)));
   if constexpr (L == 4) return _mm_cvtph_ps(_mm_cvtsi64_si128(read<i64>(p)));
   if constexpr (L == 1) return _cvtsh_ss(read<u16>(p));
 #endif
@@ -103,10 +108,10 @@ DISTGNN_INLINE void store(BFloat16* p, Vec<float, L> v) {
 template <int L>
 DISTGNN_INLINE void store(Float16* p, Vec<float, L> v) {
 #if defined(__AVX512F__)
-  if constexpr (L == 16) return write(p, _mm512_maskz_cvtps_ph(0xffff, v, 0));
+  if constexpr (L == 16) return write(p, bits_as<Vec<u16, 16>>(_mm512_maskz_cvtps_ph(0xffff, v, 0)));
 #endif
 #if defined(__F16C__)
-  if constexpr (L == 8) return write(p, _mm256_cvtps_ph(v, 0));
+  if constexpr (L == 8) return write(p, bits_as<Vec<u16, 8>>(_mm256_cvtps_ph(v, 0)));
   if constexpr (L == 4) return write(p, _mm_cvtsi128_si64(_mm_cvtps_ph(v, 0)));
   if constexpr (L == 1) return write(p, _cvtss_sh(v, 0));
 #endif
@@ -161,22 +166,35 @@ DISTGNN_INLINE Vec<A, L> square_root(Vec<A, L> v) {
   }
 }
 
-template <class A, int L>
-DISTGNN_INLINE A sum_lanes(Vec<A, L> v) {
+// The L lanes of v from lane I on.
+template <class A, int L, int I>
+DISTGNN_INLINE Vec<A, L> lanes_of(Vec<A, 2 * L> v) {
+  if constexpr (L == 1) return v[I];
+  else if constexpr (L == 2) return Vec<A, L>{v[I], v[I + 1]};
+  else if constexpr (L == 4) return Vec<A, L>{v[I], v[I + 1], v[I + 2], v[I + 3]};
+  else return Vec<A, L>{v[I], v[I + 1], v[I + 2], v[I + 3], v[I + 4], v[I + 5], v[I + 6], v[I + 7]};
+}
+
+template <class A, int L, class Join>
+DISTGNN_INLINE A fold_lanes(Vec<A, L> v, Join join) {
   if constexpr (L == 1) {
     return v;
+  } else if constexpr (L == 4 && sizeof(A) == 4) {  // there is no register of two floats
+    v = join(v, Vec<A, L>{v[2], v[3], v[2], v[3]});
+    return join(v, Vec<A, L>{v[1], v[1], v[3], v[3]})[0];
   } else {
-    struct Halves { Vec<A, L / 2> low, high; };
-    const Halves halves = bits_as<Halves>(v);
-    return sum_lanes<A, L / 2>(halves.low + halves.high);
+    return fold_lanes<A, L / 2>(join(lanes_of<A, L / 2, 0>(v), lanes_of<A, L / 2, L / 2>(v)), join);
   }
 }
 
-// Asks for every cache line of `bytes` bytes at any alignment.
+// Asks for the cache lines of `bytes` bytes at any alignment. Past the first 512, the hardware has picked up the stream.
 DISTGNN_INLINE void prefetch(const void* p, i64 bytes) {
   const char* begin = static_cast<const char*>(p);
-  for (i64 at = 0; at < bytes; at += 64) __builtin_prefetch(begin + at);
-  if (bytes > 16) __builtin_prefetch(begin + bytes - 1);
+  DISTGNN_UNROLL for (i64 at = 0; at < 512; at += 64) {
+    if (at >= bytes) break;
+    __builtin_prefetch(begin + at);
+  }
+  if (bytes > 16 && bytes < 512) __builtin_prefetch(begin + bytes - 1);
 }
 
 }  // namespace
