@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from distgnn._lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from distgnn.nn import pyg
     from distgnn.nn.config import ModelConfig
     from distgnn.nn.gat import GATConv
     from distgnn.nn.gcn import GCNConv
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from distgnn.nn.sage import SAGEConv
     from distgnn.nn.whole_graph import as_block
 
-__all__ = ["GAT", "GCN", "GATConv", "GCNConv", "GraphSAGE", "ModelConfig", "SAGEConv", "as_block"]
+__all__ = ["GAT", "GCN", "GATConv", "GCNConv", "GraphSAGE", "ModelConfig", "SAGEConv", "as_block", "pyg"]
 
 __getattr__ = lazy_exports(
     __name__,
@@ -23,5 +24,6 @@ __getattr__ = lazy_exports(
         "ModelConfig": "config",
         "SAGEConv": "sage",
         "as_block": "whole_graph",
+        "pyg": "pyg",
     },
 )

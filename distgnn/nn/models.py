@@ -136,7 +136,7 @@ class GAT(_Stack):
 
 _SHARED_KEYS = ("hidden", "layers", "dropout", "input_dropout", "residual", "norm")
 # Each kind's class, its further config keys, and what it takes through `model.args`.
-_BUILT_IN: dict[str, tuple[type[_Stack], tuple[str, ...], tuple[str, ...]]] = {
+_BUILT_IN: dict[str, tuple[Callable[..., _Stack], tuple[str, ...], tuple[str, ...]]] = {
     "gcn": (GCN, (), ("activation",)),
     "sage": (GraphSAGE, ("aggregator",), ("activation",)),
     "gat": (GAT, ("heads", "attention_dropout"), ("activation", "output_heads")),

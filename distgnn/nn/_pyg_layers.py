@@ -1,0 +1,70 @@
+"""PyG's layers with `propagate` replaced. They keep PyG's names, since only their speed differs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import nn as pyg
+
+from distgnn.ops.arguments import check_floats, check_index, pattern_of, stored_values
+from distgnn.ops.pattern import Pattern
+from distgnn.ops.primitives import accumulator
+
+# PyG's max and min share a gradient among tied messages, and its std is clamped. Ours would not be the same.
+_REDUCTIONS = {pyg.SumAggregation: "sum", pyg.MeanAggregation: "mean"}
+_HOOKS = [
+    f"_{stage}_forward{when}_hooks"
+    for stage in ("propagate", "message", "aggregate", "message_and_aggregate")
+    for when in ("", "_pre")
+]
+
+
+class GCNConv(pyg.GCNConv):
+    def propagate(self, edge_index: Any, x: Tensor, edge_weight: Tensor | None, size: Any = None) -> Tensor:
+        out = _propagate(self, edge_index, (x, x), edge_weight, size)
+        return _pygs_own(self)(edge_index, x=x, edge_weight=edge_weight, size=size) if out is None else out
+
+
+class SAGEConv(pyg.SAGEConv):
+    def propagate(self, edge_index: Any, x: tuple[Tensor, Tensor | None], size: Any = None) -> Tensor:
+        out = _propagate(self, edge_index, x, None, size)
+        return _pygs_own(self)(edge_index, x=x, size=size) if out is None else out
+
+
+REPLACEMENTS: dict[type, type[torch.nn.Module]] = {pyg.GCNConv: GCNConv, pyg.SAGEConv: SAGEConv}
+
+
+def _pygs_own(layer: Any) -> Callable[..., Tensor]:
+    return pyg.MessagePassing.propagate.__get__(layer)
+
+
+def _propagate(
+    layer: Any, edges: Any, x: tuple[Tensor, Tensor | None], weights: Tensor | None, size: Any
+) -> Tensor | None:
+    """Aggregate as PyG would, or return None to leave this call to it."""
+    reduce, (src, dst) = _REDUCTIONS.get(type(layer.aggr_module)), x
+    if reduce is None or layer.explain or any(getattr(layer, hooks, None) for hooks in _HOOKS):
+        return None
+    if not isinstance(edges, Tensor) or layer.flow != "source_to_target" or src.dim() != 2 or layer.node_dim == 1:
+        return None
+
+    if edges.layout == torch.strided:
+        if edges.dim() != 2 or edges.shape[0] != 2:
+            return None
+        known = edges.sparse_size()[1] if hasattr(edges, "sparse_size") else None  # of an EdgeIndex
+        cols, rows = (edges.as_tensor() if hasattr(edges, "as_tensor") else edges).unbind()
+        check_index("edge_index", rows)
+        sizes = (known, size and size[1], None if dst is None else dst.shape[0], src.shape[0])
+        pattern = Pattern(rows, cols, False, next(n for n in sizes if n is not None), src.shape[0])
+    elif edges.layout == torch.sparse_csr or (edges.layout == torch.sparse_coo and edges.is_coalesced()):
+        pattern, weights = pattern_of(edges), stored_values(edges)
+    else:
+        return None
+
+    check_floats("x", src, pattern.rows, pattern.num_cols, "source node")
+    dtype = src.dtype
+    if weights is not None:
+        dtype = torch.promote_types(dtype, weights.dtype)
+        weights = weights.reshape(-1, 1).to(accumulator(dtype))
+    return pattern.reduce(src.to(dtype).unsqueeze(1), (reduce,), weights).flatten(1)
