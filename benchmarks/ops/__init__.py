@@ -1,0 +1,1 @@
+"""The sparse ops beside their peers. Run `python -m benchmarks.ops --help`."""
