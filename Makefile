@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := CMakeLists.txt $(shell find ops -type f)
 
-.PHONY: install demo test test-cluster test-sanitize lint
+.PHONY: install demo test test-cluster test-sanitize test-cuda lint
 
 install: .venv/.installed
 
@@ -15,13 +15,16 @@ demo: install
 	$(BIN)/distgnn train config=demo
 
 test: install
-	$(BIN)/python -m pytest -m "not cluster"
+	$(BIN)/python -m pytest -m "not cluster and not cuda"
 
 test-cluster: install
 	$(BIN)/python -m pytest -m cluster
 
 test-sanitize: install
 	$(BIN)/python -m tests.sanitize
+
+test-cuda: install
+	$(BIN)/python -m pytest -m cuda
 
 lint: install
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ from distgnn.graph.arrays import slices
 
 
 class YardstickSource:
-    name, generated, has_features = "the generated yardstick graph", True, True
+    name, split_name, generated, has_features = "the generated yardstick graph", "generated", True, True
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._indptr = folder, load(folder, "indptr")

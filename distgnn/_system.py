@@ -16,6 +16,20 @@ def usable_cores() -> int:
         return cores
 
 
+def available_memory() -> int:
+    """The bytes that can be taken without swapping, within the container's limit."""
+
+    def numbers(path: str) -> dict[str, int]:
+        return {line.split()[0]: int(line.split()[1]) for line in Path(path).read_text().splitlines()}
+
+    available = 1024 * numbers("/proc/meminfo")["MemAvailable:"]
+    try:
+        limit, used = int(Path("/sys/fs/cgroup/memory.max").read_text()), numbers("/sys/fs/cgroup/memory.stat")
+        return min(available, limit - used["anon"] - used["shmem"])
+    except (OSError, ValueError, KeyError):  # no cgroup, or a limit of "max"
+        return available
+
+
 def keep_freed_memory() -> None:
     """Make glibc reuse large blocks. Otherwise every large tensor of every step is faulted in afresh."""
     libc = ctypes.CDLL(None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import os
 import re
 import types
@@ -19,6 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from distgnn.cluster.config import ClusterConfig
 from distgnn.data.config import DataConfig
 from distgnn.errors import ConfigError, require, suggest
+from distgnn.gpu.config import GpuConfig
 from distgnn.nn.config import ModelConfig
 from distgnn.sampling.config import SamplerConfig
 from distgnn.training.config import EvalConfig, OptimConfig, RunConfig, TrainConfig
@@ -27,7 +29,7 @@ T = TypeVar("T")
 Overrides = Mapping[str, Any] | Sequence[str] | str | None
 
 # Keys that only place a run or set its length. All others define it. The data is compared by its contents instead.
-PLACEMENT = ("cluster.", "run.", "resume", "train.epochs", "train.device", "data.")
+PLACEMENT = ("cluster.", "gpu.", "run.", "resume", "train.epochs", "train.device", "data.")
 DEFINING_DATA_KEYS = ("data.random_edge_seed",)
 
 
@@ -40,6 +42,7 @@ class Config:
     optim: OptimConfig = field(default_factory=OptimConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
+    gpu: GpuConfig = field(default_factory=GpuConfig)
     run: RunConfig = field(default_factory=RunConfig)
     seed: int = 0
     """Keys the initial weights and every draw."""
@@ -47,8 +50,9 @@ class Config:
     """A run folder or checkpoint to go on from. Its saved config applies, with overrides on top."""
 
     def check(self) -> None:
-        for section in (self.model, self.sampler, self.train, self.optim, self.eval, self.cluster, self.run, self.data):
-            section.check()
+        for section in reversed(vars(self).values()):  # the data last: a wrong value says more than missing data
+            if hasattr(section, "check"):
+                section.check()
         require(0 <= self.seed < 2**63, "seed", self.seed, "at least 0 and below 2**63")
         hops = len(self.sampler.fanouts)
         require(
@@ -164,7 +168,14 @@ def _assign(section: Any, path: list[str], key: str, value: Any, root: type) -> 
         target = getattr(section, name)
         for part in path[1:-1]:
             target = target.setdefault(part, {})
-        target[path[-1]] = _parse_yaml(key, value) if isinstance(value, Text) else value
+            require(isinstance(target, dict), part, target, f"a mapping, for {key} to be set")
+        given = _parse_yaml(key, value) if isinstance(value, Text) else value
+        try:  # as a checkpoint will give it back
+            target[path[-1]] = json.loads(json.dumps(given, default=lambda array: array.tolist()))
+        except (AttributeError, TypeError):
+            raise ConfigError(
+                f"{key} is {given!r}, but must be a number, text, or a list or mapping of them."
+            ) from None
     else:
         if getattr(section, name) is None:
             setattr(section, name, kind())
@@ -178,15 +189,19 @@ def _converted(schema: type, name: str, kind: Any, key: str, given: Any) -> Any:
     )
     if kind is str and isinstance(value, str) and value != "" and not (isinstance(value, Text) and value == "null"):
         return str(value)  # as typed: YAML would turn 007 into 7, and OmegaConf would resolve ${...}
+    if kind == list[str]:
+        listed = value.strip("[]").split(",") if isinstance(value, str) else value
+        valid = isinstance(listed, list | tuple) and all(isinstance(item, str) for item in listed)
+        require(valid, key, value, "a list of names, such as a,b")
+        return [str(item).strip() for item in listed if item.strip()]
     is_list = typing.get_origin(kind) is list
     if isinstance(value, Text) or (is_list and isinstance(value, str)):
+        value = re.sub(r"\b0+(?=\d)", "", value) if is_list or kind is int else value  # not octal
         bare = is_list and value.strip() not in ("", "null") and not value.lstrip().startswith("[")
         value = _parse_yaml(key, f"[{value}]" if bare else value)
     names = {int: "an integer", float: "a number", bool: "true or false", str: "text"}
     rule = "a list of integers, such as 15,10,5" if is_list else names.get(kind, "a mapping")
-    require(
-        kind is not str or not isinstance(value, bool | float), key, value, "text; in a YAML file, put it in quotes"
-    )
+    require(kind is not str or not isinstance(value, int | float), key, value, "text; in a YAML file, put it in quotes")
     require(kind is not bool or value is None or value in (0, 1) or isinstance(value, str), key, value, rule)
     try:
         typed = OmegaConf.structured(schema)

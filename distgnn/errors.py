@@ -20,6 +20,10 @@ class RunError(DistGNNError, RuntimeError):
     """A run cannot start or go on."""
 
 
+class WorkerLost(RunError):
+    """A worker died or froze. The run can be resumed."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return " Did you mean ...?" for the closest of `known`, or nothing if none is close."""
     close = get_close_matches(word, list(known), n=1)

@@ -51,7 +51,9 @@ class Partition:
     def load(self) -> None:
         """Bring this partition's edges into the host's shared memory, in order, and check them on the way."""
         try:
-            as_ids(self.rows()[1], "its edges' sources", self._store.graph.num_nodes)
+            graph, (offsets, sources) = self._store.graph, self.rows()
+            as_ids(np.diff(offsets), "its in-degrees", graph.num_edges + 1, np.int64)
+            as_ids(sources, "its edges' sources", graph.num_nodes)
         except DataError as error:
             raise damaged(self._store.path, str(error).rstrip(".")) from None
 
@@ -66,9 +68,7 @@ class Partition:
         return sampler._sample(nodes, step, hops)
 
     def change_weights(self, changes: list[Change], consumed: int) -> None:
-        self._sampler._history.consumed = consumed
-        for change in changes:
-            self._sampler._add_change(change)
+        self._sampler._add_changes(changes, consumed)
 
     def weight_changes(self, step: int) -> list[Change]:
         """What a checkpoint at `step` needs."""

@@ -1,12 +1,15 @@
+import contextlib
 import os
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 from distgnn import _native
 
-settings.register_profile("distgnn", deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
-settings.load_profile("distgnn")
+with contextlib.suppress(ImportError):  # the GPU's tests run without it
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile("distgnn", deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+    settings.load_profile("distgnn")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from distgnn import Graph
-from distgnn.training.run_folder import read_latest
 
 ROOT = Path(__file__).parent.parent
 
@@ -22,6 +21,7 @@ SMALL = {
     "train.epochs": 3,
     "optim.lr": 0.01,
     "cluster.mode": "local",
+    "train.device": "cpu",
 }
 
 
@@ -94,6 +94,8 @@ def losses(folder):
 
 
 def weights(folder):
+    from distgnn.training.run_folder import read_latest  # late, as the GPU's tests run without safetensors
+
     return {name: array.tobytes() for name, array in read_latest(Path(folder)).model.items()}
 
 

@@ -35,6 +35,8 @@ def test_values_take_the_forms_that_people_type():
         == [15, 10, 5]
     )
     assert load("sampler.fanouts=-1").sampler.fanouts == [-1]
+    assert (load("seed=010").seed, load("sampler.fanouts=010,100").sampler.fanouts) == (10, [10, 100])
+    assert resolve_config("demo", {"model.args.dims": (4, 4)})[0].model.args == {"dims": [4, 4]}
     assert load("optim.lr=1e-3").optim.lr == 0.001
     assert load("data.undirected=True").data.undirected is True
     assert load("cluster.trainers=null", "sampler.prob=null").cluster.trainers is None
@@ -85,6 +87,7 @@ def test_a_wrong_override_is_named(override, message):
         ("- 1", "sections"),
         ("train: {epoch: 1}", "train.epochs"),
         ("sampler: {prob: no}", "quotes"),
+        ("run: {dir: 2024_01_05}", "quotes"),
     ],
 )
 def test_a_wrong_file_is_named(tmp_path, text, message):

@@ -17,6 +17,8 @@ from distgnn.training.checkpoint import Checkpoint
 from distgnn.training.run_folder import checkpoints_in, read_latest
 from distgnn.training.workers import TrainerSpec
 
+GPU_DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")  # the second under WSL
+
 
 def resolve_config(
     name: str | os.PathLike[str] | None, overrides: Overrides
@@ -42,7 +44,7 @@ def resolve_config(
 
 def _open_resumed(path: Path) -> tuple[Checkpoint, Path, bool]:
     if path.is_file():
-        folder = path.parent.parent
+        folder = path.parent.parent if path.parent.name == "checkpoints" else path  # a copy has no run folder
         return Checkpoint.read(path), folder, checkpoints_in(folder)[-1:] == [path]
     folder = path.parent if path.name == "checkpoints" and not checkpoints_in(path) else path
     if (checkpoint := read_latest(folder)) is None:
@@ -53,7 +55,31 @@ def _open_resumed(path: Path) -> tuple[Checkpoint, Path, bool]:
     return checkpoint, folder, True
 
 
-def resolve_spec(config: Config, store: Store) -> TrainerSpec:
+def resolve_device(config: Config) -> str:
+    """Return "cpu" or "cuda". All actors run on this host, so its GPUs decide."""
+    wanted = config.train.device
+    # Without a driver's device file there is no GPU, and this process is spared importing torch.
+    if wanted == "cpu" or (wanted == "auto" and not any(Path(file).exists() for file in GPU_DRIVER_FILES)):
+        return "cpu"
+    import torch
+
+    gpus = torch.cuda.device_count()
+    trainers = 1 if config.cluster.mode == "local" else config.cluster.trainers or 1
+    if gpus >= trainers:
+        return "cuda"
+    if torch.version.cuda is None:
+        problem = f"torch {torch.__version__} is built without CUDA. Install a CUDA build of torch"
+    elif gpus == 0:
+        problem = "torch finds no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    else:
+        problem = f"{trainers} trainers need a GPU each, and this host has {gpus}. Lower cluster.trainers"
+    if wanted == "cuda":
+        raise ConfigError(f"train.device is cuda, but {problem}, or set train.device=cpu.")
+    say(f"training on the CPU, because {problem} to use a GPU.")
+    return "cpu"
+
+
+def resolve_spec(config: Config, store: Store, device: str) -> TrainerSpec:
     """Check the config against the data, and build what samplers keep with the store, before any worker starts."""
     entry = None if config.data.name is None else lookup(config.data.name)
     metric = config.eval.metric or ("auroc" if store.multilabel else "accuracy")
@@ -75,4 +101,4 @@ def resolve_spec(config: Config, store: Store) -> TrainerSpec:
     data.build_sampler(usable_cores())
     model = replace(config.model, layers=len(config.sampler.fanouts))
     ogb_name = entry.name if entry is not None and entry.metric == metric else None
-    return TrainerSpec(data, model, config.train, config.optim, metric, ogb_name)
+    return TrainerSpec(data, model, replace(config.train, device=device), config.optim, config.gpu, metric, ogb_name)

@@ -11,17 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from distgnn._console import say
-from distgnn.api.resolve import resolve_config, resolve_spec
+from distgnn.api.resolve import resolve_config, resolve_device, resolve_spec
 from distgnn.cluster import start_workers
 from distgnn.config import Overrides, differences, to_yaml
 from distgnn.data.prepare import prepare_store
-from distgnn.errors import ConfigError, RunError
+from distgnn.errors import ConfigError, RunError, WorkerLost
 from distgnn.graph import Store
 from distgnn.sampling.history import Change
 from distgnn.sampling.sampler import checked_int
 from distgnn.training.checkpoint import Checkpoint
 from distgnn.training.coordinator import Coordinator, Plan
-from distgnn.training.run_folder import RunFolder, new_folder, read_latest
+from distgnn.training.run_folder import RunFolder, checkpoints_in, new_folder, read_latest
 
 
 @dataclass(frozen=True)
@@ -60,17 +60,20 @@ class Run:
         if folder is not None and (own := read_latest(folder.path)) is not None:
             if resumed is not None and resumed[1] == folder.path and resumed[0].step != own.step:
                 raise RunError(f"{folder.path} has gone on to step {own.step}. To go back, choose another run.dir.")
+            if resumed is not None and own.step < resumed[0].step:
+                raise RunError(f"{folder.path} already holds a run, at step {own.step}. Choose another run.dir.")
             resumed = own, folder.path
         elif folder is not None:
             folder.check_unused()
         if resumed is not None and (changed := differences(resumed[0].config, config)):
             raise _another_run(resumed[1], "; ".join(changed))
 
+        device = resolve_device(config)
         store = prepare_store(config.data)
         if resumed is not None and resumed[0].data != store.fingerprint:
             raise _another_run(resumed[1], f"it was trained on other data than {store.name} now holds")
         say(_describe(store))
-        self._spec, self._resumed, self.graph = resolve_spec(config, store), resumed, store.graph
+        self._spec, self._resumed, self.graph = resolve_spec(config, store, device), resumed, store.graph
         self._folder = folder or self._lock(new_folder(Path("runs").absolute()))
         self.dir = self._folder.path
         config.run.dir = str(self.dir)
@@ -80,7 +83,7 @@ class Run:
         self._end = config.train.epochs * self.steps_per_epoch
         self.last_step = min(self._end, config.run.max_steps or self._end)
         saved = self._folder.read_result()
-        if saved is not None and saved.get("step") == self.step >= self._end:
+        if saved is not None and saved["step"] == self.step >= self._end:
             self._result = Result(self.dir, finished=True, **saved)
 
     @property
@@ -98,7 +101,8 @@ class Run:
     def set_weights(self, weights: Any, edges: Any = None, *, step: int | None = None) -> None:
         """Change sampling probabilities from `step` on (default: the next), as a sampler's `set_weights` does.
 
-        The change is in a checkpoint when this returns.
+        An edge's id is its position in `graph.indices`, not its line in the input. The change is in a checkpoint when
+        this returns.
         """
         if self._config.sampler.pick == "index":
             raise ConfigError("sampler.pick=index needs fixed weights. To change them, use auto or quickselect.")
@@ -107,7 +111,7 @@ class Run:
         step = self.step + 1 if step is None else checked_int("step", step, self.step + 1)
         change = Change.checked(self.graph, weights, edges, step)
         with self._closing_on_error():
-            self._started().change_weights(change)
+            self._started().change_weights([change])
 
     def finish(self) -> Result:
         """Run the remaining steps, and score the best model unless `run.max_steps` stopped the run early."""
@@ -115,7 +119,7 @@ class Run:
         with self._closing_on_error():
             if self._result is None and self.step >= self._end:
                 self._result = Result(self.dir, finished=True, **self._started().finish())
-            elif self._coordinator is not None and self._result is None:
+            elif self._result is None and (self._coordinator or not checkpoints_in(self.dir)):
                 self._started().save()
         return self._result or Result(self.dir, self.step, finished=False)
 
@@ -140,7 +144,10 @@ class Run:
         if self._coordinator is None:
             config, folder = self._config, self._folder
             workers = self._stack.enter_context(start_workers(config.cluster, self._spec))
-            plan = Plan(self._spec.data, config.train.epochs, config.eval, config.run, dataclasses.asdict(config))
+            on_gpu = self._spec.gpu.sampling != "cpu"
+            plan = Plan(
+                self._spec.data, on_gpu, config.train.epochs, config.eval, config.run, dataclasses.asdict(config)
+            )
             checkpoint, source = self._resumed or (None, self.dir)
             self._coordinator = Coordinator(plan, workers, folder, checkpoint)
             folder.rewind(self.step, source)
@@ -157,7 +164,9 @@ class Run:
         """After an error the workers may be in the middle of a step, so their state must never be saved."""
         try:
             yield
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt | WorkerLost) and self._coordinator is not None:
+                error.add_note(f"resume={self.dir} goes on from the last checkpoint.")
             self._closed = True
             self.close()
             raise
@@ -165,7 +174,8 @@ class Run:
 
 def _another_run(folder: Path, difference: str) -> RunError:
     return RunError(
-        f"{folder} holds another run: {difference}.\nUndo that to go on with it, or start afresh in another run.dir."
+        f"{folder} holds another run: {difference}.\n"
+        "Undo that to go on with it, or start afresh: another run.dir, and no resume."
     )
 
 

@@ -36,14 +36,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if options.traceback:
             raise
         message = f"Out of memory. {error}" if isinstance(error, MemoryError) else str(error)
-        print("error: " + message.replace("\n", "\n       "), file=sys.stderr)
+        _report(f"error: {message}", error)
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt as interrupt:
-        print("interrupted; resume=RUN_FOLDER goes on from the last checkpoint", file=sys.stderr)
+        _report("interrupted", interrupt)
         return 128 + (signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT)
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
+
+
+def _report(message: str, error: BaseException) -> None:
+    print("\n       ".join([*message.splitlines(), *getattr(error, "__notes__", ())]), file=sys.stderr)
 
 
 def _terminate(*_: object) -> None:

@@ -59,6 +59,15 @@ def generate(settings: list[str]) -> None:
     print(out)
 
 
+def doctor(settings: list[str]) -> None:
+    """Report the installation, and check each kernel on this machine's GPU against the CPU."""
+    from distgnn.cli.doctor import examine
+
+    if settings:
+        raise ConfigError(f"doctor takes no settings, but got {settings[0]}.")
+    examine()
+
+
 def _split(settings: list[str], key: str) -> tuple[str | None, dict[str, Any]]:
     from distgnn.config import parse_overrides
 
@@ -66,4 +75,4 @@ def _split(settings: list[str], key: str) -> tuple[str | None, dict[str, Any]]:
     return overrides.pop(key, None), overrides
 
 
-ALL = (train, prepare, generate)
+ALL = (train, prepare, generate, doctor)

@@ -38,7 +38,7 @@ class TrainerActor(Actor):
         prefetch: int,
         timeout: float,
     ) -> None:
-        os.environ["GLOO_SOCKET_IFNAME"] = "lo"  # all trainers are on one host
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")  # all trainers are on one host
         os.environ["OMP_NUM_THREADS"] = str(threads)  # Ray set it from the CPUs reserved
         import torch
 
@@ -47,7 +47,7 @@ class TrainerActor(Actor):
 
         torch.set_num_threads(threads)
         # The coordinator's deadline comes first, as it can tell who is late.
-        group = Group.join(*place, 2 * timeout)
+        group = Group.join(*place, 2 * timeout, spec.train.device == "cuda")
         self._worker = Trainer(spec, RayPartitions(partitions), group, prefetch)
 
 

@@ -17,17 +17,21 @@ class ClusterConfig:
     partitions: int = 1
     """Partition actors."""
     trainers: int | None = None
-    """Trainer actors. Default: one."""
+    """Trainer actors. Default: one per GPU, or one on the CPU."""
     partition_cpus: float | None = None
-    """CPUs that each partition reserves; it runs that many threads, rounded up. Default: a share of a quarter."""
+    """CPUs that each partition reserves; it runs that many threads, rounded up. Default: a share of the host."""
     trainer_cpus: float | None = None
     """The same for each trainer. Default: threads for an equal share of all CPUs."""
     prefetch: int = 2
     """Batches sampled ahead of each trainer."""
     timeout: float = 300.0
-    """Seconds to wait for a worker's answer, or for Ray to start, before the run stops with an error."""
+    """Seconds to wait for a worker's answer before the run stops with an error; at least 120 while starting."""
     resource_timeout: float = 30.0
     """Seconds to wait for a running cluster to free or gain the CPUs asked for."""
+
+    @property
+    def start_timeout(self) -> float:
+        return max(self.timeout, 120)
 
     def check(self) -> None:
         require_choice("cluster.mode", self.mode, ["ray", "local"])

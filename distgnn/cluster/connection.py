@@ -5,9 +5,11 @@ import logging
 import os
 import secrets
 import select
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from socket import create_connection
@@ -35,7 +37,7 @@ def connected(config: ClusterConfig) -> Iterator[bool]:
         with _driver(config.address or "auto"):
             yield False
     else:
-        with _private_ray(config.timeout) as address, _driver(address):
+        with _private_ray(config.start_timeout) as address, _driver(address):
             yield True
 
 
@@ -54,11 +56,14 @@ def _check_reachable(address: str | None) -> None:
 
 @contextlib.contextmanager
 def _driver(address: str) -> Iterator[None]:
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         try:
             ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
         except (ConnectionError, ray.exceptions.AuthenticationError) as error:
             raise RunError(f"Connecting to Ray at {address} failed: {error}") from None
+        if callable(on_sigterm) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray has put its own in place
         yield
     finally:
         ray.shutdown()
@@ -91,7 +96,8 @@ def _private_ray(timeout: float) -> Iterator[str]:
             if not (address := supervisor.stdout.readline().decode().strip() if answered else ""):
                 log.seek(0)
                 raise RunError(
-                    f"Ray did not start; cluster.mode=local works without it. It said:\n{log.read()[-2000:]}"
+                    f"Ray failed to start, or took over {timeout:g} s. "
+                    f"cluster.mode=local needs no Ray.\n{log.read()[-2000:]}"
                 )
             with _driver_settings(settings):
                 yield address

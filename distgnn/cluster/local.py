@@ -36,11 +36,15 @@ class LocalWorkers:
 @contextmanager
 def local_workers(config: ClusterConfig, spec: TrainerSpec) -> Iterator[Workers]:
     usual_threads, thread = torch.get_num_threads(), ThreadPoolExecutor(1)
-    shape = Shape.resolve(config, usual_threads)
+    shape = Shape.resolve(config, usual_threads, int(spec.train.device == "cuda"))
     say(f"cluster: this process; {shape}")
     try:
         torch.set_num_threads(shape.trainers.threads)
-        yield LocalWorkers(spec, shape, config.prefetch, thread)
+        workers = LocalWorkers(spec, shape, config.prefetch, thread)
+        try:
+            yield workers
+        finally:
+            workers.trainers("close")
     finally:
         thread.shutdown(cancel_futures=True)
         torch.set_num_threads(usual_threads)

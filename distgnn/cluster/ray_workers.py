@@ -17,27 +17,25 @@ from distgnn.cluster.actors import PartitionActor, TrainerActor
 from distgnn.cluster.config import ClusterConfig
 from distgnn.cluster.connection import connected
 from distgnn.cluster.shape import Shape
-from distgnn.errors import DistGNNError, RunError
+from distgnn.errors import DistGNNError, RunError, WorkerLost
 from distgnn.training.workers import TrainerSpec, Workers
-
-RESUME = "Run the same command with resume=RUN_FOLDER to go on from the last checkpoint."
 
 
 class RayWorkers:
     def __init__(
         self, config: ClusterConfig, spec: TrainerSpec, shape: Shape, group: PlacementGroup, home: str | None
     ) -> None:
-        self._timeout, bundles = config.timeout, iter(range(group.bundle_count))
+        self._timeout, bundles = config.start_timeout, iter(range(group.bundle_count))
 
-        def start(actor: type, cpus: float) -> Any:
+        def start(actor: type, cpus: float, gpus: int = 0) -> Any:
             strategy = PlacementGroupSchedulingStrategy(group, next(bundles))
-            return ray.remote(actor).options(num_cpus=cpus, scheduling_strategy=strategy).remote(home)
+            return ray.remote(actor).options(num_cpus=cpus, num_gpus=gpus, scheduling_strategy=strategy).remote(home)
 
         partitions, trainers = shape.partitions, shape.trainers
-        self._trainers = [start(TrainerActor, trainers.cpus) for _ in range(trainers.count)]
+        self._trainers = [start(TrainerActor, trainers.cpus, min(1, shape.gpus)) for _ in range(trainers.count)]
         self._partitions = [start(PartitionActor, partitions.cpus) for _ in range(partitions.count)]
         meeting = str(Path(ray.get_runtime_context().get_temp_dir(), f"distgnn-{group.id.hex()}"))
-        options = trainers.threads, config.prefetch, config.timeout
+        options = trainers.threads, config.prefetch, config.start_timeout
         self._await(
             trainer=[
                 actor.build.remote(spec, self._partitions, (rank, trainers.count, meeting), *options)
@@ -48,6 +46,7 @@ class RayWorkers:
                 for index, actor in enumerate(self._partitions)
             ],
         )
+        self._timeout = config.timeout
 
     def trainers(self, method: str, *arguments: Any) -> Any:
         return self._await(trainer=[actor.call.remote(method, *arguments) for actor in self._trainers])
@@ -62,9 +61,9 @@ class RayWorkers:
         while pending:
             done, pending = ray.wait(pending, timeout=max(0, deadline - time.monotonic()))
             if not done:
-                raise RunError(
+                raise WorkerLost(
                     f"No answer from {', '.join(names[call] for call in pending)} within {self._timeout:g} s: a "
-                    f"worker is frozen, or cluster.timeout is too short.\n{RESUME}"
+                    "worker is frozen, or cluster.timeout is too short."
                 )
             try:
                 results[done[0]] = ray.get(done[0])
@@ -86,7 +85,7 @@ class RayWorkers:
             try:
                 ray.get(probe)
             except RayActorError:
-                return RunError(f"The process of {probes[probe]} died: it was killed, or ran out of memory.\n{RESUME}")
+                return WorkerLost(f"The process of {probes[probe]} died: it was killed, or ran out of memory.")
             except RayError as other:
                 error = other
         return RunError(f"{name} failed:\n{getattr(error, 'traceback_str', error)}")
@@ -97,21 +96,19 @@ def ray_workers(config: ClusterConfig, spec: TrainerSpec) -> Iterator[Workers]:
     with connected(config) as private:
         here = ray.get_runtime_context().get_node_id()
         (host,) = (node for node in ray.nodes() if node["NodeID"] == here)
-        cpus = host["Resources"].get("CPU", 0)
-        shape = Shape.resolve(config, cpus)
-        shortage = RunError(
-            f"The run asks for {shape.cpus:g} CPUs on this host, where Ray has {cpus:g}, and they did not come free. "
-            "Lower cluster.trainer_cpus, cluster.partition_cpus or the number of actors."
-        )
-        if shape.cpus > cpus + 1e-6:
-            raise shortage
+        cpus, gpus = host["Resources"].get("CPU", 0), int(host["Resources"].get("GPU", 0))
+        shape = Shape.resolve(config, cpus, max(1, gpus) if spec.train.device == "cuda" else 0)
+        asked = f"The run asks for {shape.cpus:g} CPUs and {shape.gpus} GPUs on this host"
+        remedy = "Lower cluster.trainers, cluster.trainer_cpus or cluster.partition_cpus."
+        if shape.cpus > cpus + 1e-6 or shape.gpus > gpus:
+            raise RunError(f"{asked}, where Ray has {cpus:g} CPUs and {gpus} GPUs. {remedy}")
         say(f"cluster: {'a private Ray' if private else 'Ray'}; {shape}")
-        roles = [shape.trainers] * shape.trainers.count + [shape.partitions] * shape.partitions.count
-        on_host = [{"ray.io/node-id": here}] * len(roles)
-        group = placement_group([{"CPU": role.cpus} for role in roles], bundle_label_selector=on_host)
+        bundles = [{"CPU": shape.trainers.cpus} | ({"GPU": 1} if shape.gpus else {})] * shape.trainers.count
+        bundles += [{"CPU": shape.partitions.cpus}] * shape.partitions.count
+        group = placement_group(bundles, bundle_label_selector=[{"ray.io/node-id": here}] * len(bundles))
         try:
-            if not group.wait(config.timeout if private else config.resource_timeout):
-                raise shortage
+            if not group.wait(config.start_timeout if private else config.resource_timeout):
+                raise RunError(f"{asked}, and they did not come free within cluster.resource_timeout. {remedy}")
             yield RayWorkers(config, spec, shape, group, os.environ.get("HOME") if private else None)
         finally:
             if not private:

@@ -54,7 +54,7 @@ class GeneratedSource:
     Nodes are generated in places, community by community, and `_ids` gives each place its id.
     """
 
-    name, generated, has_features = "a generated graph", True, True
+    name, split_name, generated, has_features = "a generated graph", "generated", True, True
 
     def __init__(self, config: GeneratorConfig) -> None:
         self._config, self.num_nodes, self.num_edges = config, config.nodes, config.edges

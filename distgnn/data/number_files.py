@@ -35,7 +35,9 @@ class Numbers:
         if not good.all():
             row, column = divmod(int(np.argmin(good)), good.shape[1])
             where = f", column {column + 1}" if good.shape[1] > 1 else ""
-            raise DataError(f"{self.origin} {self.places[row]}{where}: {self.values[row, column]:.15g} {problem}")
+            value = self.values[row, column]
+            shown = "an empty field or nan" if value != value else f"{value:.15g}"
+            raise DataError(f"{self.origin} {self.places[row]}{where}: {shown} {problem}")
 
 
 def read_csv(path: Path, dtype: type, keep_empty_lines: bool = False) -> Iterator[Numbers]:
@@ -57,7 +59,7 @@ def read_csv(path: Path, dtype: type, keep_empty_lines: bool = False) -> Iterato
         places = np.arange(line, line + len(values))
         line += len(values)
         if not keep_empty_lines and table.column(0).null_count:
-            filled = np.array([bool(row.strip(b", \t")) for row in text.splitlines()][: len(values)])
+            filled = np.array([bool(row.strip()) for row in text.splitlines()][: len(values)])
             values, places = values[filled], places[filled]
         yield Numbers(values, places, f"{path}, line")
 

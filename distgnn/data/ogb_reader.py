@@ -35,6 +35,7 @@ class OgbSource:
         self._paths = {table: path for table in NPZ_TABLES if (path := self._find(table))}
         split_folder = _choose_split(folder / "split", split, usual_split)
         self._paths |= {name: _find_csv(split_folder, name, required=True) for name in SPLITS}  # type: ignore[misc]
+        self.split_name = split_folder.name
         self.has_features = "node-feat" in self._paths
         self.num_nodes, self.num_edges = self._count("num-node-list"), self._count("num-edge-list")
 
@@ -63,6 +64,10 @@ class OgbSource:
         if (labels[self.num_nodes :] == -1).all():  # empty lines at the end
             labels = labels[: self.num_nodes]
         self._check_rows("node-label", len(labels), self.num_nodes, "nodes")
+        if labels.shape[1] > 1 and (labels[:, -1] == -1).all():
+            raise DataError(
+                f"{self._paths['node-label']}: the last column is always empty. Remove the trailing commas."
+            )
         return labels if labels.shape[1] > 1 else labels[:, 0]
 
     def split(self, name: str) -> np.ndarray:

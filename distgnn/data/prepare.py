@@ -39,11 +39,13 @@ def _find_or_build(config: DataConfig) -> Path:
         assert entry is not None
         folder = find_or_download(entry, Path(config.root).resolve(), config.mirror)
     if (folder / MANIFEST).exists():
-        if config.undirected not in (None, read_manifest(folder).get("undirected", config.undirected)):
-            raise ConfigError(
-                f"data.undirected is {config.undirected}, but the store {folder} was prepared otherwise. "
-                "Prepare it again, or set data.undirected=null."
-            )
+        for key in ("undirected", "split"):
+            asked, stored = getattr(config, key), read_manifest(folder).get(key)
+            if None not in (asked, stored) and asked != stored:
+                raise ConfigError(
+                    f"data.{key} is {asked!r}, but the store {folder} was prepared with {stored!r}. "
+                    f"Prepare it again, or set data.{key}=null."
+                )
         return folder
     if not (folder / "raw").is_dir():
         problem = "has neither raw/ (OGB's layout) nor manifest.json (a store)" if folder.exists() else "does not exist"

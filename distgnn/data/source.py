@@ -18,6 +18,7 @@ class Source(Protocol):
     """Streams a data set, already checked: ids are in range, features are finite, and the counts agree."""
 
     name: str
+    split_name: str
     generated: bool
     num_nodes: int
     num_edges: int  # a close estimate will do

@@ -18,7 +18,7 @@ def write_store(source: Source, path: Path, undirected: bool, stamp: Any) -> Non
     """`stamp` identifies the input, so that a changed one is noticed."""
     with write_folder(path) as store:
         store.meta |= {"format": FORMAT, "version": VERSION, "name": source.name, "generated": source.generated}
-        store.meta |= {"undirected": undirected, "input": stamp}
+        store.meta |= {"undirected": undirected, "split": source.split_name, "input": stamp}
         _write_labels(source, store)  # small files first, so that their errors come at once
         if source.has_features:
             with progress("reading features", source.num_nodes) as bar:

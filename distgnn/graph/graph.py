@@ -122,6 +122,8 @@ class Graph:
 
 
 def _checked_edge_data(edge_data: Mapping[str, Any] | None, num_edges: int) -> dict[str, np.ndarray]:
+    if not isinstance(edge_data, Mapping | None):
+        raise DataError('edge_data must map names to arrays, as in {"w": weights}.')
     checked = {}
     for name, values in (edge_data or {}).items():
         array = as_numpy(values, f"edge_data[{name!r}]")

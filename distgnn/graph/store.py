@@ -63,10 +63,11 @@ class Store:
         try:
             _check_shapes(path, arrays)
             fingerprint = _fingerprint(manifest)
+            derived = path / "derived" / fingerprint[:16]  # a process may still hold a store that was rebuilt here
             edge_data = {name.removeprefix("edge/"): arrays[name] for name in arrays if name.startswith("edge/")}
-            graph = Graph(arrays["indptr"], arrays["indices"], edge_data, None, Derived(path / "derived"))
+            graph = Graph(arrays["indptr"], arrays["indices"], edge_data, None, Derived(derived))
             if random_edge_seed is not None:
-                graph = _with_random_edge_data(graph, random_edge_seed, path / "derived" / f"seed-{random_edge_seed}")
+                graph = _with_random_edge_data(graph, random_edge_seed, derived / f"seed-{random_edge_seed}")
             splits = {name: arrays[f"split/{name}"] for name in SPLITS}
             name, generated, num_classes = manifest["name"], manifest["generated"], manifest["num_classes"]
             features, labels = arrays["features"], arrays["labels"]
@@ -83,7 +84,14 @@ class Store:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another process maps the same files rather than receive a copy.
-        return Store.open, (self.path, self._random_edge_seed)
+        return _reopen, (self.path, self._random_edge_seed, self.fingerprint)
+
+
+def _reopen(path: Path, random_edge_seed: int | None, fingerprint: str) -> Store:
+    store = Store.open(path, random_edge_seed)
+    if store.fingerprint != fingerprint:
+        raise DataError(f"{path} was rebuilt from changed input while it was in use. Start again.")
+    return store
 
 
 def _check_shapes(path: Path, arrays: dict[str, np.ndarray]) -> None:

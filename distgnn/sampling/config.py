@@ -25,6 +25,10 @@ class SamplerConfig:
     """The edge data that holds sampling weights."""
     mask: str | None = None
     """The edge data that is false for edges to leave out."""
+    edge_ids: bool = False
+    """Give an own model `block.edge_ids`."""
+    edge_data: list[str] = field(default_factory=list)
+    """The edge data to give an own model in `block.edge_data`."""
     replace: bool = False
     """Neighbor: sample with replacement."""
     pick: str = "auto"
@@ -50,5 +54,5 @@ class SamplerConfig:
 
     def build(self, graph: Graph, **arguments: Any) -> Sampler:
         sampler, options = KINDS[self.kind]
-        arguments |= {option: getattr(self, option) for option in options}
-        return sampler(graph, self.fanouts, prob=self.prob, mask=self.mask, **arguments)
+        arguments |= {option: getattr(self, option) for option in (*options, "prob", "mask", "edge_ids", "edge_data")}
+        return sampler(graph, self.fanouts, **arguments)

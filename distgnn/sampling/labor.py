@@ -8,7 +8,7 @@ import numpy as np
 from distgnn import _native
 from distgnn.errors import require
 from distgnn.graph import Graph
-from distgnn.sampling.sampler import Hop, Sampler, checked_int, step_key
+from distgnn.sampling.sampler import Hop, Sampler, checked_flag, checked_int, step_key
 from distgnn.sampling.weights import Weights
 
 MOST_ITERATIONS = 100
@@ -52,7 +52,8 @@ class LaborSampler(Sampler):
         check_labor_options("", importance_iterations, fixed_fanout, kappa)
         super().__init__(graph, fanouts, prob, mask, seed, threads, edge_ids, edge_data, values)
         self._iterations, self._kappa = int(importance_iterations), int(kappa)
-        self._fixed_fanout, self._layer_dependency = bool(fixed_fanout), bool(layer_dependency)
+        self._fixed_fanout = checked_flag("fixed_fanout", fixed_fanout)
+        self._layer_dependency = checked_flag("layer_dependency", layer_dependency)
 
     def _pick(self, weights: Weights, nodes: np.ndarray, fanout: int, step: int, hop: int) -> Hop:
         request = weights.native, nodes, fanout, self._want_edges, self._threads

@@ -8,8 +8,8 @@ from distgnn import _native
 from distgnn.errors import ConfigError, require_choice
 from distgnn.graph import Graph
 from distgnn.sampling.history import Change
-from distgnn.sampling.index import load_index
-from distgnn.sampling.sampler import Hop, Sampler, step_key
+from distgnn.sampling.index import Index, load_index
+from distgnn.sampling.sampler import Hop, Sampler, checked_flag, step_key
 from distgnn.sampling.weights import Weights
 
 PICKS = ("auto", "index", "quickselect")
@@ -53,18 +53,22 @@ class NeighborSampler(Sampler):
     ) -> None:
         require_choice("pick", pick, PICKS)
         super().__init__(graph, fanouts, prob, mask, seed, threads, edge_ids, edge_data, values)
-        self._replace, self._index_only = bool(replace), pick == "index"
+        self._replace, self._index_only = checked_flag("replace", replace), pick == "index"
         stored = self._history.stored
         needs_index = not stored.uniform and pick != "quickselect" and max(self.fanouts) > 0
         self._index = load_index(stored, self._want_edges, self._threads) if needs_index else None
 
-    def _add_change(self, change: Change) -> None:
-        if self._index_only:
+    def _add_changes(self, changes: list[Change], consumed: int) -> None:
+        if changes and self._index_only:
             raise ConfigError("pick=index needs fixed weights. To change them, use pick=auto or pick=quickselect.")
-        super()._add_change(change)
+        super()._add_changes(changes, consumed)
 
     def _pick(self, weights: Weights, nodes: np.ndarray, fanout: int, step: int, hop: int) -> Hop:
-        key = step_key(self.seed, _native.Stream.neighbor, step, hop)
-        index = self._index if weights is self._history.stored else None
         request = weights.native, nodes, fanout, self._want_edges, self._threads
-        return Hop(*_native.pick_neighbors(*request, key, self._replace, index))
+        return Hop(*_native.pick_neighbors(*request, self._key(step, hop), self._replace, self._index_for(weights)))
+
+    def _key(self, step: int, hop: int) -> int:
+        return step_key(self.seed, _native.Stream.neighbor, step, hop)
+
+    def _index_for(self, weights: Weights) -> Index | None:
+        return self._index if weights is self._history.stored else None

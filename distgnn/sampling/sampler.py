@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from distgnn._system import usable_cores
 from distgnn.errors import require
 from distgnn.graph import Batch, Block, Graph
 from distgnn.graph.arrays import as_ids, read_only, take
+from distgnn.graph.batch import Array
 from distgnn.sampling.history import Change, WeightHistory
 from distgnn.sampling.weights import Weights
 
@@ -21,10 +22,25 @@ from distgnn.sampling.weights import Weights
 class Hop(NamedTuple):
     """The in-edges picked for some nodes, as a CSR over global ids."""
 
-    indptr: np.ndarray
-    sources: np.ndarray
-    positions: np.ndarray | None
-    edge_weights: np.ndarray | None
+    indptr: Array
+    sources: Array
+    positions: Array | None
+    edge_weights: Array | None
+
+
+class Engine(Protocol):
+    """The steps of sampling, on one kind of array. A sampler is its own engine, for NumPy."""
+
+    def _first_hop(self, seeds: np.ndarray) -> tuple[Array, Array]:
+        """The distinct seeds, and each seed's place among them."""
+
+    def _pick(self, weights: Weights, nodes: Array, fanout: int, step: int, hop: int) -> Hop:
+        """Pick in-edges for distinct `nodes`. Hop 0 is the one from the seeds."""
+
+    def _relabel(self, known: Array, ids: Array) -> tuple[Array, Array]:
+        """`known` followed by the other ids in first-seen order, and each id's place there."""
+
+    def _take(self, table: np.ndarray, index: Array) -> Array: ...
 
 
 def checked_int(key: str, value: Any, low: int, high: int = 2**63 - 1) -> int:
@@ -35,10 +51,15 @@ def checked_int(key: str, value: Any, low: int, high: int = 2**63 - 1) -> int:
     return int(number)
 
 
+def checked_flag(key: str, value: Any) -> bool:
+    require(isinstance(value, Integral | np.bool_) and value in (0, 1), key, value, "True or False")
+    return bool(value)
+
+
 def checked_fanouts(key: str, fanouts: Any) -> tuple[int, ...]:
     values = fanouts.tolist() if hasattr(fanouts, "tolist") else fanouts
     valid = isinstance(values, Sequence) and len(values) > 0
-    valid = valid and all(isinstance(f, Integral) and (f == -1 or 0 < int(f) < 2**31) for f in values)
+    valid = valid and all(isinstance(f, Integral) and f is not True and (f == -1 or 0 < int(f) < 2**31) for f in values)
     require(valid, key, fanouts, "a list with a positive integer, or -1 for all neighbours, for each layer")
     return tuple(int(fanout) for fanout in values)
 
@@ -69,7 +90,7 @@ class Sampler(ABC):
         self._threads = usable_cores() if threads is None else checked_int("threads", threads, 1, 4096)
         names = [edge_data] if isinstance(edge_data, str) else edge_data
         self._edge_data = {name: graph._edge_array(name, "edge_data") for name in names}
-        self._edge_ids, self._prob = bool(edge_ids), prob
+        self._edge_ids, self._prob = checked_flag("edge_ids", edge_ids), prob
         self._want_edges = bool(edge_ids or names or values is not None)
         self._history = WeightHistory(Weights.load(graph, prob, mask, values, self._threads), self._threads)
 
@@ -84,52 +105,61 @@ class Sampler(ABC):
         A mask still applies on top, and a sampler without `prob` starts from ones. Nothing is rebuilt: from that
         step on, picks scan the rows.
         """
-        self._add_change(Change.checked(self.graph, weights, edges, checked_int("step", step, 0)))
+        change = Change.checked(self.graph, weights, edges, checked_int("step", step, 0))
+        self._add_changes([change], self._history.consumed)
 
-    def _add_change(self, change: Change) -> None:
-        self._history.add(change)
+    def _add_changes(self, changes: list[Change], consumed: int) -> None:
+        self._history.consumed = consumed
+        for change in changes:
+            self._history.add(change)
 
-    @abstractmethod
-    def _pick(self, weights: Weights, nodes: np.ndarray, fanout: int, step: int, hop: int) -> Hop:
-        """Pick in-edges for distinct `nodes`. Hop 0 is the one from the seeds."""
-
-    def _sample(self, seeds: Any, step: int, hops: range | None = None) -> Batch:
-        num_nodes, threads = self.graph.num_nodes, self._threads
+    def _sample(self, seeds: Any, step: int, hops: range | None = None, engine: Engine | None = None) -> Batch:
+        engine = engine or self
         # Native code runs without the GIL, so it gets a copy that no other thread can change under it.
-        seeds = as_ids(seeds, "seeds", num_nodes).copy()
-        nodes, seed_index = _native.relabel(seeds[:0], seeds, num_nodes, threads)
+        nodes, seed_index = engine._first_hop(as_ids(seeds, "seeds", self.graph.num_nodes).copy())
         with self._history.at(step) as weights:
             picks = []
             for hop in hops or range(len(self.fanouts)):
-                picked = self._pick(weights, nodes, self.fanouts[hop], step, hop)
-                nodes, indices = _native.relabel(nodes, picked.sources, num_nodes, threads)
+                picked = engine._pick(weights, nodes, self.fanouts[hop], step, hop)
+                nodes, indices = engine._relabel(nodes, picked.sources)
                 picks.append((hop, picked, indices, len(nodes)))
             # Each hop's nodes start with those of the hop before, so all blocks share these arrays.
-            per_node: dict[str, Any] = {name: take(table, nodes, threads) for name, table in weights.totals.items()}
-            per_node["src_nodes"] = nodes
+            per_node = {name: engine._take(table, nodes) for name, table in weights.totals.items()}
             blocks = tuple(
                 Block(
                     indptr=picked.indptr,
                     indices=indices,
+                    src_nodes=nodes[:num_src],
                     key=step_key(self.seed, _native.Stream.dropout, step, hop) >> 1,
                     edge_weights=picked.edge_weights,
                     **{name: array[:num_src] for name, array in per_node.items()},
-                    **self._per_edge(weights, picked.positions),
+                    **self._per_edge(engine, weights, picked.positions),
                 )
                 for hop, picked, indices, num_src in reversed(picks)
             )
-        return Batch(blocks, read_only(seed_index.astype(np.int64)))
+        return Batch(blocks, seed_index)
 
-    def _per_edge(self, weights: Weights, positions: np.ndarray | None) -> dict[str, Any]:
-        if positions is None:
-            return {}
+    def _per_edge(self, engine: Engine, weights: Weights, positions: Array) -> dict[str, Any]:
         tables = dict(self._edge_data)
         if weights.names is None and weights.prob is not None and self._prob in tables:
             tables[self._prob] = weights.prob
-        fields: dict[str, Any] = {"edge_data": {name: take(t, positions, self._threads) for name, t in tables.items()}}
+        fields: dict[str, Any] = {"edge_data": {name: engine._take(table, positions) for name, table in tables.items()}}
         if self._edge_ids:
             ids = self.graph.edge_ids
-            fields["edge_ids"] = positions if ids is None else take(ids, positions, self._threads)
+            fields["edge_ids"] = positions if ids is None else engine._take(ids, positions)
         if weights.values is not None:
-            fields["values"] = take(weights.values, positions, self._threads)
+            fields["values"] = engine._take(weights.values, positions)
         return fields
+
+    def _first_hop(self, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        nodes, seed_index = self._relabel(seeds[:0], seeds)
+        return nodes, read_only(seed_index.astype(np.int64))
+
+    @abstractmethod
+    def _pick(self, weights: Weights, nodes: np.ndarray, fanout: int, step: int, hop: int) -> Hop: ...
+
+    def _relabel(self, known: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return _native.relabel(known, ids, self.graph.num_nodes, self._threads)
+
+    def _take(self, table: np.ndarray, index: np.ndarray) -> np.ndarray:
+        return take(table, index, self._threads)

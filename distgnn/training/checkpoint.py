@@ -13,11 +13,10 @@ import safetensors
 import safetensors.numpy
 
 from distgnn.errors import DataError
+from distgnn.graph.derived import Arrays
 from distgnn.sampling.history import Change
 
 FORMAT, VERSION = "distgnn-checkpoint", 1
-
-Arrays = dict[str, np.ndarray]
 
 
 class DamagedCheckpoint(DataError):

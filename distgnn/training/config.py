@@ -16,16 +16,16 @@ class TrainConfig:
     batch_size: int = 1024
     """Seeds per step, over all trainers together."""
     device: str = "auto"
-    """`auto` or `cpu`."""
+    """`cpu`, `cuda`, or `auto` for CUDA where each trainer can have a GPU."""
     precision: str = "float32"
-    """`float32` or `float64`."""
+    """`float32`, `float64`, `bfloat16` (autocast, with float32 weights) or `tf32` (float32 on a CPU)."""
 
     def check(self) -> None:
         require_choice("train.task", self.task, ["node"])
         require(self.epochs >= 1, "train.epochs", self.epochs, "at least 1")
         require(self.batch_size >= 1, "train.batch_size", self.batch_size, "at least 1")
-        require_choice("train.device", self.device, ["auto", "cpu"])
-        require_choice("train.precision", self.precision, ["float32", "float64"])
+        require_choice("train.device", self.device, ["auto", "cpu", "cuda"])
+        require_choice("train.precision", self.precision, ["float32", "float64", "bfloat16", "tf32"])
 
 
 @dataclass

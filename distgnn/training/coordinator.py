@@ -25,6 +25,7 @@ class Plan:
     """`config` is the whole resolved config, which checkpoints carry."""
 
     data: PartitionSpec
+    trainers_sample: bool
     epochs: int
     eval: EvalConfig
     run: RunConfig
@@ -42,11 +43,12 @@ class Coordinator:
         self._epoch_losses: list[float] = []
         self._epoch_started = time.monotonic()
         workers.partitions("load")
+        for note in workers.trainers("load"):
+            say(f"gpu: {note}")
         if checkpoint is not None:
             self.step, self._best = checkpoint.step, checkpoint.best
             workers.trainers("load_state", checkpoint.model, checkpoint.optimizer)
-            workers.partitions("change_weights", checkpoint.weight_changes, self.step)
-        self.save()
+        self.change_weights(checkpoint.weight_changes if checkpoint else [])
 
     def train(self, until: int) -> None:
         """Run the steps up to `until`."""
@@ -100,9 +102,10 @@ class Coordinator:
                     bar(0, reply)
         return reply
 
-    def change_weights(self, change: Change) -> None:
-        self._workers.partitions("change_weights", [change], self.step)
-        self._workers.trainers("drop_prefetched")
+    def change_weights(self, changes: list[Change]) -> None:
+        """Tell everyone who samples, and write a checkpoint."""
+        self._workers.partitions("change_weights", changes, self.step)
+        self._workers.trainers("change_weights", changes if self._plan.trainers_sample else [], self.step)
         self._saved_step = None
         self.save()
 
@@ -133,5 +136,5 @@ class Coordinator:
     def _diverged(self, what: str) -> RunError:
         return RunError(
             f"{what}, so the run stops. Its last good checkpoint is in {self._folder.path / 'checkpoints'}.\n"
-            "Try a lower optim.lr, or scale the features."
+            "Start a new run with a lower optim.lr, or with scaled features."
         )

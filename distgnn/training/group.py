@@ -13,11 +13,13 @@ class Group:
         self.rank, self.size = rank, size
 
     @classmethod
-    def join(cls, rank: int, size: int, meeting_file: str, seconds: float) -> "Group":
+    def join(cls, rank: int, size: int, meeting_file: str, seconds: float, cuda: bool) -> "Group":
         """Trainers meet in a file, since torch's TCP store asks a name server about each peer, even on loopback."""
         if size > 1:
             store, timeout = dist.FileStore(meeting_file, size), timedelta(seconds=seconds)
-            dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timeout)
+            dist.init_process_group(
+                "cpu:gloo,cuda:nccl" if cuda else "gloo", store=store, rank=rank, world_size=size, timeout=timeout
+            )
         return cls(rank, size)
 
     def sum(self, tensor: torch.Tensor) -> None:

@@ -56,13 +56,15 @@ class Inference:
 
         def forward(layer: int | None, source: RowSource, batch: Batch) -> torch.Tensor:
             blocks, x = self._device.inputs(batch, source, model)
-            with torch.no_grad(), self._device.arithmetic():
+            with torch.no_grad(), self._device.forward_pass():
                 output = model(blocks, x) if layer is None else model.forward_layer(layer, blocks[0], x)
             output = output.to(self._device.dtype)
             if layer not in (None, layers - 1):
                 return output
             if not output.isfinite().all():
-                raise RunError(f"The model's output is not finite after step {self._step}. Try a lower optim.lr.")
+                raise RunError(
+                    f"The model's output is not finite after step {self._step}. Start a new run with a lower optim.lr."
+                )
             return finish(output)
 
         if not hasattr(model, "forward_layer"):

@@ -27,9 +27,6 @@ class Loader:
         step: Steps already done, to resume in mid-epoch.
         rank, num_ranks: Yield only this rank's share of each step, which may be empty.
         prefetch: How many batches to sample ahead.
-
-    Attributes:
-        step: The step of the latest batch. The first is step 1.
     """
 
     def __init__(
@@ -50,8 +47,17 @@ class Loader:
         self._schedule = Schedule(nodes, checked_int("batch_size", batch_size, 1), sampler.seed, shuffle)
         self._sampler, self._device, self._prefetch = sampler, device, checked_int("prefetch", prefetch, 1)
         self._share = checked_int("rank", rank, 0, checked_int("num_ranks", num_ranks, 1) - 1), num_ranks
-        self.step = checked_int("step", step, 0)
-        self._next_step = self.step + 1
+        self.step = step
+
+    @property
+    def step(self) -> int:
+        """The step of the latest batch; the first is step 1. Once set, the next iteration starts after that step."""
+        return self._step
+
+    @step.setter
+    def step(self, step: int) -> None:
+        self._step = checked_int("step", step, 0)
+        self._next_step = self._step + 1
 
     def __len__(self) -> int:
         return self._schedule.steps_per_epoch
@@ -67,7 +73,7 @@ class Loader:
             for step, (version, batch) in zip(steps, sampled, strict=True):
                 if version != history.version(step):
                     _, batch = self._sample(step)
-                self.step = history.consumed = step
+                self._step = history.consumed = step
                 yield batch
         finally:
             thread.shutdown(wait=False, cancel_futures=True)

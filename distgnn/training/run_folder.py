@@ -7,6 +7,7 @@ import os
 import re
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -90,7 +91,7 @@ class RunFolder:
             file.write("".join(json.dumps(record) + "\n" for record in records))
 
     def rewind(self, step: int, source: Path) -> None:
-        """Take over the records in the folder `source` up to `step`. The later steps will be run again."""
+        """Take over the records and the best checkpoint in `source` up to `step`. Later steps will be run again."""
         kept = []
         for line in (source / METRICS).read_bytes().splitlines() if (source / METRICS).exists() else ():
             try:
@@ -100,12 +101,16 @@ class RunFolder:
                 continue
         write_atomically(self.path / METRICS, b"".join(kept))
         (self.path / RESULT).unlink(missing_ok=True)
+        with suppress(DamagedCheckpoint):
+            if source != self.path and (best := Checkpoint.read(source / "checkpoints" / BEST)).step <= step:
+                write_atomically(self.path / "checkpoints" / BEST, best.to_bytes())
 
     def write_result(self, result: dict[str, Any]) -> None:
         write_atomically(self.path / RESULT, (json.dumps(result, indent=1) + "\n").encode())
 
     def read_result(self) -> dict[str, Any] | None:
         try:
-            return json.loads((self.path / RESULT).read_bytes())
-        except (FileNotFoundError, ValueError):
+            saved = json.loads((self.path / RESULT).read_bytes())
+            return {key: saved[key] for key in ("valid", "test", "best_epoch", "step")}
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None

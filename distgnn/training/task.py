@@ -13,16 +13,12 @@ class NodeTask:
         self._labels, self._multilabel = store.labels, store.multilabel
         self._metric, self._ogb_name = metric, ogb_name
 
-    def loss(self, logits: torch.Tensor, nodes: np.ndarray) -> tuple[torch.Tensor, int]:
-        """The summed loss, and the count to divide it by once all trainers' parts are added up."""
-        labels = self._labels[nodes]
-        targets, count = torch.from_numpy(labels), int(np.count_nonzero(labels >= 0))
+    def loss(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """Summed over the labels that are not -1. It is divided by their count once all trainers' are added up."""
         if not self._multilabel:
-            return functional.cross_entropy(logits, targets, reduction="sum"), count
-        targets = targets.to(logits.dtype)
-        return functional.binary_cross_entropy_with_logits(
-            logits, targets, (targets >= 0).to(logits.dtype), reduction="sum"
-        ), count
+            return functional.cross_entropy(logits, labels, reduction="sum")
+        targets, known = labels.to(logits.dtype), (labels >= 0).to(logits.dtype)
+        return functional.binary_cross_entropy_with_logits(logits, targets, known, reduction="sum")
 
     def predict(self, logits: torch.Tensor) -> torch.Tensor:
         """As little per node as the metric needs: `[n, 1]` classes, or `[n, classes]` scores."""

@@ -9,8 +9,9 @@ import torch
 
 from distgnn._system import keep_freed_memory, release_freed_memory
 from distgnn.graph import Batch
+from distgnn.graph.derived import Arrays
 from distgnn.nn.models import build_model
-from distgnn.training.checkpoint import Arrays
+from distgnn.sampling.history import Change
 from distgnn.training.config import OptimConfig
 from distgnn.training.device import Device
 from distgnn.training.group import Group
@@ -25,49 +26,60 @@ class Trainer:
     def __init__(self, spec: TrainerSpec, partitions: Partitions, group: Group, prefetch: int) -> None:
         keep_freed_memory()
         self._store, self._partitions, self._group, self._prefetch = spec.data.store, partitions, group, prefetch
-        self._device = Device(spec.train.precision)
-        dtype = self._device.dtype
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(spec.data.seed)
-            self._model = build_model(spec.model, self._store.features.shape[1], self._store.num_classes).to(dtype)
-        self._optimizer = _build_optimizer(spec.optim, self._model)
-        self._task = NodeTask(self._store, spec.metric, spec.ogb_name)
-        self._features = self._device.table_rows(self._store.features)
+        self._device = device = _open_device(spec, partitions, group)
+        self._schedule, self._task = spec.data.schedule(), NodeTask(self._store, spec.metric, spec.ogb_name)
+        with device.working(), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(spec.data.seed)  # the CPU's, so that all devices start alike
+            self._model = build_model(spec.model, self._store.features.shape[1], self._store.num_classes)
+            self._model.to(device.torch_device, device.dtype)
+            self._optimizer = _build_optimizer(spec.optim, self._model)
 
-        # All gradients, the summed loss and its count share one buffer, so that a step has one all-reduce.
-        parameters = [p for p in self._model.parameters() if p.requires_grad]
-        self._sums = torch.zeros(sum(p.numel() for p in parameters) + 2, dtype=dtype)
-        for parameter, gradient in zip(parameters, self._sums[:-2].split([p.numel() for p in parameters]), strict=True):
-            parameter.grad = gradient.view_as(parameter)
+            # All gradients, the summed loss and its count share one buffer, so that a step has one all-reduce.
+            parameters = [p for p in self._model.parameters() if p.requires_grad]
+            sizes = [p.numel() for p in parameters]
+            self._sums = torch.zeros(sum(sizes) + 2, dtype=device.dtype, device=device.torch_device)
+            for parameter, gradient in zip(parameters, self._sums[:-2].split(sizes), strict=True):
+                parameter.grad = gradient.view_as(parameter)
 
         self._batches: Iterator[Batch] = iter(())
         self._next_step: int | None = None
         self._evaluation: Reporting[Scores] | None = None
 
+    def load(self) -> list[str]:
+        """Get the data ready, and return notes for the user on where it is."""
+        with self._device.working():
+            self._features = self._device.load()
+        return self._device.notes
+
     def train(self, first: int, last: int) -> list[float]:
-        """Run steps `first` to `last`, and return their losses."""
+        """Run steps `first` to `last`, and return their losses. Only then is anything read back from the device."""
+        share = self._group.rank, self._group.size
         if first != self._next_step:
-            rank, size = self._group.rank, self._group.size
-            calls = (self._partitions.start(step * size + rank, "batch", step, rank, size) for step in count(first))
-            self._batches = run_ahead(calls, self._prefetch)
+            self._batches = run_ahead((self._device.start_batch(step, *share) for step in count(first)), self._prefetch)
         self._model.train()
-        losses = [self._step(next(self._batches)) for _ in range(first, last + 1)]
+        with self._device.working():
+            losses = [self._step(next(self._batches), self._schedule.seeds(s, *share)) for s in range(first, last + 1)]
         self._next_step = last + 1
         return torch.stack(losses).tolist()
 
-    def _step(self, batch: Batch) -> torch.Tensor:
-        logits = self._model(*self._device.inputs(batch, self._features, self._model))
-        loss, examples = self._task.loss(logits, batch.blocks[-1].dst_nodes)
+    def _step(self, batch: Batch, seeds: np.ndarray) -> torch.Tensor:
+        device, labels = self._device, self._store.labels[seeds]
+        inputs = device.inputs(batch, self._features, self._model)
+        with device.forward_pass():
+            logits = self._model(*inputs)
+        loss = self._task.loss(logits.to(device.dtype), device.tensor(labels))
         self._sums.zero_()
         loss.backward()
-        self._sums[-2], self._sums[-1] = loss.detach(), examples
+        self._sums[-2].copy_(loss.detach())
+        self._sums[-1].fill_(np.count_nonzero(labels >= 0))
         self._group.sum(self._sums)
-        self._sums[:-1] /= self._sums[-1]
+        self._sums[:-1].div_(self._sums[-1])
         self._optimizer.step()
         return self._sums[-2].clone()
 
-    def drop_prefetched(self) -> None:
-        self._next_step = None
+    def change_weights(self, changes: list[Change], consumed: int) -> None:
+        self._device.change_weights(changes, consumed)
+        self._next_step = None  # what was prefetched may be out of date
 
     def start_evaluation(self, splits: list[str], fanouts: tuple[int, ...], step: int, scratch: Path) -> None:
         self._evaluation = self._evaluate(
@@ -78,7 +90,8 @@ class Trainer:
         """Do a bounded part of the work. Return a note on its progress, or at the end (on rank 0) the scores."""
         assert self._evaluation is not None
         try:
-            return next(self._evaluation)
+            with self._device.working():
+                return next(self._evaluation)
         except StopIteration as end:
             return end.value
 
@@ -113,6 +126,18 @@ class Trainer:
             name, _, key = path.rpartition("/")
             state.setdefault(places[name], {})[key] = torch.tensor(array)
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
+
+    def close(self) -> None:
+        self._device.close()
+
+
+def _open_device(spec: TrainerSpec, partitions: Partitions, group: Group) -> Device:
+    if spec.train.device == "cpu":
+        return Device(spec, partitions)
+    from distgnn.gpu.runtime import Runtime
+    from distgnn.training.gpu_device import GpuDevice
+
+    return GpuDevice(spec, partitions, group, Runtime())
 
 
 def _to_arrays(tensors: dict[str, torch.Tensor]) -> Arrays:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
+from distgnn.gpu.config import GpuConfig
 from distgnn.nn.config import ModelConfig
 from distgnn.partition import PartitionSpec
 from distgnn.training.config import OptimConfig, TrainConfig
@@ -22,8 +23,9 @@ class TrainerSpec:
 
     data: PartitionSpec
     model: ModelConfig
-    train: TrainConfig
+    train: TrainConfig  # with its device resolved
     optim: OptimConfig
+    gpu: GpuConfig
     metric: str
     ogb_name: str | None  # score with OGB's Evaluator for this data set
 

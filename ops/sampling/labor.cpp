@@ -29,7 +29,7 @@ struct Scale {
 Scale solve_scale(const RowScan& scan, const float* pi, i64 eligible, i64 fanout) {
   const float* a = scan.weights;
   const double total = row_sum(scan, [=](i64 i) { return double{a[i]}; });
-  if (fanout < 0 || eligible <= fanout) return {kCertain, total};
+  if (keeps_every_edge(eligible, fanout, false)) return {kCertain, total};
   const double slack = labor_slack(total, eligible, fanout);
   double c = 0;
   for (i32 certain = 0;;) {
@@ -150,7 +150,7 @@ class LaborPick {
   }
 
  private:
-  bool takes_all(i64 size) const { return fanout_ < 0 || size <= fanout_; }
+  bool takes_all(i64 size) const { return keeps_every_edge(size, fanout_, false); }
 
   void load_variates(RowScan& scan) const {
     const LaborKey key = key_;

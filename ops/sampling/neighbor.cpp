@@ -70,7 +70,7 @@ class NeighborPick {
   }
 
  private:
-  bool takes_all(i64 size) const { return fanout_ < 0 || size == 0 || (size <= fanout_ && !replace_); }
+  bool takes_all(i64 size) const { return keeps_every_edge(size, fanout_, replace_); }
   i64 pick_count(i64 size) const { return takes_all(size) ? size : fanout_; }
 
   // Sets the chunk's ends and size, and returns where its picks go. Touching each row of `array` in this short loop

@@ -69,6 +69,11 @@ DISTGNN_RULE float normal(u32 radius_bits, u32 angle_bits) {
 
 // ---- Neighbor sampling. A node's draws come from node_key = draw64(the hop's key, its id). ----
 
+// Whether a node with `size` eligible edges keeps each once, without drawing.
+DISTGNN_RULE bool keeps_every_edge(i64 size, i64 fanout, bool replace) {
+  return fanout < 0 || size == 0 || (size <= fanout && !replace);
+}
+
 DISTGNN_RULE i64 draw_below(u64 node_key, i64 counter, i64 limit) {
   return static_cast<i64>(high_product(draw64(node_key, counter), limit));
 }

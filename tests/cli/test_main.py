@@ -1,7 +1,9 @@
+import re
+
 import numpy as np
 import pytest
 
-from distgnn import prepare
+from distgnn import _native, prepare
 from distgnn.cli import main
 from tests.support import tiny_ogb
 
@@ -25,6 +27,14 @@ def test_an_error_is_short_and_comes_before_any_work(tmp_path, capsys, settings,
     assert cause in error
     assert len(error.splitlines()) <= 2
     assert not (tmp_path / "runs").exists()
+
+
+def test_doctor_reports_the_installation(capsys):
+    assert main(["doctor"]) == 0
+    report = capsys.readouterr().out
+    assert _native.best_isa().name in report
+    assert re.search(r"^ray +\d", report, re.MULTILINE)
+    assert re.search(r"^GPU +", report, re.MULTILINE)
 
 
 def test_prepare_prints_a_store_that_train_takes(tmp_path, capsys):

@@ -81,12 +81,13 @@ def test_an_interrupt_leaves_no_process(command, number, started):
     ],
 )
 def test_a_lost_worker_ends_the_run_with_its_name_and_no_hang(command, actor, number, message):
-    run = command(ENDLESS, *TWO_BY_TWO, "cluster.timeout=30")
+    run = command(ENDLESS, *TWO_BY_TWO, "cluster.timeout=20")
     run.until_step(9)
     run.actors(actor)[-1].send_signal(number)
     assert run.wait() == 1
     error = run.output.partition("error: ")[2]
     assert message in error
+    assert f"resume={run.run_dir}" in error
     assert actor.removesuffix("Actor").lower() in error
     assert run.leftovers() == []
     assert read_latest(run.run_dir).step >= 8

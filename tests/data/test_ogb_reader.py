@@ -1,5 +1,6 @@
 import gzip
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from distgnn import prepare
 from distgnn.data import edge_sorter, number_files
 from distgnn.errors import ConfigError, DataError
+from distgnn.sampling import NeighborSampler
 from tests.support import contents, shared_data, tiny_ogb, write_csv, write_ogb
 
 both_layouts = pytest.mark.parametrize("binary", [False, True], ids=["csv", "npz"])
@@ -107,13 +109,19 @@ def test_harmless_differences_give_the_same_store(tmp_path, change):
         ("raw/edge", set_line(150, b"3,40"), r"edge\.csv\.gz, line 150, column 2: 40 is not a node id"),
         ("raw/edge", set_line(2, b"\n-1,4"), "line 3, column 1: -1 is not a node id"),
         ("raw/edge", set_line(7, b"1.5,4"), "line 7, column 1: 1.5 is not a node id"),
-        ("raw/edge", set_line(7, b"1,"), "line 7, column 2: nan is not a node id"),
+        ("raw/edge", set_line(7, b"1,"), "line 7, column 2: an empty field or nan is not a node id"),
         ("raw/edge", set_line(99, b"1,2,3"), "line 99: 3 fields"),
         ("raw/edge", lambda data: b"src,dst\n" + data, "line 1: 'src' is not a number.*no header"),
         ("raw/edge", lambda data: data + b"1,2\n", "has 201 rows of edge, but num-edge-list says 200"),
         ("raw/edge", lambda data: b"", "has 0 rows of edge"),
-        ("raw/node-feat", set_line(31, b"1,nan,2"), r"node-feat\.csv\.gz, line 31, column 2: nan is not a finite"),
+        (
+            "raw/node-feat",
+            set_line(31, b"1,nan,2"),
+            r"node-feat\.csv\.gz, line 31, column 2: an empty field or nan is not a finite",
+        ),
         ("raw/node-feat", set_line(31, b"1,2,1e99"), "line 31, column 3: inf is not a finite"),
+        ("raw/node-feat", set_line(6, b",,"), "line 6, column 1: an empty field"),
+        ("raw/node-label", lambda data: data.replace(b"2", b"1").replace(b"\n", b",\n"), "trailing commas"),
         ("raw/node-feat", set_line(40, b""), "has 39 rows of node-feat"),
         ("raw/node-label", set_line(4, b"0.5"), "line 4: 0.5 is not a class"),
         ("raw/node-label", lambda data: data[:20], "has 10 rows of node-label"),
@@ -164,6 +172,20 @@ def test_several_splits_need_a_choice(tmp_path):
     with pytest.raises(ConfigError, match=r"data\.split.*given, other"):
         read(folder)
     assert read(folder, split="other").splits["train"].tolist() == [5]
+    with pytest.raises(ConfigError, match=r"data\.split is 'given', but the store"):
+        read(read(folder, split="other").path, split="given")
+
+
+def test_a_handle_on_a_store_that_was_since_rebuilt_leaves_the_new_one_alone(tmp_path):
+    folder = tiny_ogb(tmp_path / "in", edge_features=np.arange(200) % 2)
+    old = read(folder)
+    write_csv(folder / "raw/edge-feat.csv.gz", 1 - np.arange(200) % 2)
+    read(folder)
+    for store in (old, read(folder)):
+        block = NeighborSampler(store.graph, [2], prob="feat", edge_data=["feat"]).sample(range(40)).blocks[0]
+        assert block.edge_data["feat"].all()
+    with pytest.raises(DataError, match="was rebuilt"):
+        pickle.loads(pickle.dumps(old))
 
 
 def test_a_store_is_reused_until_its_input_changes_and_the_input_is_never_written(tmp_path):

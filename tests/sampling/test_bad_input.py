@@ -33,6 +33,7 @@ def test_a_bad_weight_is_an_error_that_names_the_edge(kind, bad):
         ({"prob": "ww"}, "Did you mean w"),
         ({"mask": np.ones(3)}, "Give a name"),
         ({"pick": "fast"}, "one of auto"),
+        ({"replace": "false"}, "True or False"),
         ({"threads": 0}, "threads"),
         ({"seed": -1}, "seed"),
     ],

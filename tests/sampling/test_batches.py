@@ -5,28 +5,16 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
 from distgnn import Graph, _native, prepare
-from distgnn.sampling import LaborSampler, NeighborSampler
+from distgnn.sampling import NeighborSampler
+from tests.sampling.modes import MODES
 from tests.support import SMALL, arrays_of, random_graph
 
-MODES = {
-    "uniform": NeighborSampler,
-    "replace": partial(NeighborSampler, replace=True),
-    "prob": partial(NeighborSampler, prob="w"),
-    "mask": partial(NeighborSampler, mask="keep"),
-    "prob-mask-replace": partial(NeighborSampler, prob="w", mask="keep", replace=True),
-    "quickselect": partial(NeighborSampler, prob="w", mask="keep", pick="quickselect"),
-    "labor": LaborSampler,
-    "labor-prob-kappa": partial(LaborSampler, prob="w", kappa=4),
-    "labor-fixed": partial(LaborSampler, mask="keep", fixed_fanout=True),
-    "labor-importance": partial(LaborSampler, prob="w", importance_iterations=2),
-}
 every_mode = pytest.mark.parametrize("mode", MODES)
 
 

@@ -3,6 +3,8 @@ import pytest
 import torch
 
 from distgnn import Loader, prepare
+from distgnn.api.resolve import resolve_config, resolve_spec
+from distgnn.data.prepare import prepare_store
 from distgnn.partition import Partition, PartitionSpec
 from distgnn.sampling import NeighborSampler
 from distgnn.sampling.config import SamplerConfig
@@ -34,6 +36,8 @@ def test_a_loader_resumes_in_mid_epoch_and_starts_afresh_after_a_break(sampler):
     loader = Loader(sampler, range(100), 32)
     next(iter(loader))
     assert len(list(loader)) == 4
+    loader.step = 3
+    assert [arrays_of(batch) for batch in loader] == whole[3:]
 
 
 def test_changed_weights_overrule_what_was_prefetched(sampler):
@@ -69,6 +73,15 @@ def test_the_loader_gives_the_batches_that_training_uses(spec):
     )
     partition = Partition(spec, 1, 2, threads=1)
     assert [arrays_of(batch) for batch in loader] == [arrays_of(partition.batch(step, 1, 3)) for step in range(1, 9)]
+
+
+def test_edge_ids_and_data_come_with_a_runs_blocks_on_request():
+    config, _ = resolve_config(
+        "demo", ["data.random_edge_seed=0", "sampler.edge_ids=true", "sampler.edge_data=prob,mask"]
+    )
+    store = prepare_store(config.data)
+    block = Partition(resolve_spec(config, store, "cpu").data, 0, 1, 1).batch(1, 0, 1).blocks[0]
+    assert np.array_equal(block.edge_data["mask"], store.graph.edge_data["mask"][block.edge_ids])
 
 
 @pytest.mark.parametrize("count", [1, 3, 100])

@@ -92,6 +92,30 @@ def test_a_folder_with_another_run_is_refused_and_untouched(whole, change, messa
     assert contents(whole.run_dir) == before
 
 
+def test_a_resume_into_a_new_folder_takes_along_what_belongs_to_the_run(whole, tmp_path):
+    run("a", run__max_steps=9)
+    assert not train(None, ["resume=a", "run.dir=b"]).finished
+    assert (tmp_path / "b/checkpoints/best.safetensors").exists()
+    assert records("b") == records("a")
+
+    (tmp_path / "a/kept").mkdir()
+    (tmp_path / "a/kept/copy").write_bytes(checkpoints_in(whole.run_dir)[0].read_bytes())
+    with pytest.raises(RunError, match="already holds a run"):
+        train(None, ["resume=a/kept/copy", "run.dir=b"])
+    assert records(train(None, ["resume=a/kept/copy"]).run_dir)[0]["step"] == 17
+
+
+def test_a_model_too_large_for_memory_gets_a_short_error():
+    with pytest.raises(RunError, match=r"Out of memory.*model\.hidden"):
+        run("a", model__hidden=10**13)
+
+
+def test_bfloat16_learns_about_as_well(whole):
+    result = run("a", train__precision="bfloat16")
+    assert 1e-5 < np.abs(losses("a") - losses(whole.run_dir)).max() < 0.05
+    assert result.test["accuracy"] == pytest.approx(whole.test["accuracy"], abs=0.03)
+
+
 def test_two_runs_cannot_share_a_folder():
     with Run(None, SMALL | {"run.dir": "a"}), pytest.raises(RunError, match="Another process"):
         run("a")

@@ -1,0 +1,1 @@
+"""How batches and feature rows reach a GPU, and sampling on it."""

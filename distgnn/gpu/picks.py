@@ -1,0 +1,149 @@
+"""One hop on the GPU. Sizes are read back, so this belongs on a thread and a stream of its own."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from distgnn.errors import DataError
+from distgnn.gpu.gather import extract_rows, take, warp_each
+from distgnn.ops.cuda import Kernel, f64, i64, u64
+from distgnn.sampling.sampler import Hop
+
+_EXACT = ["--fmad=false"]  # see ops/sampling/rules.h
+_IDS = [(torch.int32,), (torch.int64,)]
+_PICK_EVENLY = Kernel("sampling_neighbor.cu", "pick_evenly", options=_EXACT)
+_PICK_BY_SCAN = Kernel("sampling_neighbor.cu", "pick_by_scan", options=_EXACT)
+_PICK_BY_ALIAS = Kernel("sampling_neighbor.cu", "pick_by_alias", options=_EXACT)
+_LABOR_SCALE = Kernel("sampling_labor.cu", "labor_scale", [(False,), (True,)], _EXACT)
+_LABOR_KEEP = Kernel("sampling_labor.cu", "labor_keep", _IDS, _EXACT)
+_LABOR_KEEP_LOWEST = Kernel("sampling_labor.cu", "labor_keep_lowest", _IDS, _EXACT)
+
+SMALLEST_FLOAT = torch.finfo(torch.float32).tiny
+
+
+@dataclass(frozen=True)
+class HopRows:
+    """As in ops/cuda/sampling.h, with the rows' `sources` and their counts of `eligible` edges. Ids are int64."""
+
+    nodes: Tensor
+    begins: Tensor
+    sizes: Tensor
+    eligible: Tensor
+    starts: Tensor
+    sources: Tensor
+    prob: Tensor | None
+    mask: Tensor | None
+
+    @classmethod
+    def of(
+        cls, nodes: Tensor, indptr: Tensor, indices: Tensor, prob: Tensor | None, mask: Tensor | None, degrees: Tensor
+    ) -> "HopRows":
+        nodes = nodes.long()
+        # Side by side, so that a row's two offsets share a request to host memory.
+        begins, ends = take(indptr, torch.stack([nodes, nodes + 1], 1).flatten()).view(-1, 2).T.contiguous()
+        eligible = ends - begins if prob is None and mask is None else take(degrees, nodes).long()
+        return cls(nodes, begins, ends - begins, eligible, begins, indices, prob, mask)
+
+    def extracted(self, with_sources: bool) -> "HopRows":
+        """Copy these rows to the device once, in aligned reads, for picks that pass over them several times."""
+        offsets, total = _offsets(self.sizes)
+        arrays = {"prob": self.prob, "mask": self.mask, "sources": self.sources if with_sources else None}
+        copies = {name: extract_rows(a, self.begins, offsets, total) for name, a in arrays.items() if a is not None}
+        return replace(self, starts=offsets[:-1], **copies)
+
+    @property
+    def weighted(self) -> bool:
+        return self.prob is not None or self.mask is not None
+
+    def launch(self, kernel: Any, *arguments: Any) -> None:
+        rows = self.nodes, self.begins, self.sizes, self.starts, self.prob, self.mask, i64(len(self.nodes))
+        kernel.launch(*warp_each(len(self.nodes)), rows, *arguments)
+
+    def room(self, fanout: int, with_replacement: bool = False) -> tuple[Tensor, Tensor]:
+        """The offsets of a fixed-fanout pick, and its empty output."""
+        counts = self.eligible
+        if fanout > 0:
+            counts = (counts > 0) * fanout if with_replacement else counts.clamp(max=fanout)
+        indptr, total = _offsets(counts)
+        return indptr, indptr.new_zeros(total)
+
+
+def pick_neighbors(
+    rows: HopRows, fanout: int, key: int, with_replacement: bool, index: tuple[Tensor, Tensor, bool] | None
+) -> Hop:
+    """`index` is its starts, its words, and whether these hold offsets. `rows.sources` is the graph's array."""
+    indptr, out = rows.room(fanout, with_replacement)
+    hop = indptr, out, i64(fanout), u64(key), i64(with_replacement)
+
+    def evenly(begins: Tensor) -> None:
+        _PICK_EVENLY.launch(*warp_each(len(begins)), rows.nodes, begins, rows.eligible, i64(len(begins)), hop)
+
+    if not rows.weighted:
+        evenly(rows.begins)
+    elif index is None:
+        rows.launch(_PICK_BY_SCAN, rows.eligible, hop)
+    else:
+        starts, words, holds_offsets = index
+        first_slots, stride = take(starts, rows.nodes), words.shape[1]
+        if stride == 1:
+            evenly(first_slots)
+        else:
+            rows.launch(_PICK_BY_ALIAS, rows.eligible, first_slots, words, hop)
+        held = take(words.view(-1), out * stride)
+        if not holds_offsets:
+            return Hop(indptr, held, None, None)
+        out = rows.begins.repeat_interleave(indptr.diff(), output_size=len(out)) + held
+    return Hop(indptr, take(rows.sources, out), out, None)
+
+
+def pick_labor(
+    rows: HopRows,
+    indices: Tensor,
+    fanout: int,
+    key: tuple[int, int, float, float, bool],
+    iterations: int,
+    fixed_fanout: bool,
+) -> Hop:
+    """With `iterations`, the rows must have been extracted."""
+    hop = rows.eligible, i64(fanout), u64(key[0]), u64(key[1]), f64(key[2]), f64(key[3]), i64(key[4])
+    if fixed_fanout:
+        indptr, positions = rows.room(fanout)
+        rows.launch(_LABOR_KEEP_LOWEST[indices.dtype], hop, rows.sources, indptr, positions)
+        return Hop(indptr, take(indices, positions), positions, None)
+
+    pi = scales = totals = None
+    if rows.weighted or iterations:
+        scales, totals = rows.nodes.new_empty((2, len(rows.nodes)), dtype=torch.float64)
+        rows.launch(_LABOR_SCALE[False], hop, None, scales, totals)
+        for _ in range(iterations if fanout > 0 and len(rows.sources) else 0):
+            pi = _raise_importance(rows, pi, scales)
+            rows.launch(_LABOR_SCALE[True], hop, pi, scales, totals)
+
+    keep, inputs, counts = _LABOR_KEEP[indices.dtype], (hop, rows.sources, pi, scales, totals), rows.sizes.clone()
+    rows.launch(keep, *inputs, None, counts, None, None)
+    indptr, total = _offsets(counts)
+    positions, sources, weights = (
+        indptr.new_empty(total, dtype=t) for t in (torch.int64, indices.dtype, torch.float32)
+    )
+    rows.launch(keep, *inputs, indptr, positions, sources, weights)
+    return Hop(indptr, sources, positions, weights)
+
+
+def _raise_importance(rows: HopRows, pi: Tensor | None, scales: Tensor) -> Tensor:
+    """One importance iteration: each edge gets the highest c_s * pi among its source's edges."""
+    weights = torch.ones_like(rows.sources, dtype=torch.float32) if rows.prob is None else rows.prob
+    weights = weights if rows.mask is None else weights * (rows.mask != 0)
+    scale = scales.repeat_interleave(rows.sizes, output_size=len(weights))
+    chances = torch.where(scale.isinf(), 1, (scale * (weights if pi is None else pi)).clamp(max=1e30)).float()
+    distinct, source = rows.sources.unique(return_inverse=True)
+    highest = chances.new_full(distinct.shape, SMALLEST_FLOAT)
+    return highest.scatter_reduce_(0, source, chances.masked_fill(weights <= 0, 0), "amax")[source]
+
+
+def _offsets(counts: Tensor) -> tuple[Tensor, int]:
+    offsets = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+    if (total := int(offsets[-1])) >= 2**31:
+        raise DataError("A hop cannot read 2^31 edges. Use fewer seeds or smaller fanouts.")
+    return offsets, total

@@ -1,0 +1,82 @@
+"""Every call of this package into CUDA besides its kernels, so that the logic around them runs without a GPU."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+
+class Event(Protocol):
+    def synchronize(self) -> None: ...
+
+
+class PinRefused(Exception):
+    """Its message says why."""
+
+
+class Runtime:
+    """One GPU. Work goes to the calling thread's current stream."""
+
+    def __init__(self) -> None:
+        self.device = torch.device("cuda", torch.cuda.current_device())
+        self._registered: list[Tensor] = []
+
+    def free_bytes(self) -> int:
+        unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return torch.cuda.mem_get_info(self.device)[0] + unused
+
+    def new_stream(self) -> Any:
+        return torch.cuda.Stream(self.device)
+
+    def on(self, stream: Any) -> AbstractContextManager[Any]:
+        return torch.cuda.stream(stream)
+
+    def mark(self) -> Event:
+        """An event that follows the work queued so far."""
+        return torch.cuda.current_stream(self.device).record_event()
+
+    def receive(self, tensors: Iterable[Tensor], ready: Any = None) -> None:
+        """Take over tensors from another stream: wait for `ready` on the device, and keep their memory while in use."""
+        stream = torch.cuda.current_stream(self.device)
+        if ready is not None:
+            stream.wait_event(ready)
+        for tensor in tensors:
+            tensor.record_stream(stream)
+
+    def pinned_bytes(self, size: int) -> Tensor:
+        return torch.empty(size, dtype=torch.uint8, pin_memory=True)
+
+    def start_upload(self, pinned: Tensor) -> Tensor:
+        return pinned.to(self.device, non_blocking=True)
+
+    def register(self, memory: Tensor) -> None:
+        """Pin host memory and map it for kernels, until `unregister` or `close`."""
+        from distgnn.ops.cuda.driver import cu
+
+        flags = cu.CU_MEMHOSTREGISTER_PORTABLE | cu.CU_MEMHOSTREGISTER_DEVICEMAP
+        # Through the driver, since a refusal in the runtime API would surface again in torch's next call.
+        if status := self._in_context(cu.cuMemHostRegister, memory.data_ptr(), memory.nbytes, flags):
+            raise PinRefused(f"CUDA refused to pin {memory.nbytes / 1e9:.2f} GB ({status.name})")
+        self._registered.append(memory)
+
+    def unregister(self, memory: Tensor) -> None:
+        from distgnn.ops.cuda.driver import cu
+
+        torch.cuda.synchronize(self.device)  # a queued kernel may still read it
+        self._in_context(cu.cuMemHostUnregister, memory.data_ptr())
+        self._registered = [other for other in self._registered if other is not memory]
+
+    def close(self) -> None:
+        for memory in self._registered:
+            self.unregister(memory)
+
+    def _in_context(self, call: Any, *arguments: int) -> Any:
+        from distgnn.ops.cuda.driver import Gpu, checked, cu
+
+        checked(cu.cuCtxPushCurrent(Gpu(self.device.index).context), "enter the GPU's context")
+        try:
+            return call(*arguments)[0]
+        finally:
+            cu.cuCtxPopCurrent()

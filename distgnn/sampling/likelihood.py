@@ -1,0 +1,31 @@
+"""Which nodes a batch is likely to read (Kaler et al. 2023, SALIENT++), for choosing the rows to cache."""
+
+import numpy as np
+
+from distgnn.graph.arrays import slices
+from distgnn.sampling.sampler import Sampler
+from distgnn.sampling.weights import Weights
+
+NODES_AT_ONCE = 1 << 16
+
+
+def read_chances(sampler: Sampler, seeds: np.ndarray, batch_size: int) -> np.ndarray:
+    """Each node's chance of being an input of a batch of `batch_size` of `seeds`, taking picks as independent."""
+    chances = np.zeros(sampler.graph.num_nodes)
+    chances[seeds] = min(1, batch_size / len(seeds))
+    for fanout in sampler.fanouts:
+        # A hop's targets are all nodes so far, and stay in the batch.
+        chances = 1 - (1 - chances) * np.exp(_log_unpicked(sampler._history.stored, chances, fanout))
+    return chances
+
+
+def _log_unpicked(weights: Weights, targeted: np.ndarray, fanout: int) -> np.ndarray:
+    graph, logs = weights.graph, np.zeros(len(targeted))
+    for nodes in slices(graph.num_nodes, NODES_AT_ONCE):
+        offsets = graph.indptr[nodes.start : nodes.stop + 1]
+        edges, rows = slice(offsets[0], offsets[-1]), np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+        w = np.ones(len(rows)) if weights.prob is None else weights.prob[edges].astype(np.float64)
+        w = w if weights.mask is None else w * (weights.mask[edges] != 0)
+        picked = np.minimum(1, fanout * w / np.maximum(np.bincount(rows, w), 1e-300)[rows]) if fanout > 0 else w > 0
+        np.add.at(logs, graph.indices[edges], np.log1p(-np.minimum(picked * targeted[nodes][rows], 1 - 1e-12)))
+    return logs

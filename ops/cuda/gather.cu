@@ -1,0 +1,59 @@
+// Reads from arrays that may be in pinned host memory. There each warp's load is a request across the bus, and one
+// that straddles two 128-byte lines is two.
+#include "common/hash.h"
+
+namespace distgnn {
+
+// A warp copies `count` items. Its loads start at multiples of 32 items in memory, wherever `from` starts, and several
+// are in flight before the first store waits for one.
+template <class T>
+__device__ __forceinline__ void copy_aligned(const T* from, i64 count, T* to) {
+  constexpr int kInFlight = 5;
+  const i64 lead = static_cast<i64>(reinterpret_cast<u64>(from) / sizeof(T) % 32);
+  for (i64 first = static_cast<i64>(threadIdx.x % 32) - lead; first < count; first += 32 * kInFlight) {
+    T items[kInFlight] = {};
+#pragma unroll
+    for (int j = 0; j < kInFlight; ++j) {
+      const i64 i = first + 32 * j;
+      if (i >= 0 && i < count) items[j] = from[i];
+    }
+#pragma unroll
+    for (int j = 0; j < kInFlight; ++j) {
+      const i64 i = first + 32 * j;
+      if (i >= 0 && i < count) to[i] = items[j];
+    }
+  }
+}
+
+__device__ __forceinline__ i64 thread_number() { return static_cast<i64>(blockIdx.x) * blockDim.x + threadIdx.x; }
+
+// out[i] = table[index[i]], a thread each. An index out of range gives 0.
+template <class T>
+__global__ void take(const T* table, i64 size, const i64* index, i64 count, T* out) {
+  const i64 i = thread_number();
+  if (i < count) out[i] = static_cast<u64>(index[i]) < static_cast<u64>(size) ? table[index[i]] : T{0};
+}
+
+// out[i] = row nodes[i] of `table`, a warp each, or its copy in `cache` where slots[node] >= 0. Rows are `words` long.
+template <class Id>
+__global__ void gather_rows(const u32* table, i64 num_rows, i64 words, const u32* cache, const i32* slots,
+                            const Id* nodes, i64 count, u32* out) {
+  const i64 i = thread_number() / 32;
+  if (i >= count) return;
+  const i64 node = nodes[i];
+  if (static_cast<u64>(node) >= static_cast<u64>(num_rows)) {
+    for (i64 word = threadIdx.x % 32; word < words; word += 32) out[i * words + word] = 0;
+    return;
+  }
+  const i64 slot = slots ? slots[node] : -1;
+  copy_aligned(slot < 0 ? table + node * words : cache + slot * words, words, out + i * words);
+}
+
+// Copies the rows that start at `begins` in an edge array to out[offsets[i]:offsets[i + 1]], a warp each.
+template <class T>
+__global__ void extract_rows(const T* edge_array, const i64* begins, const i64* offsets, i64 count, T* out) {
+  const i64 i = thread_number() / 32;
+  if (i < count) copy_aligned(edge_array + begins[i], offsets[i + 1] - offsets[i], out + offsets[i]);
+}
+
+}  // namespace distgnn

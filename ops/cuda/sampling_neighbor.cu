@@ -1,0 +1,111 @@
+// Neighbor sampling, with the picks of ops/sampling/neighbor.cpp. Row i's go to out[indptr[i]:indptr[i + 1]].
+#include "cuda/sampling.h"
+
+namespace distgnn {
+
+struct NeighborHop {
+  const i64* indptr;
+  i64* out;
+  i64 fanout;
+  u64 key;
+  i64 replace;
+
+  __device__ bool takes_all(i64 size) const { return keeps_every_edge(size, fanout, replace != 0); }
+};
+
+// Picks with equal chances from begins[i] ... + sizes[i]: a graph's edges, or an index's slots.
+__global__ void pick_evenly(const i64* nodes, const i64* begins, const i64* sizes, i64 count, NeighborHop hop) {
+  const i64 row = warp_number();
+  if (row >= count) return;
+  const i64 begin = begins[row], size = sizes[row];
+  const u64 node_key = draw64(hop.key, nodes[row]);
+  i64* out = hop.out + hop.indptr[row];
+  if (hop.takes_all(size)) {
+    for (i64 j = lane(); j < size; j += 32) out[j] = begin + j;
+  } else if (hop.replace) {
+    for (i64 j = lane(); j < hop.fanout; j += 32) out[j] = begin + draw_below(node_key, j, size);
+  } else if (lane() == 0) {
+    PickList picks{out, begin, 0};
+    pick_distinct(node_key, size, hop.fanout, picks);
+  }
+}
+
+// Draws `count` edges by weight, and emits each as emit(number, edge). Edges whose slots are in `taken` are left out.
+template <class Emit>
+__device__ __forceinline__ void draw_by_scan(const HopRows& rows, i64 row, const NeighborHop& hop, const PickList& taken,
+                                             i64 count, Emit emit) {
+  const u64 node_key = draw64(hop.key, rows.nodes[row]);
+  if (!hop.replace) {
+    const auto rank = [&, key = race_key(node_key)](const Edge& edge) {
+      return neighbor_rank(key, static_cast<u32>(edge.offset), taken.has(edge.slot) ? 0.0f : edge.weight);
+    };
+    return keep_lowest(rows, row, count, rank, emit);
+  }
+  // Each lane adds up the whole row, since the sums must round as the CPU's do.
+  const i64 size = rows.sizes[row], start = rows.starts[row];
+  double total = 0;
+  for (i64 offset = 0; offset < size; ++offset) total += rows.weight(start + offset);
+  for (i64 j = lane(); j < count; j += 32) {
+    const double point = unit53(draw64(node_key, j)) * total;
+    double sum = 0;
+    for (i64 offset = 0, slot = 0; offset < size; ++offset) {
+      const float weight = rows.weight(start + offset);
+      sum += weight;
+      if (sum > point || sum >= total) {
+        emit(j, Edge{offset, slot, weight});
+        break;
+      }
+      slot += weight > 0;
+    }
+  }
+}
+
+// The quickselect pick's edges, as positions in the graph.
+__global__ void pick_by_scan(HopRows rows, const i64* eligible, NeighborHop hop) {
+  const i64 row = warp_number();
+  if (row >= rows.count) return;
+  i64* out = hop.out + hop.indptr[row];
+  const auto emit = [&, begin = rows.begins[row]](i64 j, const Edge& edge) { out[j] = begin + edge.offset; };
+  if (hop.takes_all(eligible[row])) {
+    keep_where(rows, row, eligible[row], [](const Edge&) { return true; }, emit);
+  } else {
+    draw_by_scan(rows, row, hop, PickList{out, 0, 0}, hop.fanout, emit);
+  }
+}
+
+// The index pick's slots. A row's are first_slots[i] ... + eligible[i], and a slot is two `words`.
+__global__ void pick_by_alias(HopRows rows, const i64* eligible, const i64* first_slots, const u32* words,
+                              NeighborHop hop) {
+  const i64 row = warp_number();
+  if (row >= rows.count) return;
+  const i64 size = eligible[row];
+  PickList picks{hop.out + hop.indptr[row], first_slots[row], 0};
+  if (hop.takes_all(size)) {
+    for (i64 j = lane(); j < size; j += 32) picks.out[j] = picks.begin + j;
+    return;
+  }
+  const u64 node_key = draw64(hop.key, rows.nodes[row]);
+  const i64 tries = size <= kLongestAliasRow ? alias_tries(hop.fanout) : 0;
+  for (i64 tried = 0; picks.count < hop.fanout && tried < tries;) {
+    // The lanes fetch as many draws as are missing all at once, and lane 0 then accepts them in order.
+    const i64 round = min(min(hop.fanout - picks.count, tries - tried), i64{32});
+    u32 slot = 0;
+    if (lane() < round) {
+      const u64 draw = draw64(node_key, tried + lane());
+      const u32 slots = static_cast<u32>(size), first = alias_slot(draw, slots);
+      slot = min(alias_resolve(draw, first, words[2 * (picks.begin + first) + 1], alias_coin_bits(slots)), slots - 1);
+    }
+    for (int j = 0; j < round; ++j) {
+      const u32 drawn = __shfl_sync(kWholeWarp, slot, j);
+      if (lane() == 0 && (hop.replace || !picks.has(drawn))) picks.add(drawn);
+    }
+    picks.count = __shfl_sync(kWholeWarp, picks.count, 0);
+    tried += round;
+  }
+  if (picks.count == hop.fanout) return;
+  __syncwarp();  // every lane now reads lane 0's picks
+  draw_by_scan(rows, row, hop, picks, hop.fanout - picks.count,
+               [&](i64 j, const Edge& edge) { picks.out[picks.count + j] = picks.begin + edge.slot; });
+}
+
+}  // namespace distgnn

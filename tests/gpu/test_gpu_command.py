@@ -1,0 +1,35 @@
+"""What can be shown of `python -m benchmarks.gpu` without a GPU."""
+
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks import gpu_pipeline
+from distgnn.gpu import runtime as runtime_module
+from tests.support import ROOT
+
+pytestmark = pytest.mark.cuda
+
+ABSENT = "ray omegaconf ogb yaml rich pyarrow safetensors torchmetrics hypothesis scipy psutil torch_geometric sklearn"
+
+
+def test_it_and_its_tests_import_nothing_but_torch_numpy_and_pytest():
+    code = (
+        f"import sys; sys.modules.update(dict.fromkeys({ABSENT.split()}));"
+        "import benchmarks.gpu, pytest;"
+        "sys.exit(pytest.main(['-q', '--collect-only', '-m', 'gpu', '--disable-plugin-autoload',"
+        " 'tests/cuda', 'tests/gpu']))"
+    )
+    result = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "test_every_data_path" in result.stdout
+
+
+def test_the_pipeline_benchmark_runs_at_a_tiny_size(runtime, monkeypatch, capsys):
+    monkeypatch.setattr(runtime_module, "Runtime", lambda: runtime)
+    monkeypatch.setattr(gpu_pipeline, "find_spec", lambda name: None)
+    gpu_pipeline.main(["--nodes", "48", "--batch-size", "4", "--repeats", "1"])
+    table = capsys.readouterr().out
+    assert "of a pinned copy's" in table
+    assert table.count("| Epoch, ") == 3

@@ -1,0 +1,19 @@
+"""Every path through the samplers, for graphs with the edge data `w` and `keep`."""
+
+from functools import partial
+
+from distgnn.sampling import LaborSampler, NeighborSampler
+
+MODES = {
+    "uniform": NeighborSampler,
+    "replace": partial(NeighborSampler, replace=True),
+    "prob": partial(NeighborSampler, prob="w"),
+    "mask": partial(NeighborSampler, mask="keep"),
+    "prob-mask-replace": partial(NeighborSampler, prob="w", mask="keep", replace=True),
+    "quickselect": partial(NeighborSampler, prob="w", mask="keep", pick="quickselect"),
+    "quickselect-replace": partial(NeighborSampler, prob="w", pick="quickselect", replace=True),
+    "labor": LaborSampler,
+    "labor-prob-kappa": partial(LaborSampler, prob="w", kappa=4),
+    "labor-fixed": partial(LaborSampler, mask="keep", fixed_fanout=True),
+    "labor-importance": partial(LaborSampler, prob="w", importance_iterations=2),
+}
