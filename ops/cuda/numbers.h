@@ -64,4 +64,24 @@ __device__ __forceinline__ bf16 narrow<bf16>(float x) {
   return rounded;
 }
 
+// A product that is rounded before use. The compiler would otherwise fuse it into some later sums and not others.
+__device__ __forceinline__ float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+__device__ __forceinline__ double rounded_product(double a, double b) { return __dmul_rn(a, b); }
+
+// V neighbouring numbers, which one instruction moves.
+template <class T, int V>
+struct alignas(sizeof(T) * V) Pack {
+  T at[V];
+};
+
+template <int V, class T>
+__device__ __forceinline__ Pack<T, V> load(const T* from) {
+  return *reinterpret_cast<const Pack<T, V>*>(from);
+}
+
+template <int V, class T>
+__device__ __forceinline__ void store(T* to, Pack<T, V> pack) {
+  *reinterpret_cast<Pack<T, V>*>(to) = pack;
+}
+
 }  // namespace distgnn

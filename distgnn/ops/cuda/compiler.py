@@ -65,7 +65,8 @@ def build(variants: Sequence[Variant], target: str, options: Sequence[str] = ())
     """Compile variants of one kernel."""
     nvrtc, kernel = _nvrtc(), variants[0].kernel
     text = f'#include "{sources.path_of(kernel.source)}"\nusing namespace distgnn;\n'
-    flags = [f"--gpu-architecture={target}", "--std=c++17", f"--include-path={sources.root()}"]
+    # Without -default-device, NVRTC takes a generic lambda for host code.
+    flags = [f"--gpu-architecture={target}", "--std=c++17", "-default-device", f"--include-path={sources.root()}"]
     encoded = [os.fsencode(flag) for flag in (*flags, *kernel.options, *options)]
     expressions = [f"distgnn::{variant.expression}".encode() for variant in variants]
 

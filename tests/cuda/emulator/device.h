@@ -137,6 +137,8 @@ auto min(A a, B b) -> decltype(a + b) { return b < a ? b : a; }
 template <class A, class B>
 auto max(A a, B b) -> decltype(a + b) { return b > a ? b : a; }
 
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline double __dmul_rn(double a, double b) { return a * b; }
 inline float __fsqrt_rn(float x) { return __builtin_sqrtf(x); }
 inline float sqrt(float x) { return __builtin_sqrtf(x); }
 inline double sqrt(double x) { return __builtin_sqrt(x); }

@@ -145,7 +145,8 @@ void fail(const char* format, ...) {
   va_start(arguments, format);
   std::vfprintf(stderr, format, arguments);
   va_end(arguments);
-  if (current >= 0) std::fprintf(stderr, " (thread %d of block %u, %u, %u)", current, blockIdx.x, blockIdx.y, blockIdx.z);
+  if (current >= 0)
+    std::fprintf(stderr, " (thread %d of block %u, %u, %u)", current, blockIdx.x, blockIdx.y, blockIdx.z);
   std::_Exit(1);
 }
 
@@ -166,7 +167,8 @@ void run_grid(void (*thread)(const void*), const void* closure, char* shared_beg
   for (Bits b : blocks) {
     blockIdx = {unsigned(b % gridDim.x), unsigned(b / gridDim.x % gridDim.y), unsigned(b / gridDim.x / gridDim.y)};
     // Not memset, which the sanitizer would stop at the gaps between variables.
-    for (auto* word = reinterpret_cast<volatile Bits*>(Bits(shared_begin + 7) & ~7ull); (char*)word < shared_end; ++word) {
+    for (auto* word = reinterpret_cast<volatile Bits*>(Bits(shared_begin + 7) & ~7ull); (char*)word < shared_end;
+         ++word) {
       *word = 0x7ff5'7ff5'7ff5'7ff5;
     }
     run_block(size);

@@ -1,0 +1,19 @@
+"""Lets `distgnn.ops` run its CUDA kernels in the emulator."""
+
+from contextlib import nullcontext
+
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from distgnn.ops.cuda.dispatch import IMPLEMENTATIONS
+
+
+class _CudaKernels(TorchDispatchMode):
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op.namespace == "distgnn":
+            return IMPLEMENTATIONS[op.overloadpacket.__name__](*args)
+        return op(*args, **(kwargs or {}))
+
+
+def cuda_ops(device):
+    """A context in which ops on tensors of `device` use the CUDA kernels. On the CPU it needs the emulator."""
+    return _CudaKernels() if device.type == "cpu" else nullcontext()
