@@ -41,7 +41,7 @@ def _call(function: Callable[..., Any], *args: Any) -> Any:
     return function(*[to_dlpack(arg) if isinstance(arg, Tensor) else arg for arg in args], torch.get_num_threads())
 
 
-def _dense(x: Tensor) -> Tensor:
+def dense_rows(x: Tensor) -> Tensor:
     """`[n, heads, width]` with each row contiguous. Rows may be any distance apart, so slices are not copied."""
     if x.is_contiguous() or x[:1].is_contiguous():
         return x
@@ -66,14 +66,14 @@ def spmm(
     out, arg = primitives.empty_spmm(rows, cols, compressed, num_rows, values, x, reduce, with_arg)
     codes = [primitives.REDUCTIONS.index(name) for name in reduce.split(",")]
     wanted = arg if arg.shape[1] else None
-    _call(_native.sparse.spmm, _rows(rows, compressed), cols, compressed, values, _dense(x), codes, out, wanted)
+    _call(_native.sparse.spmm, _rows(rows, compressed), cols, compressed, values, dense_rows(x), codes, out, wanted)
     return out, arg
 
 
 @_kernel
 def sddmm(rows: Tensor, cols: Tensor | None, compressed: bool, a: Tensor, b: Tensor) -> Tensor:
     out = primitives.empty_sddmm(rows, cols, compressed, a, b)
-    _call(_native.sparse.sddmm, _rows(rows, compressed), cols, compressed, _dense(a), _dense(b), out)
+    _call(_native.sparse.sddmm, _rows(rows, compressed), cols, compressed, dense_rows(a), dense_rows(b), out)
     return out
 
 
@@ -107,8 +107,8 @@ def sort_rows(rows: Tensor, num_rows: int, dtype: torch.dtype) -> tuple[Tensor, 
 @_kernel
 def dropout(x: Tensor, gate: Tensor | None, nodes: Tensor, key: int, site: int, p: float) -> Tensor:
     out = primitives.empty_dropout(x, gate, nodes, key, site, p)
-    gate = None if gate is None else _dense(gate.unsqueeze(1))
-    _call(_native.sparse.dropout, _dense(x.unsqueeze(1)), gate, nodes, key, site, p, out.unsqueeze(1))
+    gate = None if gate is None else dense_rows(gate.unsqueeze(1))
+    _call(_native.sparse.dropout, dense_rows(x.unsqueeze(1)), gate, nodes, key, site, p, out.unsqueeze(1))
     return out
 
 

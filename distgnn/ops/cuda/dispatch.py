@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from distgnn.ops import primitives
-from distgnn.ops.cpu import _dense as dense_rows
+from distgnn.ops.cpu import dense_rows
 from distgnn.ops.cuda import faults
 from distgnn.ops.cuda.kernel import Kernel
 from distgnn.ops.cuda.operands import BLOCK, FLOATS, PACK, Matrix, bits_for, dense, divide_up, index, pack_for
