@@ -36,10 +36,11 @@ def main() -> None:
                 print(files[i].relative_to(root), Path(folder, str(i)).read_text(), sep="\n", flush=True)
                 failed |= run.returncode != 0
     if failed:
-        sys.exit("Tests failed, so nothing was measured.")
+        print("Tests failed, so these figures may be of wrong results.\n")
+    gpu_pipeline.main([])  # first, since the profiler that times the ops slows down what follows it
     gpu_ops.main(sys.argv[1:])
-    gpu_pipeline.main([])
     print(f"All this took {time.monotonic() - started:.0f} s.")
+    sys.exit("Tests failed: see above." if failed else 0)
 
 
 if __name__ == "__main__":

@@ -46,7 +46,11 @@ class Bench:
         self._pin = partial(pin_shared, runtime=runtime, peers=Group())  # raises rather than fall back
 
     def _ms(self, work: Callable[[int], object]) -> float:
-        return harness.median_ms(lambda i: (work(i + 1), self._runtime.mark().synchronize()), self._repeats)
+        def finished(i: int) -> None:
+            work(i + 1)
+            self._runtime.mark().synchronize()
+
+        return harness.median_ms(finished, self._repeats)
 
     def gather(self) -> list[Row]:
         nodes = NeighborSampler(self._store.graph, FANOUTS).sample(self._schedule.seeds(1)).input_nodes

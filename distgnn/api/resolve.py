@@ -63,14 +63,14 @@ def resolve_device(config: Config) -> str:
         return "cpu"
     import torch
 
-    gpus = torch.cuda.device_count()
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0  # the count alone ignores an old driver
     trainers = 1 if config.cluster.mode == "local" else config.cluster.trainers or 1
     if gpus >= trainers:
         return "cuda"
     if torch.version.cuda is None:
         problem = f"torch {torch.__version__} is built without CUDA. Install a CUDA build of torch"
     elif gpus == 0:
-        problem = "torch finds no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES"
+        problem = f"torch finds no GPU. Check CUDA_VISIBLE_DEVICES and that the driver runs CUDA {torch.version.cuda}"
     else:
         problem = f"{trainers} trainers need a GPU each, and this host has {gpus}. Lower cluster.trainers"
     if wanted == "cuda":

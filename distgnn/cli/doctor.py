@@ -25,7 +25,8 @@ def examine() -> None:
     _show("memory", f"{available_memory() / 1e9:.1f} GB available")
     _show("CUDA", torch.version.cuda or "this torch is built without it")
     if not torch.cuda.is_available():
-        _show("GPU", "none, so no kernel was checked")
+        found = "present, but its driver does not run this CUDA" if torch.cuda.device_count() else "none"
+        _show("GPU", f"{found}, so no kernel was checked")
         return
 
     failures = 0

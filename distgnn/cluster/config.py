@@ -14,8 +14,8 @@ class ClusterConfig:
     """`ray`, or `local` for one partition and one trainer in this process."""
     address: str | None = None
     """A running Ray cluster. Default: this job's, one already connected to, or else a private one."""
-    partitions: int = 1
-    """Partition actors."""
+    partitions: int | None = None
+    """Partition actors. Default: one per GPU, or one."""
     trainers: int | None = None
     """Trainer actors. Default: one per GPU, or one on the CPU."""
     partition_cpus: float | None = None

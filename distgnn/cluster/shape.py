@@ -30,8 +30,9 @@ class Shape:
             cpus = math.floor(share) if share >= 1 else max(math.floor(share * 1000), 1) / 1000
             return Role(count, cpus, max(1, math.floor(host_cpus * used / count)))
 
+        usual = host_gpus or 1
         partitions, trainers = (
-            (1, 1) if config.mode == "local" else (config.partitions, config.trainers or host_gpus or 1)
+            (1, 1) if config.mode == "local" else (config.partitions or usual, config.trainers or usual)
         )
         # Once either role names its CPUs, the other reserves next to none, so that defaults never cause a shortage.
         free = config.partition_cpus is None and config.trainer_cpus is None

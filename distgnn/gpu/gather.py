@@ -7,6 +7,9 @@ from distgnn.ops.cuda import Kernel, i64
 
 THREADS = 256
 
+# Warps that wait on the bus would otherwise fill the GPU and keep training out. Not tuned on a GPU yet.
+MOST_COPYING_WARPS = 1024
+
 # These kernels only move bits, so one type of each size serves.
 _BY_SIZE = {1: torch.uint8, 4: torch.int32, 8: torch.int64}
 _SIZES = [(dtype,) for dtype in _BY_SIZE.values()]
@@ -32,7 +35,9 @@ def extract_rows(edge_array: Tensor, begins: Tensor, offsets: Tensor, total: int
     """The rows that start at `begins`, end to end at `offsets`, whose last is `total`."""
     bits = _BY_SIZE[edge_array.element_size()]
     out = begins.new_empty(total, dtype=bits)
-    _EXTRACT_ROWS[bits].launch(*warp_each(len(begins)), edge_array.view(bits), begins, offsets, i64(len(begins)), out)
+    _EXTRACT_ROWS[bits].launch(
+        *warp_each(min(len(begins), MOST_COPYING_WARPS)), edge_array.view(bits), begins, offsets, i64(len(begins)), out
+    )
     return out.view(edge_array.dtype)
 
 
@@ -42,5 +47,5 @@ def gather_rows(table: Tensor, nodes: Tensor, cache: Tensor | None = None, slots
     words = table.view(torch.int32)
     cached = None if cache is None else cache.view(torch.int32)
     arguments = words, i64(len(table)), i64(words.shape[1]), cached, slots, nodes, i64(len(nodes))
-    _GATHER_ROWS[nodes.dtype].launch(*warp_each(len(nodes)), *arguments, out.view(torch.int32))
+    _GATHER_ROWS[nodes.dtype].launch(*warp_each(min(len(nodes), MOST_COPYING_WARPS)), *arguments, out.view(torch.int32))
     return out

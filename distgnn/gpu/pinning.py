@@ -30,7 +30,7 @@ def pin_shared(array: np.ndarray, runtime: Runtime, peers: Peers) -> Tensor:
 
     The memory is a file without a name, so /dev/shm does not limit it and no kind of exit leaves it behind.
     """
-    size, refusal = max(array.nbytes, 1), None
+    size, refusal = (array.nbytes // mmap.PAGESIZE + 1) * mmap.PAGESIZE, None
     owner = torch.zeros(2, dtype=torch.int64)  # rank 0's process and descriptor
     with ExitStack() as stack:
         if peers.rank == 0:

@@ -28,7 +28,8 @@ class Runtime:
         return torch.cuda.mem_get_info(self.device)[0] + unused
 
     def new_stream(self) -> Any:
-        return torch.cuda.Stream(self.device)
+        """Ahead of the default stream: its short kernels are what the next step waits for."""
+        return torch.cuda.Stream(self.device, priority=-1)
 
     def on(self, stream: Any) -> AbstractContextManager[Any]:
         return torch.cuda.stream(stream)

@@ -124,7 +124,7 @@ class Sampler(ABC):
                 nodes, indices = engine._relabel(nodes, picked.sources)
                 picks.append((hop, picked, indices, len(nodes)))
             # Each hop's nodes start with those of the hop before, so all blocks share these arrays.
-            per_node = {name: engine._take(table, nodes) for name, table in weights.totals.items()}
+            per_node: dict[str, Any] = {name: engine._take(table, nodes) for name, table in weights.totals.items()}
             blocks = tuple(
                 Block(
                     indptr=picked.indptr,

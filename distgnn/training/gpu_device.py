@@ -1,5 +1,7 @@
 """A trainer's GPU. Uploads and gathers run on a stream of their own, beside the previous step's arithmetic."""
 
+import re
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -17,7 +19,7 @@ from distgnn.gpu.engine import GpuEngine
 from distgnn.gpu.pinning import pin_shared
 from distgnn.gpu.ring import Ring
 from distgnn.gpu.rows import ResidentRows, StagedRows, UvaRows
-from distgnn.gpu.runtime import PinRefused, Runtime
+from distgnn.gpu.runtime import Event, PinRefused, Runtime
 from distgnn.graph import Batch, Block
 from distgnn.nn.aggregate import Features, gathered
 from distgnn.nn.models import accepts_rows
@@ -28,6 +30,8 @@ from distgnn.training.device import SMALLER_RUN, Device
 from distgnn.training.group import Group
 from distgnn.training.workers import Partitions, Pending, TrainerSpec
 
+STEPS_AHEAD = 2
+
 
 class GpuDevice(Device):
     def __init__(self, spec: TrainerSpec, partitions: Partitions, group: Group, runtime: Runtime) -> None:
@@ -36,11 +40,15 @@ class GpuDevice(Device):
         self._copy_stream, self._sampling_stream = runtime.new_stream(), runtime.new_stream()
         self._block_ring, self._label_ring, self._row_ring = (Ring(runtime) for _ in range(3))
         self._sampler, self._schedule = spec.data.build_sampler(torch.get_num_threads()), spec.data.schedule()
+        self._queued: deque[Event] = deque()
         self._engine: GpuEngine | None = None
         self._sampling_thread = ThreadPoolExecutor(1)
 
     def load(self) -> RowSource:
         config, pin = self._spec.gpu, partial(pin_shared, runtime=self._runtime, peers=self._group)
+        # cuBLAS and NCCL take their memory at first use, which must come before the cache is sized.
+        one = torch.ones(1, 1, device=self.torch_device)
+        self._group.sum(one @ one)
         if config.sampling != "cpu":
             try:
                 self._engine = GpuEngine(self._sampler, self.torch_device, pin if config.sampling == "pinned" else None)
@@ -114,7 +122,12 @@ class GpuDevice(Device):
             self._sampling_thread.submit(self._sampler._add_changes, changes, consumed).result()
 
     def inputs(self, batch: Batch, source: RowSource, model: torch.nn.Module) -> tuple[list[Block], Features]:
-        blocks, arrays = list(batch.blocks), []
+        # Each queued step holds its gathered rows, so the host stays only a few steps ahead.
+        self._queued.append(self._runtime.mark())
+        if len(self._queued) > STEPS_AHEAD:
+            self._queued.popleft().synchronize()
+        blocks = list(batch.blocks)
+        arrays: list[Any] = []
         for block in blocks:
             block._map(arrays.append)
         with self._runtime.on(self._copy_stream):
@@ -143,7 +156,10 @@ class GpuDevice(Device):
         try:
             with super().working():
                 yield
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            # cuBLAS, NCCL and the driver each have their own way to say it.
+            if isinstance(error, RunError) or not re.search("out of memory|ALLOC_FAILED", str(error)):
+                raise
             raise RunError(
                 f"The GPU ran out of memory ({str(error).partition('. GPU')[0]}).\n"
                 f"Lower gpu.cache_gb, or keep the graph off the GPU with gpu.sampling. {SMALLER_RUN}"

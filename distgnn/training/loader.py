@@ -45,7 +45,7 @@ class Loader:
         require(isinstance(sampler, Sampler), "sampler", type(sampler).__name__, "a NeighborSampler or LaborSampler")
         nodes = as_ids(seeds, "seeds", sampler.graph.num_nodes).copy()
         self._schedule = Schedule(nodes, checked_int("batch_size", batch_size, 1), sampler.seed, shuffle)
-        self._sampler, self._device, self._prefetch = sampler, device, checked_int("prefetch", prefetch, 1)
+        self._sampler, self._device, self._prefetch = sampler, _with_index(device), checked_int("prefetch", prefetch, 1)
         self._share = checked_int("rank", rank, 0, checked_int("num_ranks", num_ranks, 1) - 1), num_ranks
         self.step = step
 
@@ -82,3 +82,12 @@ class Loader:
         version = self._sampler._history.version(step)
         batch = self._sampler._sample(self._schedule.seeds(step, *self._share), step)
         return version, batch if self._device is None else batch.to(self._device)
+
+
+def _with_index(device: torch.device | str | None) -> torch.device | None:
+    """Plain "cuda" means the caller's current GPU, which is not the sampling thread's."""
+    if device is None:
+        return None
+    import torch
+
+    return torch.empty(0, device=device).device

@@ -71,7 +71,7 @@ class Trainer:
         self._sums.zero_()
         loss.backward()
         self._sums[-2].copy_(loss.detach())
-        self._sums[-1].fill_(np.count_nonzero(labels >= 0))
+        self._sums[-1].fill_(int((labels >= 0).sum()))
         self._group.sum(self._sums)
         self._sums[:-1].div_(self._sums[-1])
         self._optimizer.step()

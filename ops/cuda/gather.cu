@@ -34,26 +34,30 @@ __global__ void take(const T* table, i64 size, const i64* index, i64 count, T* o
   if (i < count) out[i] = static_cast<u64>(index[i]) < static_cast<u64>(size) ? table[index[i]] : T{0};
 }
 
-// out[i] = row nodes[i] of `table`, a warp each, or its copy in `cache` where slots[node] >= 0. Rows are `words` long.
+// Warps take rows in turn, so that a small grid can do all the work and leave the other SMs to training.
+__device__ __forceinline__ i64 warp_count() { return static_cast<i64>(gridDim.x) * blockDim.x / 32; }
+
+// out[i] = row nodes[i] of `table`, or its copy in `cache` where slots[node] >= 0. Rows are `words` long.
 template <class Id>
 __global__ void gather_rows(const u32* table, i64 num_rows, i64 words, const u32* cache, const i32* slots,
                             const Id* nodes, i64 count, u32* out) {
-  const i64 i = thread_number() / 32;
-  if (i >= count) return;
-  const i64 node = nodes[i];
-  if (static_cast<u64>(node) >= static_cast<u64>(num_rows)) {
-    for (i64 word = threadIdx.x % 32; word < words; word += 32) out[i * words + word] = 0;
-    return;
+  for (i64 i = thread_number() / 32; i < count; i += warp_count()) {
+    const i64 node = nodes[i];
+    if (static_cast<u64>(node) < static_cast<u64>(num_rows)) {
+      const i64 slot = slots ? slots[node] : -1;
+      copy_aligned(slot < 0 ? table + node * words : cache + slot * words, words, out + i * words);
+    } else {
+      for (i64 word = threadIdx.x % 32; word < words; word += 32) out[i * words + word] = 0;
+    }
   }
-  const i64 slot = slots ? slots[node] : -1;
-  copy_aligned(slot < 0 ? table + node * words : cache + slot * words, words, out + i * words);
 }
 
-// Copies the rows that start at `begins` in an edge array to out[offsets[i]:offsets[i + 1]], a warp each.
+// Copies the rows that start at `begins` in an edge array to out[offsets[i]:offsets[i + 1]].
 template <class T>
 __global__ void extract_rows(const T* edge_array, const i64* begins, const i64* offsets, i64 count, T* out) {
-  const i64 i = thread_number() / 32;
-  if (i < count) copy_aligned(edge_array + begins[i], offsets[i + 1] - offsets[i], out + offsets[i]);
+  for (i64 i = thread_number() / 32; i < count; i += warp_count()) {
+    copy_aligned(edge_array + begins[i], offsets[i + 1] - offsets[i], out + offsets[i]);
+  }
 }
 
 }  // namespace distgnn

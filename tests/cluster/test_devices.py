@@ -11,6 +11,7 @@ def device(monkeypatch, cuda, gpus, *overrides):
     monkeypatch.setattr(resolve, "GPU_DRIVER_FILES", ["/"])
     monkeypatch.setattr(torch.version, "cuda", cuda)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
     return resolve.resolve_device(resolve.resolve_config(None, ["data.path=x", *overrides])[0])
 
 
@@ -29,5 +30,5 @@ def test_by_default_each_gpu_gets_a_trainer_and_sampling_gets_most_cores(monkeyp
     assert device(monkeypatch, "13.0", 4) == "cuda"
     assert device(monkeypatch, "13.0", 4, "train.device=cpu") == "cpu"
     shape = Shape.resolve(ClusterConfig(), host_cpus=32, host_gpus=4)
-    assert str(shape) == "1 partition with 24 threads, 4 trainers with 2 threads, on 4 GPUs"
+    assert str(shape) == "4 partitions with 6 threads, 4 trainers with 2 threads, on 4 GPUs"
     assert shape.cpus <= 32

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from distgnn.cluster.connection import _private_ray
 from distgnn.training.run_folder import read_latest
 from tests.support import losses, records, tiny_ogb, weights
 
@@ -40,6 +41,18 @@ def test_ray_uses_loopback_alone_and_leaves_nothing_behind(command, tmp_path):
         capture_output=True,
     )
     assert "refused listen 0.0.0.0" in log.read_text()
+
+
+@pytest.mark.cluster
+def test_an_address_selects_a_running_ray_which_outlives_the_run(command):
+    with _private_ray(120) as address:
+        for folder in ("first", "second"):
+            run = command(f"cluster.address={address}", f"run.dir={folder}", "run.max_steps=2")
+            assert run.wait() == 0, run.output
+            assert "cluster: Ray;" in run.output
+    run = command(f"cluster.address={address}")
+    assert run.wait() == 1
+    assert "cannot be reached" in run.output
 
 
 @pytest.mark.cluster

@@ -19,7 +19,7 @@ def test_it_and_its_tests_import_nothing_but_torch_numpy_and_pytest():
         f"import sys; sys.modules.update(dict.fromkeys({ABSENT.split()}));"
         "import benchmarks.gpu, pytest;"
         "sys.exit(pytest.main(['-q', '--collect-only', '-m', 'gpu', '--disable-plugin-autoload',"
-        " 'tests/cuda', 'tests/gpu']))"
+        " 'tests/gpu', 'tests/cuda']))"
     )
     result = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

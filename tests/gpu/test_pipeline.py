@@ -109,7 +109,8 @@ def test_read_chances_foretell_how_often_nodes_are_read(options):
 
 @pytest.mark.parametrize("width", [1, 3, 32, 100, 171])
 @pytest.mark.parametrize("ids", [np.int32, np.int64])
-def test_rows_arrive_whole_through_uva_and_through_staged_copies(runtime, width, ids):
+def test_rows_arrive_whole_through_uva_and_through_staged_copies(runtime, monkeypatch, width, ids):
+    monkeypatch.setattr(gather, "MOST_COPYING_WARPS", 16)
     rng = np.random.default_rng(width)
     table, nodes = rng.random((70, width), np.float32), rng.permutation(70)[:41].astype(ids)
     cache = Cache(table, np.arange(0, 70, 3), runtime.device)

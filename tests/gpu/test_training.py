@@ -44,10 +44,10 @@ def spec(store, runtime, monkeypatch):
     # Predictions say more than a score would, and need no torchmetrics.
     monkeypatch.setattr(task.NodeTask, "score", lambda self, predictions, nodes: predictions)
 
-    def make(device="cuda", kind="sage", sampler=None, precision="float64", **gpu):
+    def make(device="cuda", kind="sage", sampler=None, precision="float64", optim="adam", **gpu):
         data = PartitionSpec(store, sampler or SamplerConfig(fanouts=[3, 2]), None, 12, seed=1)
         train, model = TrainConfig(device=device, precision=precision), ModelConfig(kind, 2, 8, 0.3)
-        return TrainerSpec(data, model, train, OptimConfig(lr=0.01), GpuConfig(**gpu), "auroc", None)
+        return TrainerSpec(data, model, train, OptimConfig(optim, 0.01), GpuConfig(**gpu), "auroc", None)
 
     return make
 
@@ -88,8 +88,9 @@ def test_every_data_path_gives_the_cpus_losses_and_predictions(spec, tmp_path, r
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("tf32", 0.02), ("bfloat16", 0.1)])
 @pytest.mark.parametrize("kind", ["sage", "gcn", "gat"])
 def test_lower_precisions_stay_close(spec, tmp_path, kind, precision, tolerance):
-    numbers = run(spec(kind=kind, precision=precision, sampler=LABOR), tmp_path)[0]
-    np.testing.assert_allclose(numbers, run(spec("cpu", kind, LABOR), tmp_path)[0], rtol=0, atol=tolerance)
+    # Not Adam, whose first steps follow the sign of each gradient, however small.
+    numbers = run(spec(kind=kind, precision=precision, sampler=LABOR, optim="sgd"), tmp_path)[0]
+    np.testing.assert_allclose(numbers, run(spec("cpu", kind, LABOR, optim="sgd"), tmp_path)[0], rtol=0, atol=tolerance)
 
 
 def test_state_moves_between_cpu_and_gpu(spec, tmp_path):
