@@ -16,8 +16,8 @@ pytestmark = pytest.mark.cuda
 
 ALL = ",".join(REDUCTIONS)
 COLUMNS = 23
-# Pieces are 128 entries long here. Long rows begin on a cut, end on one, follow each other and end the matrix.
-SKEWED = [0, 256, 129, 0, 0, 1, 2, 3, 4, 5, 31, 32, 33, 128, 127, 145, 700, 0, 9, 130]
+# Pieces are 128 entries long here. Long rows begin and end on a cut and next to one, and they end the matrix.
+SKEWED = [0, 256, 129, 0, 0, 1, 2, 3, 4, 5, 31, 32, 33, 128, 127, 145, 700, 0, 9, 130, 56, 131]
 SHORT = [3, 0, 1, 2, 0, 0, 5, 1] * 9 + [300, 1, 0]
 INF, NAN = float("inf"), float("nan")
 

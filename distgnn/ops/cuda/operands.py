@@ -1,6 +1,7 @@
 """Tensors as the structs of ops/cuda/matrix.h, and arithmetic that the launches share."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -16,17 +17,20 @@ FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 # How many numbers a lane moves at once where alignment allows.
 PACK = {dtype: 2 if dtype == torch.float64 else 4 for dtype in FLOATS}
 
+# A launch takes dozens of sizes, most of them the same each time, and looking one up is faster than making it.
+size = lru_cache(1024)(i64)
+
 _ZERO, _ONE = i64(0), i64(1)
 _ABSENT = (None, _ZERO, _ZERO)
 
 
-def divide_up(size: int, part: int) -> int:
-    return -(-size // part)
+def divide_up(count: int, part: int) -> int:
+    return -(-count // part)
 
 
-def bits_for(size: int) -> int:
+def bits_for(count: int) -> int:
     """The base-2 logarithm, rounded up."""
-    return max(size - 1, 0).bit_length()
+    return max(count - 1, 0).bit_length()
 
 
 def pack_for(width: int, *tensors: Tensor) -> int:
@@ -43,15 +47,15 @@ def index(vector: Tensor | None) -> Struct:
         return _ABSENT
     if vector.dtype != torch.int32 and vector.dtype != torch.int64:
         raise TypeError(f"Indices must be int32 or int64, but are {vector.dtype}. Convert them with .long().")
-    return vector, i64(vector.stride(0)), _ONE if vector.dtype == torch.int64 else _ZERO
+    return vector, size(vector.stride(0)), _ONE if vector.dtype == torch.int64 else _ZERO
 
 
 def dense(x: Tensor | None) -> Struct:
-    return (None, _ZERO) if x is None else (x, i64(x.stride(0)))
+    return (None, _ZERO) if x is None else (x, size(x.stride(0)))
 
 
 def weights(values: Tensor | None) -> Struct:
-    return _ABSENT if values is None else (values, i64(values.stride(0)), i64(values.stride(1)))
+    return _ABSENT if values is None else (values, size(values.stride(0)), size(values.stride(1)))
 
 
 @dataclass(slots=True)
@@ -81,7 +85,7 @@ class Matrix:
 
     def struct(self) -> Struct:
         rows = (self.rows, *_ABSENT) if self.compressed else (None, *index(self.rows))
-        sizes = i64(self.num_rows), i64(self.num_cols), i64(self.entries)
+        sizes = size(self.num_rows), size(self.num_cols), size(self.entries)
         return *rows, *index(self.cols), *sizes, faults.record(self.rows.device)
 
     def blocks_by_entries(self) -> int:

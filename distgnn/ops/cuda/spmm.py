@@ -18,6 +18,7 @@ from distgnn.ops.cuda.operands import (
     divide_up,
     index,
     pack_for,
+    size,
     weights,
 )
 from distgnn.ops.cuda.words import i32, i64
@@ -116,13 +117,13 @@ def reduce_rows(
 
     operands = matrix.struct(), index(order), weights(values), dense(x)
     extremes = 0 if arg is None else arg.shape[1]
-    results = out, arg, i64(len(reductions)), i64(extremes), _slots(reductions, extremes > 0)
+    results = out, arg, size(len(reductions)), size(extremes), _slots(reductions, extremes > 0)
     by_rows = (False, matrix.num_rows, group_bits_for(tile, matrix.entries / matrix.num_rows))
     for by_pieces, units, group_bits in ((True, pieces, 5), by_rows) if pieces else (by_rows,):
         blocks = divide_up(units * heads << group_bits, BLOCK)
         plan = (heads, width, tile.team_bits, group_bits, piece_bits, by_pieces, units * heads, blocks)
         grid = blocks * divide_up(width, tile.columns)
-        variant.launch(grid, BLOCK, *operands, tuple(map(i64, plan)), partials, results)
+        variant.launch(grid, BLOCK, *operands, tuple(map(size, plan)), partials, results)
 
 
 def prefers_atomics(matrix: Matrix, columns: int) -> bool:
@@ -151,7 +152,7 @@ def scatter_sum(matrix: Matrix, values: Tensor | None, x: Tensor, out: Tensor) -
         tile = Tile(pack, 4 if pack == 1 and width > WARP else 1, min(bits_for(width // pack), 5))
         tiles = divide_up(width, tile.columns)
         grid = divide_up(divide_up(matrix.entries, WARP) * heads * tiles, BLOCK // WARP)
-        sizes = i64(heads), i64(width), i64(tiles), i32(tile.team_bits)
+        sizes = size(heads), size(width), size(tiles), i32(tile.team_bits)
         SCATTER[x.dtype, tile.pack, tile.packs].launch(grid, BLOCK, *operands, *sizes, sums)
     if sums is not out:
         out.copy_(sums)
