@@ -22,7 +22,6 @@ from torch import Tensor
 from torch.profiler import ProfilerActivity, profile
 
 from benchmarks import harness, yardstick
-from benchmarks.ops import matrices
 from distgnn import Graph, ops
 from distgnn.nn import pyg
 from distgnn.sampling import NeighborSampler
@@ -70,6 +69,8 @@ def generated_matrices(scale: float, device: torch.device) -> Iterator[tuple[str
 
 def read_matrix(path: Path) -> Tensor:
     """A file's entries, with random values: its own may overflow float32."""
+    from benchmarks.ops import matrices  # needs SciPy, which nothing else here does
+
     matrix = matrices.read_matrix(path).sorted_indices().tocoo()
     return csr(torch.tensor(matrix.row).long(), torch.tensor(matrix.col), matrix.shape)
 

@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse
 
 NODES, EDGES, TRAINING_NODES, FEATURES, CLASSES = 2_449_029, 61_859_140, 196_615, 100, 47
 COMMUNITY_NODES = 2000
@@ -28,6 +27,8 @@ def draw_edges(rng: np.random.Generator, nodes: int, edges: int) -> tuple[np.nda
 
 
 def write(folder: Path, scale: float = 1.0) -> None:
+    import scipy.sparse  # late, since the GPU benchmark takes the constants above and needs no SciPy
+
     nodes, rng = int(NODES * scale), np.random.default_rng(20261225)
     ends = draw_edges(rng, nodes, int(EDGES * scale))
     ids = rng.permutation(nodes).astype(np.int32)

@@ -23,6 +23,7 @@ from distgnn.gpu.runtime import Event, PinRefused, Runtime
 from distgnn.graph import Batch, Block
 from distgnn.nn.aggregate import Features, gathered
 from distgnn.nn.models import accepts_rows
+from distgnn.ops.cuda.faults import raise_pending
 from distgnn.ops.rows import Rows
 from distgnn.sampling.history import Change
 from distgnn.sampling.likelihood import read_chances
@@ -156,6 +157,7 @@ class GpuDevice(Device):
         try:
             with super().working():
                 yield
+            raise_pending()
         except RuntimeError as error:
             # cuBLAS, NCCL and the driver each have their own way to say it.
             if isinstance(error, RunError) or not re.search("out of memory|ALLOC_FAILED", str(error)):

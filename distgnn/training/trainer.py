@@ -59,8 +59,8 @@ class Trainer:
         self._model.train()
         with self._device.working():
             losses = [self._step(next(self._batches), self._schedule.seeds(s, *share)) for s in range(first, last + 1)]
-        self._next_step = last + 1
-        return torch.stack(losses).tolist()
+            self._next_step = last + 1
+            return torch.stack(losses).tolist()
 
     def _step(self, batch: Batch, seeds: np.ndarray) -> torch.Tensor:
         device, labels = self._device, self._store.labels[seeds]

@@ -36,9 +36,11 @@ void bind_for_ids(nb::module_& m) {
     const u8* marks = per_edge<u8>(added, rows.num_edges);
     return to_numpy(without_gil([&] { return keep_new_edges(rows, marks, num_sources); }));
   });
-  m.def("take", [](nb::ndarray<const u8, nb::ndim<2>, nb::c_contig, nb::device::cpu> table, Vector<Id> index, int threads) {
-    return to_numpy(without_gil([&] { return take(table.data(), table.shape(0), table.shape(1), span_of(index), threads); }));
-  });
+  m.def("take",
+        [](nb::ndarray<const u8, nb::ndim<2>, nb::c_contig, nb::device::cpu> table, Vector<Id> index, int threads) {
+          return to_numpy(
+              without_gil([&] { return take(table.data(), table.shape(0), table.shape(1), span_of(index), threads); }));
+        });
 }
 
 }  // namespace

@@ -15,21 +15,25 @@ using GraphArrays = std::tuple<Vector<i64>, Vector<Id>, std::optional<Vector<flo
 
 // starts, counts, words as [slots, stride], and whether the words hold offsets
 template <class Word>
-using IndexArrays = std::tuple<Vector<i64>, Vector<i32>, nb::ndarray<Word, nb::ndim<2>, nb::c_contig, nb::device::cpu>, bool>;
+using IndexArrays =
+    std::tuple<Vector<i64>, Vector<i32>, nb::ndarray<Word, nb::ndim<2>, nb::c_contig, nb::device::cpu>, bool>;
 
 template <class Id>
-HopRequest<Id> request_of(const GraphArrays<Id>& arrays, std::span<const Id> nodes, i64 fanout, bool want_edges, int threads) {
+HopRequest<Id> request_of(const GraphArrays<Id>& arrays, std::span<const Id> nodes, i64 fanout, bool want_edges,
+                          int threads) {
   const auto& [indptr, indices, prob, mask] = arrays;
   require(fanout == -1 || (fanout > 0 && fanout <= INT_MAX), "the fanout is out of range");
   require(threads > 0 && threads <= 4096, "the thread count is out of range");
   const auto graph = csc_of(indptr, indices);
-  return {graph, {per_edge(prob, graph.num_edges), per_edge(mask, graph.num_edges)}, nodes, fanout, want_edges, threads};
+  return {graph,  {per_edge(prob, graph.num_edges), per_edge(mask, graph.num_edges)}, nodes, fanout, want_edges,
+          threads};
 }
 
 template <class Word>
 EdgeIndex index_of(const IndexArrays<Word>& arrays, i64 num_nodes) {
   const auto& [starts, counts, words, offsets] = arrays;
-  require(static_cast<i64>(std::min(starts.size(), counts.size())) >= num_nodes, "the index is too short for the graph");
+  require(static_cast<i64>(std::min(starts.size(), counts.size())) >= num_nodes,
+          "the index is too short for the graph");
   require(words.shape(1) == 1 || words.shape(1) == 2, "the index needs one or two words per slot");
   return {starts.data(), counts.data(), const_cast<u32*>(words.data()), static_cast<i64>(words.shape(0)),
           static_cast<int>(words.shape(1)), offsets};
@@ -37,8 +41,8 @@ EdgeIndex index_of(const IndexArrays<Word>& arrays, i64 num_nodes) {
 
 template <class Id>
 nb::tuple to_tuple(Hop<Id> hop) {
-  return nb::make_tuple(to_numpy(std::move(hop.indptr)), to_numpy(std::move(hop.sources)), to_numpy(std::move(hop.edges)),
-                        to_numpy(std::move(hop.weights)));
+  return nb::make_tuple(to_numpy(std::move(hop.indptr)), to_numpy(std::move(hop.sources)),
+                        to_numpy(std::move(hop.edges)), to_numpy(std::move(hop.weights)));
 }
 
 template <class Id>
@@ -56,14 +60,16 @@ void bind_for_ids(nb::module_& m) {
         const auto request = request_of(arrays, span_of(nodes), fanout, want_edges, threads);
         const auto index = index_arrays ? index_of(*index_arrays, request.graph.num_nodes) : EdgeIndex{};
         require(!index_arrays || index.offsets || !want_edges, "edge positions need an index of offsets");
-        return to_tuple(without_gil([&] { return pick_neighbors(request, key, replace, index_arrays ? &index : nullptr); }));
+        return to_tuple(
+            without_gil([&] { return pick_neighbors(request, key, replace, index_arrays ? &index : nullptr); }));
       },
       "graph"_a, "nodes"_a, "fanout"_a, "want_edges"_a, "threads"_a, "key"_a, "replace"_a, "index"_a.none());
   m.def("pick_labor", [](GraphArrays<Id> arrays, Vector<Id> nodes, i64 fanout, bool want_edges, int threads,
                          std::tuple<u64, u64, float, float, bool> key, int iterations, bool fixed_fanout) {
     const auto request = request_of(arrays, span_of(nodes), fanout, want_edges, threads);
     const auto [now, next, cosine, sine, drift] = key;
-    return to_tuple(without_gil([&] { return pick_labor(request, {now, next, cosine, sine, drift}, iterations, fixed_fanout); }));
+    return to_tuple(
+        without_gil([&] { return pick_labor(request, {now, next, cosine, sine, drift}, iterations, fixed_fanout); }));
   });
   m.def("relabel", [](Vector<Id> known, Vector<Id> ids, i64 num_nodes, int threads) {
     require(num_nodes >= 0 && threads > 0 && threads <= 4096, "the node or thread count is out of range");

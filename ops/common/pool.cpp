@@ -29,7 +29,8 @@ class Pool {
   }
 
   void run(int threads, i64 count, const std::function<void(i64)>& task) {
-    for (int i = static_cast<int>(workers_.size()); i < threads - 1; ++i) workers_.emplace_back([this, i] { serve(i); });
+    for (int i = static_cast<int>(workers_.size()); i < threads - 1; ++i)
+      workers_.emplace_back([this, i] { serve(i); });
     task_ = &task;
     failed_task_ = count;
     if (std::ssize(shares_) != threads) shares_ = std::vector<Share>(threads);

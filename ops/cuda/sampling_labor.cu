@@ -46,8 +46,8 @@ __global__ void labor_scale(HopRows rows, LaborHop hop, const float* pi, double*
     for (double certain = 0;;) {
       const auto uncertain = [&](float a, float p) { return c * p < 1 ? static_cast<double>(a) : 0.0; };
       const double squares = row_sum(rows, row, pi, [&](float a, float p) { return uncertain(a, p) * a; });
-      const double scaled =
-          row_sum(rows, row, pi, [&](float a, float p) { return kImportance ? uncertain(a, p) * a / p : uncertain(a, p); });
+      const double scaled = row_sum(
+          rows, row, pi, [&](float a, float p) { return kImportance ? uncertain(a, p) * a / p : uncertain(a, p); });
       const double next = scaled / (squares + slack);
       if (next > c) c = next;
       const double now = row_sum(rows, row, pi, [&](float, float p) { return c * p >= 1 ? 1.0 : 0.0; });
@@ -92,7 +92,8 @@ __global__ void labor_keep_lowest(HopRows rows, LaborHop hop, const Id* sources,
     keep_where(rows, row, hop.eligible[row], [](const Edge&) { return true; }, emit);
   } else {
     const Id* from = sources + rows.starts[row];
-    keep_lowest(rows, row, hop.fanout, [&](const Edge& e) { return race_rank(hop.variate(from[e.offset]), e.weight); }, emit);
+    keep_lowest(
+        rows, row, hop.fanout, [&](const Edge& e) { return race_rank(hop.variate(from[e.offset]), e.weight); }, emit);
   }
 }
 

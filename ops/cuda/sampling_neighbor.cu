@@ -32,8 +32,8 @@ __global__ void pick_evenly(const i64* nodes, const i64* begins, const i64* size
 
 // Draws `count` edges by weight, and emits each as emit(number, edge). Edges whose slots are in `taken` are left out.
 template <class Emit>
-__device__ __forceinline__ void draw_by_scan(const HopRows& rows, i64 row, const NeighborHop& hop, const PickList& taken,
-                                             i64 count, Emit emit) {
+__device__ __forceinline__ void draw_by_scan(const HopRows& rows, i64 row, const NeighborHop& hop,
+                                             const PickList& taken, i64 count, Emit emit) {
   const u64 node_key = draw64(hop.key, rows.nodes[row]);
   if (!hop.replace) {
     const auto rank = [&, key = race_key(node_key)](const Edge& edge) {

@@ -72,7 +72,8 @@ void fill_index(Csc<Id> graph, Weights weights, const EdgeIndex& index, int thre
       for (i64 i = 0; i < count; ++i) {
         words[i * index.stride] = index.offsets ? offsets[i] : static_cast<u32>(graph.indices[row.begin + offsets[i]]);
       }
-      if (index.stride == 2 && count > 0 && count <= kLongestAliasRow) alias.build(kept, static_cast<u32>(count), words);
+      if (index.stride == 2 && count > 0 && count <= kLongestAliasRow)
+        alias.build(kept, static_cast<u32>(count), words);
     }
   });
 }

@@ -54,7 +54,8 @@ class Importance {
     whole.fanout = -1;
     whole.want_edges = false;
     Hop<Id> all = pick_neighbors(whole, 0, false, nullptr);
-    auto relabelled = relabel<Id>({}, {all.sources.data(), size_t(all.sources.size())}, request.graph.num_nodes, request.threads);
+    auto relabelled =
+        relabel<Id>({}, {all.sources.data(), size_t(all.sources.size())}, request.graph.num_nodes, request.threads);
     indptr_ = std::move(all.indptr);
     sources_ = std::move(relabelled.indices);
     for (int i = 0; i < iterations; ++i) pi_ = iterate(request, relabelled.nodes.size());
@@ -119,8 +120,10 @@ class LaborPick {
       if (expected == 0) return;
       load_variates(scan);
       const float weight = 1.0f / static_cast<float>(expected);
-      keep(chunk, row, scan, [r = scan.variates, chance = labor_chance(row.size, expected)](i64 i) { return r[i] <= chance; },
-           [=](i32) { return weight; });
+      keep(
+          chunk, row, scan,
+          [r = scan.variates, chance = labor_chance(row.size, expected)](i64 i) { return r[i] <= chance; },
+          [=](i32) { return weight; });
     });
   }
 
@@ -182,8 +185,10 @@ template <class Id>
 Hop<Id> pick_labor(const HopRequest<Id>& request, LaborKey key, int iterations, bool fixed_fanout) {
   const LaborPick<Id> pick(request, key);
   if (fixed_fanout) return collect_hop(request, false, [&](Chunk<Id>& chunk) { pick.fixed_fanout(chunk); });
-  if (!request.weights && iterations == 0) return collect_hop(request, true, [&](Chunk<Id>& chunk) { pick.plain(chunk); });
-  const auto importance = iterations > 0 && request.fanout > 0 ? std::make_unique<Importance<Id>>(request, iterations) : nullptr;
+  if (!request.weights && iterations == 0)
+    return collect_hop(request, true, [&](Chunk<Id>& chunk) { pick.plain(chunk); });
+  const auto importance =
+      iterations > 0 && request.fanout > 0 ? std::make_unique<Importance<Id>>(request, iterations) : nullptr;
   return collect_hop(request, true, [&](Chunk<Id>& chunk) { pick.weighted(chunk, importance.get()); });
 }
 

@@ -36,7 +36,12 @@ template <class Id>
 class NeighborPick {
  public:
   NeighborPick(const HopRequest<Id>& request, u64 key, bool replace, const EdgeIndex* index)
-      : request_(request), graph_(request.graph), fanout_(request.fanout), key_(key), replace_(replace), index_(index) {}
+      : request_(request),
+        graph_(request.graph),
+        fanout_(request.fanout),
+        key_(key),
+        replace_(replace),
+        index_(index) {}
 
   void uniform(Chunk<Id>& chunk) const {
     Row rows[kChunkNodes];

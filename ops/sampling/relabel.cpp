@@ -51,7 +51,8 @@ class Relabeller {
         known_pieces_((std::ssize(known) + kPiece - 1) / kPiece),
         pieces_(known_pieces_ + (std::ssize(ids) + kPiece - 1) / kPiece),
         // Tables of about 2^15 entries and several buckets a thread, but no more buckets than a sort can stream to.
-        bucket_bits_(std::min<int>(8, std::bit_width(static_cast<u64>(std::max<i64>(num_nodes >> 15, 8 * threads - 1))))),
+        bucket_bits_(
+            std::min<int>(8, std::bit_width(static_cast<u64>(std::max<i64>(num_nodes >> 15, 8 * threads - 1))))),
         buckets_(i64{1} << bucket_bits_),
         threads_(pieces_ > 2 || std::ssize(ids) > 4096 ? threads : 1) {
     check_block_size(pieces_ * kPiece);
@@ -75,7 +76,8 @@ class Relabeller {
 
  private:
   std::span<const Id> ids_of(i64 piece) const {
-    const auto rest = piece < known_pieces_ ? known_.subspan(piece * kPiece) : ids_.subspan((piece - known_pieces_) * kPiece);
+    const auto rest =
+        piece < known_pieces_ ? known_.subspan(piece * kPiece) : ids_.subspan((piece - known_pieces_) * kPiece);
     return rest.first(std::min<i64>(kPiece, std::ssize(rest)));
   }
 
@@ -99,7 +101,9 @@ class Relabeller {
     for (u32 b = 0; b <= low; ++b) bounds[b + 1] = bounds[b] + counts[b];
     load_then_store(
         size, [&, ids, bounds, low](u32 i) { return Item{bounds[ids[i] & low] + within[i], i}; },
-        [=, items = items_.data()](Item to) { items[to.value] = {static_cast<u32>(ids[to.place] >> bits), base + to.place}; });
+        [=, items = items_.data()](Item to) {
+          items[to.value] = {static_cast<u32>(ids[to.place] >> bits), base + to.place};
+        });
   }
 
   // Written backwards, each entry ends up with its id's first place. Only written entries are read, so the table is
@@ -121,7 +125,8 @@ class Relabeller {
           [=](Item item) { first[item.value] = item.place; });
     }
     for (i64 piece = known_pieces_; piece < pieces_; ++piece) {
-      for (u32 i = bounds[piece * stride], end = bounds[piece * stride + 1]; i < end; ++i) items[i].value = first[items[i].value];
+      for (u32 i = bounds[piece * stride], end = bounds[piece * stride + 1]; i < end; ++i)
+        items[i].value = first[items[i].value];
     }
   }
 
@@ -136,7 +141,8 @@ class Relabeller {
     }
     i32* first = indices_of(piece);
     load_then_store(
-        size, [items = &items_[base]](u32 i) { return items[i]; }, [=](Item item) { first[item.place - base] = item.value; });
+        size, [items = &items_[base]](u32 i) { return items[i]; },
+        [=](Item item) { first[item.place - base] = item.value; });
     u32 count = 0;
     for (i32 i = 0; i < size; i += 32) {
       u32 firsts = 0;
@@ -164,7 +170,8 @@ class Relabeller {
       indices[i] = starts[place / kPiece] + word.before + std::popcount(word.firsts & ((1u << place % 32) - 1));
     }
     for (u32 i = 0; i < size; i += 32) {
-      for (u32 firsts = words[(base + i) / 32].firsts; firsts; firsts &= firsts - 1) *nodes++ = ids[i + std::countr_zero(firsts)];
+      for (u32 firsts = words[(base + i) / 32].firsts; firsts; firsts &= firsts - 1)
+        *nodes++ = ids[i + std::countr_zero(firsts)];
     }
   }
 

@@ -101,7 +101,8 @@ class RowScan {
     where([r = ranks, bound = rank_bound(wanted)](i64 i) { return r[i] <= bound; },
           [&](i32 i) { candidates[found++] = static_cast<u64>(static_cast<u32>(ranks[i])) << 32 | i; });
     u64 cut = ~0ull;
-    if (found > wanted) cut = quickselect(std::copy_n(candidates, found, candidates + found) - found, found, wanted - 1);
+    if (found > wanted)
+      cut = quickselect(std::copy_n(candidates, found, candidates + found) - found, found, wanted - 1);
     for (i64 i = 0; i < found && count < wanted; ++i) {
       out[count] = begin_ + static_cast<u32>(candidates[i]);
       count += candidates[i] <= cut;
@@ -168,7 +169,8 @@ template <class T>
 inline void prefetch_row(const T* edge_array, Row row) {
   if (!edge_array) return;
   constexpr i64 kLine = 64 / sizeof(T);
-  for (i64 i = 0, end = std::min(row.size + kLine - 1, 16 * kLine); i < end; i += kLine) prefetch(edge_array, row.begin + i);
+  for (i64 i = 0, end = std::min(row.size + kLine - 1, 16 * kLine); i < end; i += kLine)
+    prefetch(edge_array, row.begin + i);
 }
 
 // Calls pick(i, scan) for each of the chunk's nodes, and then loads the sources of what it picked.

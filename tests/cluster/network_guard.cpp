@@ -54,7 +54,8 @@ ssize_t sendmsg(int fd, const msghdr* message, int flags) {
 
 int getaddrinfo(const char* name, const char* service, const addrinfo* hints, addrinfo** found) {
   char bytes[16];
-  const bool local = !name || !strcmp(name, "localhost") || inet_pton(AF_INET, name, bytes) || inet_pton(AF_INET6, name, bytes);
+  const bool local =
+      !name || !strcmp(name, "localhost") || inet_pton(AF_INET, name, bytes) || inet_pton(AF_INET6, name, bytes);
   return local || note(false, "getaddrinfo", name) ? REAL(getaddrinfo)(name, service, hints, found) : EAI_NONAME;
 }
 
@@ -63,7 +64,8 @@ int getnameinfo(const sockaddr* address, socklen_t size, char* host, socklen_t h
                 socklen_t service_size, int flags) {
   if (host && !(flags & NI_NUMERICHOST)) {
     const auto* mapped = reinterpret_cast<const sockaddr_in6*>(address);
-    if (address->sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&mapped->sin6_addr)) note(false, "getnameinfo", "mapped");
+    if (address->sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&mapped->sin6_addr))
+      note(false, "getnameinfo", "mapped");
     allow("getnameinfo", address);
   }
   return REAL(getnameinfo)(address, size, host, host_size, service, service_size, flags | NI_NUMERICHOST);

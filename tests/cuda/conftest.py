@@ -5,11 +5,6 @@ from distgnn.ops.cuda import kernel
 from tests.cuda.emulator import Emulator
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "cuda: tests the CUDA kernels; without `gpu`, by compiling or emulating them")
-    config.addinivalue_line("markers", "gpu: needs a GPU, and skips without one")
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
