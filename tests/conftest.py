@@ -3,6 +3,9 @@ import os
 
 import pytest
 
+# Before OpenMP loads. Its threads otherwise spin, which makes small ops many times slower on a busy machine.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 from distgnn import _native
 
 with contextlib.suppress(ImportError):  # the GPU's tests run without it

@@ -12,6 +12,8 @@ TINY = ["--scale", "0.0003", "--widths", "8"]
 
 @pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_every_row_is_printed(where, tmp_path, capsys):
+    pytest.importorskip("scipy", reason="reading files needs SciPy")
+    pytest.importorskip("torch_geometric", reason="the bridge needs PyG")
     (tmp_path / "edges.txt").write_text("# SNAP\n10 30\n30 20\n30 20\n")
     (tmp_path / "wide.mtx").write_text("%%MatrixMarket matrix coordinate real general\n2 3 2\n2 3 5\n1 1 2\n")
     gpu_ops.main([str(tmp_path / "edges.txt"), str(tmp_path / "wide.mtx"), "--device", where, *TINY])
