@@ -75,8 +75,8 @@ void parallel_ranges(i64 n, i64 columns, int threads, const std::function<void(i
 void prefer_huge_pages(void* data, i64 bytes) { advise(data, bytes, kAdviseHuge); }
 
 void prepare_random_reads(const void* data, i64 rows, i64 row_bytes, i64 reads) {
-  // The move costs about as much as reading each row twice.
-  if (rows * row_bytes >= 32 << 20 && reads >= 12 * rows) advise(data, rows * row_bytes, kAdviseCollapse);
+  // The move copies the input, and then saves about a fifth of each read.
+  if (rows * row_bytes >= 512 << 20 && reads >= 40 * rows) advise(data, rows * row_bytes, kAdviseCollapse);
 }
 
 Scratch::Scratch(i64 bytes) : data_(std::aligned_alloc(64, divide_up(std::max<i64>(bytes, 1), 64) * 64), std::free) {

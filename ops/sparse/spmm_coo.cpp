@@ -49,8 +49,7 @@ bool scatter_vector(const Product& product, i64 from, i64 to, A* acc, i64* count
   const A* x = static_cast<const A*>(product.x.data);
   const A* values = Matrix ? static_cast<const A*>(product.values->data) : nullptr;
   const u64 num_rows = pattern.num_rows, num_cols = pattern.num_cols;
-#pragma GCC unroll 4
-  for (i64 e = from; e < to; ++e) {
+  const auto take = [=](i64 e) __attribute__((always_inline)) {
     const u64 row = rows[e], col = Matrix ? cols[e] : e;
     if (row >= num_rows || (Matrix && col >= num_cols)) [[unlikely]] return false;
     const A message = Matrix ? values[e] * x[col] : R == kMin ? -x[col] : x[col];
@@ -58,7 +57,21 @@ bool scatter_vector(const Product& product, i64 from, i64 to, A* acc, i64* count
     else if (std::isnan(message)) [[unlikely]] acc[row] = message;
     else acc[row] = std::max(acc[row], message);
     if (R != kSum) ++counts[row];
+    return true;
+  };
+  constexpr i64 group = 8, ahead = 256;
+  i64 e = from;
+  for (; e + ahead < to; e += group) {
+    // The random accesses crowd out the hardware's prefetching of these streams.
+    __builtin_prefetch(rows + e + ahead);
+    __builtin_prefetch((Matrix ? values : x) + e + ahead);
+    if (Matrix) __builtin_prefetch(cols + e + ahead);
+#pragma GCC unroll 8
+    for (i64 i = 0; i < group; ++i)
+      if (!take(e + i)) return false;
   }
+  for (; e < to; ++e)
+    if (!take(e)) return false;
   return true;
 }
 
@@ -83,24 +96,29 @@ class Scatter {
         rows_(product.pattern.num_rows),
         columns_(product.x.columns()),
         part_size_(divide_up(rows_ * columns_, 16) * 16),
-        acc_(parts * part_size_ * sizeof(A)),
+        in_place_(size_of(product.x.dtype) == sizeof(A)),
+        acc_((parts - in_place_) * part_size_ * sizeof(A)),
         counts_(reduce_ == kSum ? 0 : parts * rows_ * sizeof(i64)) {}
 
   void run(int threads) {
     parallel_tasks(parts_, threads, [&](i64 part) { scatter(part); });
-    if (reduce_ == kSum && parts_ * part_size_ * i64(sizeof(A)) < kCachedBytes / 4) merge(0, rows_);
+    if (reduce_ == kSum && parts_ * part_size_ * i64(sizeof(A)) < kCachedBytes / 2) merge(0, rows_);
     else parallel_ranges(rows_, parts_ * columns_, threads, [&](i64 from, i64 to) { merge(from, to); });
   }
 
  private:
   bool extreme() const { return reduce_ == kMax || reduce_ == kMin; }
 
+  A* copy_of(i64 part) const {
+    return in_place_ && part == 0 ? static_cast<A*>(product_.out) : acc_.as<A>() + (part - in_place_) * part_size_;
+  }
+
   void scatter(i64 part) {
     const Pattern& pattern = product_.pattern;
     const Dense& x = product_.x;
-    A* acc = acc_.as<A>() + part * part_size_;
-    if (extreme()) std::fill_n(acc, part_size_, -std::numeric_limits<A>::infinity());
-    else std::fill_n(acc, part_size_, A(0));
+    A* acc = copy_of(part);
+    if (extreme()) std::fill_n(acc, rows_ * columns_, -std::numeric_limits<A>::infinity());
+    else std::fill_n(acc, rows_ * columns_, A(0));
     i64* counts = reduce_ == kSum ? nullptr : counts_.as<i64>() + part * rows_;
     if (counts) std::fill_n(counts, rows_, 0);
 
@@ -122,10 +140,10 @@ class Scatter {
   }
 
   void merge(i64 from, i64 to) {
-    A* total = acc_.as<A>() + from * columns_;
+    A* total = copy_of(0) + from * columns_;
     const i64 n = (to - from) * columns_;
     for (i64 part = 1; part < parts_; ++part) {
-      const A* other = total + part * part_size_;
+      const A* other = copy_of(part) + from * columns_;
       if (!extreme()) for (i64 i = 0; i < n; ++i) total[i] += other[i];
       else for (i64 i = 0; i < n; ++i) total[i] = other[i] > total[i] || std::isnan(other[i]) ? other[i] : total[i];
     }
@@ -136,6 +154,7 @@ class Scatter {
       A* results = total + (row - from) * columns_;
       for (i64 c = 0; c < columns_; ++c) results[c] = count ? results[c] / divisor : 0;
     }
+    if (in_place_) return;
     const Dtype dtype = product_.x.dtype;
     void* out = advance(product_.out, from * columns_ * size_of(dtype));
     kernels().by_dtype[static_cast<int>(dtype)].round(total, out, n);
@@ -144,6 +163,7 @@ class Scatter {
   const Product& product_;
   const Reduce reduce_;
   const i64 parts_, rows_, columns_, part_size_;
+  const bool in_place_;  // the first part's copy is the result itself
   const Scratch acc_, counts_;
 };
 

@@ -83,6 +83,7 @@ def test_offsets_beyond_two_to_the_31_elements(layout, tmp_path):
     assert ops.sddmm(adj, torch.ones(1, width).half(), x).tolist() == [width, 2 * width]
 
 
+@pytest.mark.heavy
 def test_more_than_two_to_the_31_entries():
     entries = 2**31 + 5
     indices, nodes = torch.ones(1, dtype=torch.int32).expand(entries), torch.arange(3)

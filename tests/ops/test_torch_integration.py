@@ -135,6 +135,7 @@ def every_op(block, a, b):
     return out + ops.segment_reduce(messages, offsets=block.indptr) + ops.scatter_reduce(messages, INDEX, size=5)
 
 
+@pytest.mark.heavy
 def test_every_op_compiles_into_one_graph_with_its_backward():
     block, inputs = adjacency("block"), leaves((5, 3), (6, 3))
     outs = [function(block, *inputs) for function in (torch.compile(every_op, fullgraph=True), every_op)]
@@ -143,6 +144,7 @@ def test_every_op_compiles_into_one_graph_with_its_backward():
 
 
 @pytest.mark.parametrize("layout", ["csr", "coo"])
+@pytest.mark.heavy
 def test_sparse_tensors_work_in_compiled_functions(layout):
     def function(adj, a, b):
         scores = ops.sampled_addmm(ops.coo_to_csr(adj) if layout == "coo" else adj, a, b.T).values()

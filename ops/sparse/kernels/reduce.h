@@ -16,6 +16,22 @@ DISTGNN_INLINE void emit(void* out, bool unrounded, i64 at, Vec<Acc<T>, L> v) {
 }
 
 // One of sum and mean or, with Extreme, one of max and min. A min is the negated max of the negated messages.
+template <class A, bool Extreme>
+struct OneReduction {
+  static constexpr A identity = Extreme ? -A(__builtin_inf()) : A(0);
+  const bool second;  // mean, or min
+  void* const out;
+  const A sign;
+
+  DISTGNN_INLINE explicit OneReduction(const RowRun& run)
+      : second(run.out[Extreme ? kMin : kMean] != nullptr),
+        out(run.out[(Extreme ? kMax : kSum) + second]),
+        sign(Extreme && second ? -1 : 1) {}
+
+  template <class V>
+  DISTGNN_INLINE V operator()(V a, V b) const { return Extreme ? larger(a, b) : a + b; }
+};
+
 template <class T, int L, int N, bool Extreme>
 void reduce_one(const RowRun& given) {
   using A = Acc<T>;
@@ -26,17 +42,14 @@ void reduce_one(const RowRun& given) {
   const RowRun run = given;  // stores to out cannot alias a local
   const T* x = static_cast<const T*>(run.x);
   const A* weights = static_cast<const A*>(run.weights);
-  const bool second = run.out[Extreme ? kMin : kMean] != nullptr;
-  void* out = run.out[(Extreme ? kMax : kSum) + second];
-  const A sign = Extreme && second ? -1 : 1;
-  const V identity = splat<V>(Extreme ? -A(__builtin_inf()) : A(0));
+  const OneReduction<A, Extreme> join(run);
+  const V identity = splat<V>(join.identity);
 
-  const auto join = [](V a, V b) __attribute__((always_inline)) { return Extreme ? larger(a, b) : a + b; };
   const auto take = [&](V* acc, i64 e) __attribute__((always_inline)) {
     // Rows are scattered over gigabytes, so fetch a few entries ahead, across row ends, to hide DRAM latency.
     prefetch(x + run.cols[e + ahead] * run.x_stride, bytes);
     const T* source = x + run.cols[e] * run.x_stride;
-    const V weight = splat<V>(Extreme ? weights[e] * sign : weights[e]);
+    const V weight = splat<V>(Extreme ? weights[e] * join.sign : weights[e]);
     DISTGNN_UNROLL for (int n = 0; n < N; ++n) {
       const V v = load<L>(source + vector_offset<L, N>(n, run.last_vector));
       acc[n] = Extreme ? larger(acc[n], v * weight) : multiply_add(v, weight, acc[n]);
@@ -59,13 +72,13 @@ void reduce_one(const RowRun& given) {
     for (; e < end; ++e) take(acc, e);
 
     if (Extreme) {
-      DISTGNN_UNROLL for (int n = 0; n < N; ++n) acc[n] = end > begin ? acc[n] * sign : V{};
-    } else if (second && end - begin > 1) {
+      DISTGNN_UNROLL for (int n = 0; n < N; ++n) acc[n] = end > begin ? acc[n] * join.sign : V{};
+    } else if (join.second && end - begin > 1) {
       DISTGNN_UNROLL for (int n = 0; n < N; ++n) acc[n] /= A(end - begin);
     }
     const i64 at = row * run.out_stride + run.column;
     DISTGNN_UNROLL for (int n = 0; n < N; ++n)
-      emit<T, L>(out, run.unrounded, at + vector_offset<L, N>(n, run.last_vector), acc[n]);
+      emit<T, L>(join.out, run.unrounded, at + vector_offset<L, N>(n, run.last_vector), acc[n]);
   }
 }
 
@@ -79,26 +92,23 @@ void reduce_column(const RowRun& given) {
   const RowRun run = given;
   const T* x = static_cast<const T*>(run.x);
   const A* weights = static_cast<const A*>(run.weights);
-  const bool second = run.out[Extreme ? kMin : kMean] != nullptr;
-  void* out = run.out[(Extreme ? kMax : kSum) + second];
-  const A sign = Extreme && second ? -1 : 1;
-  const V identity = splat<V>(Extreme ? -A(__builtin_inf()) : A(0));
-  const auto join = [](auto a, auto b) __attribute__((always_inline)) { return Extreme ? larger(a, b) : a + b; };
+  const OneReduction<A, Extreme> join(run);
+  const V identity = splat<V>(join.identity);
 
   A messages[kWindow + step], places[step];
   const i64 from = run.indptr[0] - run.first, to = run.indptr[run.rows] - run.first;
   if (run.plain && run.x_stride == 1) {
-    for (i64 e = from; e < to; ++e) messages[e] = load<1>(x + e) * sign;
+    for (i64 e = from; e < to; ++e) messages[e] = load<1>(x + e) * join.sign;
   } else if (run.x_stride == 1) {
     i64 e = from;
     for (; e + L <= to; e += L) {
       V v{};
       DISTGNN_UNROLL for (int i = 0; i < L; ++i) v[i] = load<1>(x + run.cols[e + i]);
-      store<L>(messages + e, v * load<L>(weights + e) * sign);
+      store<L>(messages + e, v * load<L>(weights + e) * join.sign);
     }
-    for (; e < to; ++e) messages[e] = load<1>(x + run.cols[e]) * weights[e] * sign;
+    for (; e < to; ++e) messages[e] = load<1>(x + run.cols[e]) * weights[e] * join.sign;
   } else {
-    for (i64 e = from; e < to; ++e) messages[e] = load<1>(x + run.cols[e] * run.x_stride) * weights[e] * sign;
+    for (i64 e = from; e < to; ++e) messages[e] = load<1>(x + run.cols[e] * run.x_stride) * weights[e] * join.sign;
   }
   for (int i = 0; i < step; ++i) messages[to + i] = 0, places[i] = i;
 
@@ -114,9 +124,9 @@ void reduce_column(const RowRun& given) {
     }
     for (int i = 0; i < step; i += L) acc = join(acc, load<L>(places + i) < A(left) ? load<L>(next + i) : identity);
     A result = fold_lanes<A, L>(acc, join);
-    if (Extreme) result = count ? result * sign : 0;
-    else if (second) result /= A(count + (count == 0));
-    emit<T, 1>(out, run.unrounded, row * run.out_stride + run.column, result);
+    if (Extreme) result = count ? result * join.sign : 0;
+    else if (join.second) result /= A(count + (count == 0));
+    emit<T, 1>(join.out, run.unrounded, row * run.out_stride + run.column, result);
   }
 }
 
