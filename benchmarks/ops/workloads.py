@@ -168,6 +168,7 @@ def gcn_step(side: str, adj: Any, hidden: int, form: str) -> Calls:
     from torch_geometric.nn import GCNConv
 
     x, labels = features(adj.shape[0], 128), torch.arange(adj.shape[0]) % 40
+    torch.manual_seed(0)
     convs = torch.nn.ModuleList(GCNConv(a, b, cached=True) for a, b in pairwise([128, hidden, hidden, 40]))
     norms = torch.nn.ModuleList(torch.nn.BatchNorm1d(hidden) for _ in range(2))
     optimizer = torch.optim.Adam([*convs.parameters(), *norms.parameters()], 0.01)
@@ -179,13 +180,15 @@ def gcn_step(side: str, adj: Any, hidden: int, form: str) -> Calls:
 
         pyg.accelerate(convs)
 
-    def step() -> None:
+    def step() -> Any:
         optimizer.zero_grad()
         h = x
         for conv, norm in zip(convs, norms, strict=False):
             h = torch.nn.functional.dropout(norm(conv(h, edges)).relu(), 0.5)
-        torch.nn.functional.cross_entropy(convs[-1](h, edges), labels).backward()
+        logits = convs[-1](h, edges)
+        torch.nn.functional.cross_entropy(logits, labels).backward()
         optimizer.step()
+        return logits.detach()
 
     yield {"distgnn": side, "torch": "PyG", "pyg": "PyG with pyg-lib"}[side], step
 

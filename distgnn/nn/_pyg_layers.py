@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch_geometric import nn as pyg
 
 from distgnn.ops.arguments import check_floats, check_index, pattern_of, stored_values
@@ -25,11 +26,15 @@ class GCNConv(pyg.GCNConv):
         out = _propagate(self, edge_index, (x, x), edge_weight, size)
         return _pygs_own(self)(edge_index, x=x, edge_weight=edge_weight, size=size) if out is None else out
 
+    _orig_propagate = _jinja_propagate = propagate  # PyG goes back to these when `explain` is switched
+
 
 class SAGEConv(pyg.SAGEConv):
     def propagate(self, edge_index: Any, x: tuple[Tensor, Tensor | None], size: Any = None) -> Tensor:
         out = _propagate(self, edge_index, x, None, size)
         return _pygs_own(self)(edge_index, x=x, size=size) if out is None else out
+
+    _orig_propagate = _jinja_propagate = propagate  # PyG goes back to these when `explain` is switched
 
 
 REPLACEMENTS: dict[type, type[torch.nn.Module]] = {pyg.GCNConv: GCNConv, pyg.SAGEConv: SAGEConv}
@@ -45,6 +50,8 @@ def _propagate(
     """Aggregate as PyG would, or return None to leave this call to it."""
     reduce, (src, dst) = _REDUCTIONS.get(type(layer.aggr_module)), x
     if reduce is None or layer.explain or any(getattr(layer, hooks, None) for hooks in _HOOKS):
+        return None
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return None
     if not isinstance(edges, Tensor) or layer.flow != "source_to_target" or src.dim() != 2 or layer.node_dim == 1:
         return None

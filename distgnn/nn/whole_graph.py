@@ -26,8 +26,11 @@ def as_block(adj: Adjacency) -> Block:
     values = values if values.is_floating_point() else values.float()
 
     loops = pattern.entry_rows() == cols
-    parts = torch.stack([torch.where(loops, 0, values), torch.where(loops, values, 0), loops], dim=1).double()
-    from_others, from_itself, loop_counts = pattern.segments().multiply(parts.unsqueeze(1)).squeeze(1).unbind(1)
+    others, numbers = torch.where(loops, 0, values), torch.arange(1, pattern.entries + 1, device=cols.device) * loops
+    from_others = pattern.segments().multiply(others.double().view(-1, 1, 1)).view(n)
+    # Of a node's repeated loops the last counts, as in the samplers and in PyG. Number 0 stands for none.
+    last_loops = pattern.segments().reduce(numbers.double().view(-1, 1, 1), ("max",)).view(n).long()
+    loop_values = torch.cat([values.new_ones(1), values]).double().index_select(0, last_loops)
     if not pattern.compressed:
         indptr, order = primitives.sort_rows(pattern.rows, n, primitives.index_dtype(pattern.entries))
         cols, values = cols.index_select(0, order), values.index_select(0, order)
@@ -38,7 +41,7 @@ def as_block(adj: Adjacency) -> Block:
         degrees=indptr.diff().int(),
         values=values,
         weighted_degrees=from_others,
-        loop_values=torch.where(loop_counts > 0, from_itself, 1),
+        loop_values=loop_values,
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from distgnn.errors import require, require_choice
 from distgnn.graph.batch import Block
@@ -42,6 +43,8 @@ def check_floats(name: str, x: Tensor, beside: Tensor, rows: int | None = None, 
         )
     if x.device != beside.device:
         raise ValueError(f"{name} is on {x.device}, but the indices are on {beside.device}. Move one with .to().")
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:
+        raise TypeError(f"{name} has a forward-mode tangent, which distgnn's ops cannot carry. Use reverse mode.")
     if x.dim() == 0:
         raise ValueError(f"{name} must have at least one dimension, but is a scalar.")
     if rows is not None and x.shape[0] != rows:
@@ -143,4 +146,5 @@ def split_reductions(out: Tensor, reduce: str | Sequence[str], like: Tensor) -> 
     """Give each reduction in a primitive's result the shape of `like`'s rows: one tensor, or a tuple for a list."""
     if isinstance(reduce, str):
         return out.view(out.shape[0], *like.shape[1:])
-    return out.view(out.shape[0], out.shape[1], *like.shape[1:]).unbind(1)
+    # Not unbind, whose results refuse to be changed in place.
+    return tuple(out[:, k].view(out.shape[0], *like.shape[1:]) for k in range(out.shape[1]))

@@ -26,7 +26,7 @@ def can_call_directly(*tensors: Tensor | None) -> bool:
             continue
         if type(tensor) is not Tensor or not tensor.is_cpu or (differentiating and tensor.requires_grad):
             return False
-        if tensor.is_neg():
+        if tensor.is_neg() or tensor._is_zerotensor():  # the dispatcher gives these their real values
             return False
     return not (
         torch._C._len_torch_dispatch_stack()

@@ -59,10 +59,10 @@ def _to_x(name: str, pattern: Pattern, values: Tensor | None, x: Tensor, grad: T
     if name == "mean":
         shares = _mean_weights(pattern, transposed.cols, dtype)
         return transposed.multiply(grad, shares.expand(-1, grad.shape[1]) if values is None else shares * values)
-    x = x.to(dtype)
+    x, values = x.double(), None if values is None else values.double()
     slope, mean = _spread_slope(name, pattern, values, x, grad)
     squared = None if values is None else values * values
-    return x * transposed.multiply(slope, squared) - transposed.multiply(slope * mean, values)
+    return (x * transposed.multiply(slope, squared) - transposed.multiply(slope * mean, values)).to(dtype)
 
 
 def _to_values(name: str, pattern: Pattern, values: Tensor, x: Tensor, grad: Tensor, arg: Tensor) -> Tensor:
@@ -79,9 +79,9 @@ def _to_values(name: str, pattern: Pattern, values: Tensor, x: Tensor, grad: Ten
         return pattern.dots(grad, x)
     if name == "mean":
         return pattern.dots(grad, x) * _mean_weights(pattern, pattern.entry_rows(), values.dtype)
-    x = x.to(values.dtype)
-    slope, mean = _spread_slope(name, pattern, values, x, grad)
-    return values * pattern.dots(slope, x * x) - pattern.dots(slope * mean, x)
+    x = x.double()
+    slope, mean = _spread_slope(name, pattern, values.double(), x, grad)
+    return (values * pattern.dots(slope, x * x) - pattern.dots(slope * mean, x)).to(values.dtype)
 
 
 def _mean_weights(pattern: Pattern, entry_rows: Any, dtype: torch.dtype) -> Tensor:
@@ -97,7 +97,10 @@ def _winners(pattern: Pattern, arg: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _spread_slope(name: str, pattern: Pattern, values: Tensor | None, x: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
-    """Per row, slope and mean such that a message m gets the gradient `slope * (m - mean)` from var or std."""
+    """Per row, slope and mean such that a message m gets the gradient `slope * (m - mean)` from var or std.
+
+    Callers add up its two terms apart, and one nearly constant row makes both huge, so they work in float64.
+    """
     mean, variance = pattern.reduce(x, ("mean", "var"), values).unbind(1)
     slope = grad / pattern.counts(x.dtype).clamp(min=1).view(-1, 1, 1)
     if name == "var":

@@ -104,7 +104,8 @@ def sampled_addmm(
         values = values * alpha
     if beta != 0:
         values = torch.add(values, input.values(), alpha=beta)
-    result = CsrFromValues.apply(crow.contiguous(), cols.contiguous(), values.to(input.dtype), (*batch, m, n))
+    crow, cols = (index.clone(memory_format=torch.contiguous_format) for index in (crow, cols))
+    result = CsrFromValues.apply(crow, cols, values.to(input.dtype), (*batch, m, n))
     return result if out is None else out.resize_as_sparse_(result).copy_(result)
 
 
@@ -143,7 +144,9 @@ def sampled_reduce(adj: Adjacency, a: Tensor, b: Tensor, op: str = "add", reduce
     pattern, reductions = pattern_of(adj), reductions_of(reduce)
     check_ends(pattern, a, b)
     require_choice("op", op, ("add", "sub", "mul", "div"))
-    dtype = accumulator(a.dtype)
+    # Reducing b before a joins in can cancel, as in n * a - sum(b) for nearby points, or overflow, as in 1 / b^2.
+    delicate = {"add": ("sum", "mean"), "sub": ("sum", "mean"), "mul": (), "div": ("var", "std")}[op]
+    dtype = torch.float64 if any(name in delicate for name in reductions) else accumulator(a.dtype)
     left, right = with_heads(a).to(dtype), with_heads(b).to(dtype)
     counts = pattern.counts(dtype).view(-1, 1, 1)
     left = torch.where(counts > 0, left, 0)

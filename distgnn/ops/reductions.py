@@ -1,5 +1,6 @@
 """Ops on tensors that have a row for each entry."""
 
+from numbers import Integral
 from typing import Any, overload
 
 import torch
@@ -76,8 +77,8 @@ def scatter_reduce(x: Tensor, index: Tensor, reduce: str | Several = "sum", *, s
     check_floats("x", x, index, index.shape[0], "index")
     if size is None:
         size = max(int(index.max()) + 1, 0) if index.shape[0] else 0
-    require(isinstance(size, int | torch.SymInt) and size >= 0, "size", size, "an integer of at least 0")
-    pattern = Pattern(index, None, False, size, x.shape[0])
+    require(isinstance(size, Integral | torch.SymInt) and size >= 0, "size", size, "an integer of at least 0")
+    pattern = Pattern(index, None, False, size if isinstance(size, torch.SymInt) else int(size), x.shape[0])
     return split_reductions(pattern.reduce(with_heads(x), reductions_of(reduce)), reduce, x)
 
 

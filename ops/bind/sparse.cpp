@@ -42,10 +42,16 @@ bool has_shape(const Array& array, std::initializer_list<i64> shape) {
   return array.ndim() == shape.size() && std::equal(shape.begin(), shape.end(), array.shape_ptr());
 }
 
+// torch has tensors of zeros that own no memory.
+void* data_of(const Array& array) {
+  expect(array.data() || array.size() == 0, "arrays that have memory");
+  return array.data();
+}
+
 void* packed(const Array& array, nb::dlpack::dtype dtype, std::initializer_list<i64> shape) {
   expect(array.dtype() == dtype && has_shape(array, shape) && contiguous_from(array, 0),
          "contiguous offsets and results of the right dtype and shape");
-  return array.data();
+  return data_of(array);
 }
 
 Dtype dtype_of(const Array& array) {
@@ -70,7 +76,7 @@ Index index_of(const Array& array, i64 size) {
 
 Dense dense_of(const Array& array) {
   expect(array.ndim() == 3 && contiguous_from(array, 1), "features of shape [rows, heads, width] with contiguous rows");
-  return {array.data(), dtype_of(array), array.size() ? array.stride(0) : 0, extent(array, 1), extent(array, 2)};
+  return {data_of(array), dtype_of(array), array.size() ? array.stride(0) : 0, extent(array, 1), extent(array, 2)};
 }
 
 Pattern pattern_of(const Array& rows, const Optional& cols, bool compressed, i64 num_rows, i64 num_cols) {
@@ -89,7 +95,7 @@ void checked_spmm(Array rows, Optional cols, bool compressed, Optional values, A
   if (values) {
     expect(values->dtype() == accumulator_of(product.x) && has_shape(*values, {product.pattern.entries, heads}),
            "values of shape [entries, heads], in float64 for float64 features and in float32 for others");
-    product.values = {values->data(), values->stride(0), values->stride(1)};
+    product.values = {data_of(*values), values->stride(0), values->stride(1)};
   }
   i64 extremes = 0;
   expect(!reductions.empty(), "a reduction");

@@ -109,6 +109,7 @@ def test_gcn_normalises_by_the_whole_graph_with_exactly_one_loop_per_node(loops)
     assert run(plain_gcn(), path.block([0]), x).item() == pytest.approx(0.908, abs=5e-4)
     whole = run(plain_gcn(), path.block([0, 1, 2]), x)
     assert whole.flatten().tolist() == pytest.approx([0.908, 1.150, 0.908], abs=5e-4)
+    torch.testing.assert_close(plain_gcn()(path.adj(), x), whole)
 
 
 @pytest.mark.parametrize("weighted", [False, True])

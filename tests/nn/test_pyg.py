@@ -6,6 +6,7 @@ import torch
 
 from distgnn import Graph
 from distgnn.nn import pyg as bridge
+from distgnn.ops.pattern import Pattern
 from distgnn.sampling import NeighborSampler
 from tests.nn.graphs import random_graph
 from tests.ops.reference import randn
@@ -101,3 +102,15 @@ def test_pyg_layers_on_a_converted_batch_equal_the_whole_graph(accelerated):
     ):
         h = conv((h, h[: size[1]]), edge_index, size=size)
     torch.testing.assert_close(h[batch.seed_index.tolist()], expected)
+
+
+def test_the_bridge_outlasts_an_explanation_and_leaves_torch_func_to_pyg(monkeypatch):
+    conv, x, edges = pyg.GCNConv(4, 3), torch.randn(3, 4), torch.tensor([[0, 1], [1, 2]])
+    expected = torch.func.jvp(lambda x: conv(x, edges), (x,), (x,))
+    bridge.accelerate(conv)
+    torch.testing.assert_close(torch.func.jvp(lambda x: conv(x, edges), (x,), (x,)), expected)
+    conv.explain = True
+    conv.explain = False
+    monkeypatch.delattr(Pattern, "reduce")
+    with pytest.raises(AttributeError, match="reduce"):
+        conv(x, edges)
