@@ -19,8 +19,7 @@ function(add_sparse_kernels isa)
   add_library(sparse_${isa} OBJECT ${sparse}/kernels/table.cpp)
   target_include_directories(sparse_${isa} PRIVATE ${sparse}/..)
   target_compile_definitions(sparse_${isa} PRIVATE DISTGNN_KERNELS=${isa}_kernels)
-  target_compile_options(sparse_${isa} PRIVATE -Wall -Wextra -ffp-contract=off -fno-math-errno ${ARGN}
-                         $<$<BOOL:${DISTGNN_SANITIZE}>:-O1>)
+  target_compile_options(sparse_${isa} PRIVATE -Wall -Wextra -ffp-contract=off -fno-math-errno ${ARGN})
   target_sources(_native PRIVATE $<TARGET_OBJECTS:sparse_${isa}>)
 endfunction()
 
