@@ -66,7 +66,7 @@ def ours(store: str, threads: int) -> dict[str, Any]:
         starts, _, words, _ = NeighborSampler(fresh, FANOUTS, threads=threads, **options)._index  # type: ignore[misc]
         return [time.perf_counter() - started, (words.nbytes + starts.nbytes) / graph.num_edges]
 
-    def gains(one: Any, many: Any) -> list[float]:
+    def gains(one: dict[str, Any], many: dict[str, Any]) -> dict[str, list[float]]:
         """Of `threads` threads over one, and as the machine's limit, of that many separate one-thread samplers."""
 
         def seconds(sampler: Any, copies: int) -> float:
@@ -79,14 +79,19 @@ def ours(store: str, threads: int) -> dict[str, Any]:
             return (time.perf_counter() - started) / copies
 
         with ThreadPoolExecutor(threads) as pool:
-            rounds = np.array([[seconds(one, 1), seconds(many, 1), seconds(one, threads)] for _ in range(9)])
-        return np.median(rounds[:, :1] / rounds[:, 1:], axis=0).tolist()
+            rounds = np.array(
+                [
+                    [[seconds(one[mode], 1), seconds(many[mode], 1), seconds(one[mode], threads)] for mode in MODES]
+                    for _ in range(15)
+                ]
+            )
+        return dict(zip(MODES, np.median(rounds[..., :1] / rounds[..., 1:], axis=0).tolist(), strict=True))
 
     many, one = samplers(graph, threads), samplers(graph, 1)
     result: dict[str, Any] = {"ms": in_turn(many, REPEATS)}
     # Changed weights are sampled under a lock, which separate samplers would not share.
     one["prob, changing"] = NeighborSampler(graph, FANOUTS, prob="prob", pick="quickselect", threads=1)
-    result["gains"] = {mode: gains(one[mode], many[mode]) for mode in MODES}
+    result["gains"] = gains(one, many)
     del many, one
     counted = {
         "neighbor": NeighborSampler(graph, FANOUTS),

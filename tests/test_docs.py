@@ -22,5 +22,7 @@ def test_examples_run_and_print(page, in_tmp_path, capsys):
 
 
 def test_links_between_pages_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    prose = {page: re.sub(r"(?s)```.*?```|`.*?`", "", page.read_text()) for page in PAGES}
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", prose[page])]
+    assert len(links) > 10
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
