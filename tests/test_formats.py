@@ -1,8 +1,9 @@
 """Stores and checkpoints of every released format still open, and go on as they did when they were written.
 
 Each folder in formats/ has a small generated store, a checkpoint of a run on it, and the losses that followed.
-In v1, the run has changed weights; v2 also has the tables, and a link store. They are
-never written again: a new format version gets a new folder.
+In v1, the run has changed weights; v2 also has the tables, and a link store. The runs in v2_* stopped in mid-epoch,
+and have their tables, their store in `cache`, and some of the checkpoint's predictions. They are never written again:
+a new format version gets a new folder.
 """
 
 import json
@@ -22,7 +23,8 @@ from tests.support import records
 @pytest.mark.parametrize("fixture", sorted(Path(__file__).with_name("formats").iterdir()), ids=lambda path: path.name)
 def test_a_released_store_and_checkpoint_give_the_recorded_losses(fixture, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(fixture, tmp_path / "copy"))
-    result = train(None, ["resume=checkpoint.safetensors"])
+    store = [f"data.path={path}" for path in Path().glob("cache/*/")]
+    result = train(None, ["resume=checkpoint.safetensors", *store])
     expected = json.loads(Path("expected.json").read_text())
     losses = [record["loss"] for record in records(result.run_dir) if "loss" in record]
     np.testing.assert_allclose(losses, expected["losses"], rtol=0, atol=1e-9)
