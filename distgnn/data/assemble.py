@@ -15,7 +15,7 @@ from distgnn.data.labels import Labels, describe_labels
 from distgnn.data.link_split import among, pair_keys, write_links
 from distgnn.data.node_split import labelled_splits, require_training_nodes, stratified_split, training_mask
 from distgnn.data.scaling import apply_scaling, fit_scaling
-from distgnn.data.source import Edges
+from distgnn.data.source import EDGE_ID, Edges
 from distgnn.data.store_writer import write_edges
 from distgnn.errors import ConfigError, DataError, suggest
 from distgnn.graph.arrays import id_dtype, slices
@@ -122,7 +122,7 @@ def _side_by_side(views: list[View], count: int) -> Iterator[Edges]:
 
 def _recipe(contents: Contents, request: Request) -> dict[str, Any] | None:
     """What to derive from the edges, for `derive`."""
-    config, known = request.config, [name for name in contents.edges.names if name != PERIOD]
+    config, known = request.config, [name for name in contents.edges.names if name not in (PERIOD, EDGE_ID)]
     asked = config.listed("edge_features")
     columns = [] if asked == ["none"] else [name if name in known else plain_name(name) for name in asked]
     for name in set(columns) - set(known):

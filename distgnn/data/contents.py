@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from distgnn.data.config import DataConfig
 from distgnn.data.labels import Labels
-from distgnn.data.source import Edges
+from distgnn.data.source import Edges, numbered
 from distgnn.graph.arrays import slices
 
 # Edge data that is never stored: int8, the position in SPLITS of the first split that may see the edge, or NEVER.
@@ -36,7 +36,7 @@ class EdgeSpool:
         self.names: list[str] = []
         self._record = np.dtype([("src", np.int32), ("dst", np.int32)])
         with path.open("wb") as file:
-            for edges in stream:
+            for edges in numbered(stream):
                 columns = [edges.src, edges.dst, *edges.data.values()]
                 if self.count == 0:
                     self.names = list(edges.data)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from distgnn import _native
-from distgnn.data.source import Edges
+from distgnn.data.source import EDGE_ID, Edges
 from distgnn.graph.arrays import id_dtype, take
 
 BUCKET_BYTES = 32 << 20
@@ -81,6 +81,7 @@ def sum_repeats(degrees: np.ndarray, edges: Edges) -> tuple[np.ndarray, Edges]:
     for name, values in edges.data.items():
         sums = np.add.reduceat(values[order], starts, dtype=np.float64)
         data[name] = sums.astype(values.dtype if values.dtype.kind in "bf" else np.int64)
+    data[EDGE_ID] = np.minimum.reduceat(edges.data[EDGE_ID][order], starts)
     back = np.argsort(order[starts])
     merged = Edges(edges.src[order[starts]], edges.dst[order[starts]], data).where(back)
     return np.diff(np.searchsorted(order[starts][back], np.cumsum(degrees)), prepend=0), merged

@@ -11,7 +11,7 @@ import numpy as np
 from distgnn.data.contents import PERIOD, Contents, EdgeSpool
 from distgnn.data.labels import labels_of_array
 from distgnn.data.link_split import among, pair_keys
-from distgnn.data.source import Edges
+from distgnn.data.source import EDGE_ID, Edges
 from distgnn.data.store_writer import row_means
 from distgnn.errors import ConfigError, DataError
 from distgnn.graph import Graph, Store
@@ -59,6 +59,7 @@ def as_dataset(own: Any) -> Dataset:
 def content_hash(data: Dataset) -> str:
     graph, digest = data.graph, hashlib.sha256()
     arrays = {"indptr": graph.indptr, "indices": graph.indices, "features": data.features, "labels": data.labels}
+    arrays["edge_ids"] = graph.edge_ids
     for name, array in [*arrays.items(), *graph.edge_data.items(), ("", None), *(data.splits or {}).items()]:
         digest.update(repr((name, None if array is None else (array.dtype.str, array.shape))).encode())
         for part in slices(0 if array is None else len(array), 1 << 14):
@@ -147,6 +148,8 @@ def _edges_of(graph: Graph) -> Iterator[Edges]:
     for part in slices(graph.num_edges) if graph.num_edges else [slice(0, 0)]:
         dst = np.searchsorted(graph.indptr, np.arange(part.start, part.stop), side="right") - 1
         data = {name: values[part] for name, values in graph.edge_data.items()}
+        if graph.edge_ids is not None:
+            data[EDGE_ID] = graph.edge_ids[part].astype(np.int32)
         yield Edges(graph.indices[part], dst.astype(graph.indices.dtype), data)
 
 

@@ -33,7 +33,7 @@ from distgnn.graph.folder import read_manifest
 from distgnn.graph.store import SPLITS
 from distgnn.storage.manifest import MANIFEST
 
-RULES = 2  # raise it when the same input and keys come to give another store, so that cached ones are not reused
+RULES = 3  # raise it when the same input and keys come to give another store, so that cached ones are not reused
 
 
 def prepare_store(
@@ -142,7 +142,7 @@ def _from_source(
     extras = config.repeats != "keep" or config.structural or config.listed("edge_features") not in ([], ["none"])
     if request.task == "node" and labelled and not (extras or request.like):
         return _cached(
-            config, label, f"{identity} {undirected}", stamp, lambda to: write_store(source(), to, undirected, stamp)
+            config, label, f"3 {identity} {undirected}", stamp, lambda to: write_store(source(), to, undirected, stamp)
         )
 
     def read(scratch: Path) -> Contents:
@@ -151,7 +151,7 @@ def _from_source(
         contents = Contents(data.name, data.num_nodes, EdgeSpool(scratch / "edges", data.edges()), undirected)
         contents.generated, contents.features = data.generated, data.features if data.has_features else None
         contents.links = given
-        contents.edge_features = [] if data.has_features else contents.edges.names
+        contents.edge_features = [] if data.has_features else contents.edges.names[1:]
         if request.task == "node" and labelled:
             contents.labels = labels_of_array(data.labels(), "class", "labels")
             contents.splits = {name: data.split(name) for name in SPLITS}

@@ -1,9 +1,11 @@
 """What a reader offers to the code that writes a store."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
+
+EDGE_ID = "\0id"  # in `Edges.data`: the edge's place in the input
 
 
 class Edges(NamedTuple):
@@ -37,3 +39,10 @@ class Source(Protocol):
         """`[n, width]` float32 rows, in order of id."""
 
     def edges(self) -> Iterator[Edges]: ...
+
+
+def numbered(stream: Iterable[Edges]) -> Iterator[Edges]:
+    count = 0
+    for src, dst, data in stream:
+        yield Edges(src, dst, {EDGE_ID: np.arange(count, count + len(src), dtype=np.int32), **data})
+        count += len(src)

@@ -9,17 +9,17 @@ import numpy as np
 from distgnn._console import progress
 from distgnn.data.edge_sorter import EdgeSorter
 from distgnn.data.node_split import labelled_splits, require_training_nodes
-from distgnn.data.source import Edges, Source
+from distgnn.data.source import EDGE_ID, Edges, Source, numbered
 from distgnn.errors import DataError
 from distgnn.graph.arrays import id_dtype
 from distgnn.graph.folder import FolderWriter, write_folder
-from distgnn.graph.store import FORMAT, SPLITS
+from distgnn.graph.store import FORMAT, SPLITS, VERSION
 
 
 def write_store(source: Source, path: Path, undirected: bool, stamp: Any) -> None:
     """Write format 1, which every release reads. `stamp` identifies the input, so that a changed one is noticed."""
     with write_folder(path) as store:
-        store.meta |= {"format": FORMAT, "version": 1, "name": source.name, "generated": source.generated}
+        store.meta |= {"format": FORMAT, "version": VERSION, "name": source.name, "generated": source.generated}
         store.meta |= {"undirected": undirected, "split": source.split_name, "input": stamp, "notes": []}
         labels = source.labels()  # small files first, so that their errors come at once
         store.add("labels", labels)
@@ -41,7 +41,7 @@ def write_store(source: Source, path: Path, undirected: bool, stamp: Any) -> Non
             return degrees, edges
 
         sorter = EdgeSorter(store.scratch, source.num_nodes, source.num_edges, undirected)
-        write_edges(store, sorter, source.edges(), source.num_edges, add_features)
+        write_edges(store, sorter, numbered(source.edges()), source.num_edges, add_features)
 
 
 def write_edges(
@@ -65,7 +65,7 @@ def write_edges(
             offset = store.add("indices", edges.src) - len(edges.src)
             store.add("indptr", offset + np.cumsum(degrees))
             for name, values in edges.data.items():
-                store.add(f"edge/{name}", values)
+                store.add("edge_ids" if name == EDGE_ID else f"edge/{name}", values)
             bar(done)
 
 

@@ -24,7 +24,7 @@ from distgnn.storage.manifest import MANIFEST, damaged
 if TYPE_CHECKING:
     import pyarrow as pa
 
-FORMAT, VERSION = "distgnn-store", 2
+FORMAT, VERSION = "distgnn-store", 3
 SPLITS = ("train", "valid", "test")
 MEANING = ("task", "undirected", "class_names", "encoding")  # what counts in a fingerprint besides the arrays
 
@@ -96,7 +96,7 @@ class Store:
             fingerprint = _fingerprint(manifest)
             derived = path / "derived" / fingerprint[:16]  # a process may still hold a store that was rebuilt here
             edge_data = AnyCase(under("edge/", arrays))
-            graph = Graph(arrays["indptr"], arrays["indices"], edge_data, None, Derived(derived))
+            graph = Graph(arrays["indptr"], arrays["indices"], edge_data, arrays.get("edge_ids"), Derived(derived))
             if random_edge_seed is not None and graph.num_edges == graph.indptr[-1]:
                 graph = _with_random_edge_data(graph, random_edge_seed, derived / f"seed-{random_edge_seed}")
             splits = {name: arrays[f"split/{name}"] for name in SPLITS}
@@ -191,7 +191,7 @@ def reopen(path: Path, random_edge_seed: int | None, fingerprint: str) -> Store:
 def _check_shapes(path: Path, arrays: dict[str, np.ndarray], entries: dict[str, Any]) -> None:
     indptr, indices = arrays["indptr"], arrays["indices"]
     nodes, edges = len(indptr) - 1, entries["indices"]["shape"][0]
-    rows = {"features": nodes, "labels": nodes} | {name: edges for name in arrays if name.startswith("edge/")}
+    rows = {"features": nodes, "labels": nodes} | {name: edges for name in arrays if name.startswith("edge")}
     if nodes < 0 or indptr.dtype != np.int64 or indices.dtype != id_dtype(nodes) or indptr[-1] != edges:
         raise damaged(path, "indptr does not match indices")
     for name, expected in rows.items():

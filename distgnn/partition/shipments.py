@@ -64,7 +64,7 @@ class Outline(Shipment):
 
     def _arrays(self, store: Store) -> Arrays:
         def wanted(name: str) -> bool:
-            is_edges = name == "indices" or name.startswith("edge/")
+            is_edges = name in ("indices", "edge_ids") or name.startswith("edge/")
             return self.edges if is_edges else self.features or name != "features"
 
         return {name: array for name, array in open_folder(store.path).items() if wanted(name)}
