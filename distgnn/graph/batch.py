@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 # A read-only NumPy array from a sampler, or a tensor after `to(device)`.
 Array = Any
+
+Scheme = Literal["distinct", "repeated", "independent"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +30,9 @@ class Block:
         src_nodes: `[num_src]` global ids, int32 where the graph's ids fit.
         degrees: `[num_src]` int32. Each node's in-edges in the whole graph, self-loops included.
         key: The random key of this seed, step and layer, below 2**63. Dropout hashes it with node ids.
-        edge_weights: `[E]` float32, from LABOR. Summing rows with these weights is an unbiased estimate of their
-            mean over the whole neighbourhood. None where each of a row's entries counts 1 / its entry count.
+        edge_weights: `[E]` float32. Summing rows with these weights is an unbiased estimate of their mean over the
+            whole neighbourhood, weighted by `prob`. None where each of a row's entries counts 1 / its entry count.
+            `nn.neighbor_weights` covers both cases.
         edge_ids: `[E]` int64, with a sampler's `edge_ids=True`.
         edge_data: `[E, ...]` for each name in a sampler's `edge_data=`.
         values: `[E]` floats, the edge data named by a sampler's `values=`, which GCN uses as edge weights.
@@ -37,6 +40,9 @@ class Block:
             from other nodes in the whole graph. None where that equals `degrees`.
         loop_values: `[num_src]` float64. The value of each node's self-loop, or 1 if it has none. None without
             `values`.
+        scheme: How a row's entries were picked, which an estimate of variance must know: a fixed number that are
+            "distinct" or may be "repeated", or each "independent" of the others. None from a sampler with
+            `unbiased=False`, for which a sum or a variance is that of the entries as they are.
     """
 
     indptr: Array
@@ -50,6 +56,7 @@ class Block:
     values: Array | None = None
     weighted_degrees: Array | None = None
     loop_values: Array | None = None
+    scheme: Scheme | None = "distinct"
 
     @property
     def num_dst(self) -> int:
@@ -72,7 +79,7 @@ class Block:
         return self._map(lambda array: _to_tensor(array, device))
 
     def _map(self, convert: Callable[[Array], Array]) -> Block:
-        arrays = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("key", "edge_data")}
+        arrays = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("key", "edge_data", "scheme")}
         return replace(
             self,
             edge_data={name: convert(array) for name, array in self.edge_data.items()},

@@ -70,6 +70,14 @@ def with_own_rows(block: Block, x: Features) -> tuple[Pattern, Features]:
     return Pattern(indptr, cols, True, 2 * block.num_dst, table.shape[0]), table
 
 
+def edges_per_entry(block: Block, entry_rows: Tensor, dtype: torch.dtype) -> Tensor:
+    """`[E]`, how many of the whole graph's edges each of the block's entries stands for."""
+    degrees = block.degrees[: block.num_dst].to(dtype)
+    if block.edge_weights is None:
+        return (degrees / block.indptr.diff()).index_select(0, entry_rows)
+    return degrees.index_select(0, entry_rows) * block.edge_weights.to(dtype)
+
+
 class WithOwnEntries:
     """A block's entries, with one more after each row's that points at the dst node itself."""
 
@@ -96,17 +104,9 @@ class WithOwnEntries:
         return self._pattern(torch.stack([self._own_slots, self._own_slots + 1], dim=1).flatten())
 
     def edges_per_entry(self, dtype: torch.dtype) -> Tensor:
-        """`[E]`, how many of the whole graph's edges each of the block's entries stands for.
-
-        Self-loops get 0, as the own entry stands for them whether they were sampled or not.
-        """
-        block = self.block
-        degrees = block.degrees[: block.num_dst].to(dtype)
-        if block.edge_weights is None:
-            scale = (degrees / block.indptr.diff()).index_select(0, self.entry_rows)
-        else:
-            scale = degrees.index_select(0, self.entry_rows) * block.edge_weights.to(dtype)
-        return scale.masked_fill(block.indices == self.entry_rows, 0)
+        """As the function, but self-loops get 0: the own entry stands for them, whether or not they were sampled."""
+        counts = edges_per_entry(self.block, self.entry_rows, dtype)
+        return counts.masked_fill(self.block.indices == self.entry_rows, 0)
 
     def _pattern(self, row_ends: Tensor) -> Pattern:
         indptr = torch.nn.functional.pad(row_ends, (1, 0))

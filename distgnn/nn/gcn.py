@@ -23,7 +23,7 @@ class GCNConv(nn.Module):
 
     A holds `block.values` (ones without them) and exactly one self-loop per node, of weight 1 where the graph has
     none. D holds A's row sums over the whole graph. Sampled edges are scaled up to stand for the others, so the
-    layer's mean over many samples is the exact layer, unless they are drawn with `prob`.
+    layer's mean over many samples is the exact layer.
     """
 
     def __init__(self, in_dim: int, out_dim: int) -> None:

@@ -9,9 +9,10 @@ from torch.nn import functional
 
 from distgnn.graph.batch import Block
 from distgnn.nn.aggregate import Features, WithOwnEntries, dst_rows, reduce_rows, table_of
+from distgnn.nn.estimates import neighbour_mean
 from distgnn.nn.gcn import GCNConv, normalised_weights
 from distgnn.nn.models import accepts_rows
-from distgnn.nn.sage import SAGEConv, neighbour_mean
+from distgnn.nn.sage import SAGEConv
 from distgnn.ops.rows import Rows
 
 ForwardLayer = Callable[[int, Block, Features], Tensor]

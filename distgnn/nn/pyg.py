@@ -37,6 +37,9 @@ def accelerate(model: Model) -> Model:
 class Bipartite(NamedTuple):
     """A block as PyG's bipartite layers take it: `conv((x, x[: size[1]]), edge_index, size=size)`.
 
+    A layer that adds up messages by `edge_weight`, such as `GraphConv`, estimates the whole neighbourhood when given
+    `nn.neighbor_weights(block)`.
+
     Attributes:
         edge_index: `[2, E]` int64, sources and then targets, in the order of the block's entries.
         size: `(num_src, num_dst)`.

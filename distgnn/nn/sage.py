@@ -16,13 +16,11 @@ from distgnn.nn.aggregate import (
     with_own_rows,
 )
 from distgnn.nn.config import split_aggregator
+from distgnn.nn.estimates import estimate_reductions, neighbour_mean
 from distgnn.nn.whole_graph import as_block
-from distgnn.ops.arguments import Adjacency, pattern_of
+from distgnn.ops.arguments import Adjacency
 from distgnn.ops.primitives import accumulator
 from distgnn.ops.rectified import Rectifier, linear
-
-# PyG counts a smaller standard deviation as 0, where its gradient would be mostly rounding error.
-_LEAST_STD = 1e-5**0.5
 
 
 class SAGEConv(nn.Module):
@@ -30,8 +28,8 @@ class SAGEConv(nn.Module):
 
     Args:
         aggregator: One or more of "mean", "sum", "max", "min", "std" and "var", joined by commas, whose results are
-            concatenated; or "pool", which is `max(relu(W_pool x[u] + b_pool))`. The mean uses LABOR's
-            `block.edge_weights` where there are any.
+            concatenated; or "pool", which is `max(relu(W_pool x[u] + b_pool))`. On a sampled block, each is an
+            estimate for the whole neighbourhood, as from `aggregate_neighbors`.
     """
 
     def __init__(self, in_dim: int, out_dim: int, aggregator: str = "mean") -> None:
@@ -49,7 +47,7 @@ class SAGEConv(nn.Module):
         check_features(block, x, self.in_dim)
         if self.reductions != ("mean",):
             neighbours = x if self.pool is None else self.pool(gathered(x)).relu()
-            both = torch.cat([*self._aggregate(block, neighbours), dst_rows(block, x)], dim=1)
+            both = torch.cat([*estimate_reductions(block, neighbours, self.reductions), dst_rows(block, x)], dim=1)
         elif project_first(block, x, self.in_dim, self.out_dim):
             x, (of_neighbours, of_own) = gathered(x), self.weight.chunk(2, dim=1)
             out = neighbour_mean(block, linear(x, of_neighbours)) + linear(dst_rows(block, x), of_own, self.bias)
@@ -58,21 +56,8 @@ class SAGEConv(nn.Module):
             both = _mean_and_own(block, x).view(block.num_dst, 2 * self.in_dim)
         return linear(both, self.weight, self.bias, _then)
 
-    def _aggregate(self, block: Block, x: Features) -> list[Tensor]:
-        plain = tuple(name for name in self.reductions if name != "mean" or block.edge_weights is None)
-        parts = dict(zip(plain, reduce_rows(pattern_of(block), x, plain).split(self.in_dim, dim=1), strict=True))
-        if "std" in parts:
-            parts["std"] = parts["std"].masked_fill(parts["std"] <= _LEAST_STD, 0)
-        return [parts[name] if name in parts else neighbour_mean(block, x) for name in self.reductions]
-
     def extra_repr(self) -> str:
         return f"{self.in_dim}, {self.out_dim}, aggregator={self.aggregator!r}"
-
-
-def neighbour_mean(block: Block, x: Features) -> Tensor:
-    if block.edge_weights is None:
-        return reduce_rows(pattern_of(block), x, ("mean",))
-    return reduce_rows(pattern_of(block), x, ("sum",), block.edge_weights.to(accumulator(table_of(x).dtype)))
 
 
 def _mean_and_own(block: Block, x: Features) -> Tensor:

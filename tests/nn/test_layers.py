@@ -114,8 +114,10 @@ def test_gcn_normalises_by_the_whole_graph_with_exactly_one_loop_per_node(loops)
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("seed", [3, 5])  # with a self-loop and without
-def test_gcn_averaged_over_all_samples_is_the_exact_layer(weighted, seed):
-    graph, x, layer = random_graph(weighted=weighted), randn(30, 1), plain_gcn()
+@pytest.mark.parametrize("make", [plain_gcn, lambda: nn.SAGEConv(1, 1, "sum,var").double()])
+def test_a_layer_averaged_over_all_samples_is_the_exact_layer(weighted, seed, make):
+    torch.manual_seed(0)
+    graph, x, layer = random_graph(weighted=weighted), randn(30, 1), make()
     degree = int((graph.dst == seed).sum())
     assert degree > 2
     samples = [graph.block([seed], pick=lambda edges, p=p: edges[list(p)]) for p in combinations(range(degree), 2)]
@@ -137,11 +139,12 @@ def test_labor_weights_make_linear_layers_unbiased(make, in_dim, out_dim):
     torch.testing.assert_close(mean, run(layer, graph.block([0]), x))
 
 
-@pytest.mark.parametrize("make", [lambda: nn.GATConv(4, 3, 2), lambda: nn.SAGEConv(4, 3, "max,mean")])
+@pytest.mark.parametrize("make", [lambda: nn.GATConv(4, 3, 2), lambda: nn.SAGEConv(4, 3, "max,mean,sum,var,std")])
 def test_a_sampled_edge_counts_as_the_edges_that_it_stands_for(make):
     graph = SmallGraph(torch.tensor([1, 1, 1, 2]), torch.tensor([0, 0, 0, 0]), 3)
     x, layer = randn(3, 4), make().double()
-    sampled = replace(graph.block([0], pick=lambda edges: edges[2:]), edge_weights=torch.tensor([0.75, 0.25]))
+    sampled = graph.block([0], pick=lambda edges: edges[2:])
+    sampled = replace(sampled, edge_weights=torch.tensor([0.75, 0.25]), scheme="independent")
     torch.testing.assert_close(run(layer, sampled, x), run(layer, graph.block([0]), x))
 
 
