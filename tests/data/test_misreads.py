@@ -10,7 +10,6 @@ import pytest
 
 from distgnn.data.config import DataConfig
 from distgnn.data.prepare import prepare_store
-from distgnn.data.tables import kept
 from distgnn.data.tables.dates import parse_times
 from distgnn.data.torch_files import read_arrays
 from distgnn.errors import ConfigError, DataError
@@ -117,12 +116,6 @@ def test_an_empty_first_vector_and_an_infinite_edge_value_are_missing(tmp_path):
     store = prepared(tmp_path, FOUR | {"v": [[], *[[1, 2]] * 3]}, "src,dst,w\n0,1,inf\n", scale=False)
     assert store.features[:, :2].tolist() == [[1, 2]] * 4
     assert np.isnan(store.graph.edge_data["w"]).all()
-
-
-def test_a_table_kept_in_several_files_gives_the_same_store(tmp_path, monkeypatch):
-    whole = prepared(tmp_path / "whole")
-    monkeypatch.setattr(kept, "LEAST_COLUMNS_PER_FILE", 2)
-    assert prepared(tmp_path / "spread").fingerprint == whole.fingerprint
 
 
 def deflate64():

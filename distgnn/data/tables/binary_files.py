@@ -24,7 +24,7 @@ class ParquetFile:
             schema, meta = file.schema_arrow, file.metadata
         self.path, self.width = path, len(schema)
         self.header: list[str] | None = schema.names
-        self.types = [_plain_type(kind) for kind in schema.types]
+        self.types = [plain_type(kind, pa.string()) for kind in schema.types]
         group = meta.row_group(0) if meta.num_row_groups else None
         values = sum(group.column(i).num_values for i in range(group.num_columns)) if group else 1
         self._rows_at_once = max(1, VALUES_AT_ONCE * (group.num_rows if group else 1) // max(1, values))
@@ -42,13 +42,13 @@ class ParquetFile:
                 yield cells, np.arange(row, row := row + len(batch))
 
 
-def _plain_type(kind: pa.DataType) -> pa.DataType:
+def plain_type(kind: pa.DataType, text: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(kind):
-        return _plain_type(kind.value_type)
+        return plain_type(kind.value_type, text)
     if isinstance(kind, pa.FixedShapeTensorType):
         return kind.storage_type
-    if pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
-        return pa.string()
+    if kind in (pa.string(), pa.large_string(), pa.string_view()):
+        return text
     return pa.float32() if pa.types.is_float16(kind) else kind
 
 

@@ -1,5 +1,6 @@
 """A table in one or many files of any format."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -36,6 +37,7 @@ class Table:
         named = [config.src, config.dst, config.id, config.split, config.time, *config.listed("label"), *expected]
         wanted = KNOWN | {plain_name(name) for name in named if name}
         self.given, self.decimal, self._defaults = given, config.decimal, defaults
+        self.skipped: Counter[str] = Counter()
         self._files: list[File] = []
         for path in find_files(given):
             start = first_bytes(path)
@@ -50,6 +52,8 @@ class Table:
         self.first = self._files[0]
         self.is_text, self.names = isinstance(self.first, TextFile), self._names_in(self.first)
         self.schema = self._common_schema()
+        self.header = self.first.header if self.is_text else None
+        self.matrix_size, self.symmetric = getattr(self.first, "size", None), getattr(self.first, "symmetric", False)
 
     def column(self, name: str, key: str) -> str:
         """The column that the user's `name` under `key` means."""

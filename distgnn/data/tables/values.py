@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distgnn.data.tables.dates import DATE, day_comes_first, parse_times
-from distgnn.data.tables.kept import Kept
 from distgnn.data.tables.names import FALSE, MISSING, NO_NUMBER, TRUE
+from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import HEAD_ROWS
 from distgnn.errors import DataError
 
@@ -65,17 +65,18 @@ def parse_numbers(text: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Values:
-    """The columns of a kept table. A kind is "number", "boolean", "vector", "time", "text", "empty" or "other"."""
+    """The columns of a spooled table. A kind is "number", "boolean", "vector", "time", "text", "empty" or "other"."""
 
-    def __init__(self, kept: Kept) -> None:
-        self.kept, self.table = kept, kept.table
+    def __init__(self, spool: TableSpool) -> None:
+        self.spool, self.table = spool, spool.table
+        self.kept = spool
         self._marks: dict[str, str] = {}
         self._day_first: dict[str, bool | None] = {}
 
     def sample(self, name: str) -> pa.Array:
         """The first cells that are not missing."""
-        cells = pa.array([], self.kept.schema.field(name).type)
-        for batch in self.kept.batches([name]):
+        cells = pa.array([], self.spool.schema.field(name).type)
+        for batch in self.spool.batches([name]):
             more = batch[name].drop_null()
             more = words(more.slice(0, 20 * HEAD_ROWS), NO_NUMBER).drop_null() if more.type == pa.string() else more
             if len(cells := pa.concat_arrays([cells, more.slice(0, HEAD_ROWS - len(cells))])) == HEAD_ROWS:
@@ -104,7 +105,7 @@ class Values:
 
     def stream(self, name: str, kind: str, width: int = 1) -> Iterator[np.ndarray]:
         start = 0
-        for batch in self.kept.batches([name]):
+        for batch in self.spool.batches([name]):
             yield self.convert(batch[name], name, kind, start, width)
             start += len(batch)
 
@@ -142,7 +143,7 @@ class Values:
         if bad.any():
             row = int(np.argmax(bad))
             shown = "(empty)" if (cell := cells[row].as_py()) is None else repr(str(cell)[:60])
-            raise BadCell(f"{self.kept.where(start + row)}: {name} {shown} {problem}. Correct it.")
+            raise BadCell(f"{self.spool.where(start + row)}: {name} {shown} {problem}. Correct it.")
 
     def _lists(self, cells: pa.Array) -> pa.Array:
         if not pa.types.is_string(cells.type):
@@ -177,7 +178,7 @@ class Values:
             with suppress(pa.ArrowInvalid):
                 return parse_times(cells)
             if name not in self._day_first:
-                proofs = (day_comes_first(batch[name]) for batch in self.kept.batches([name]))
+                proofs = (day_comes_first(batch[name]) for batch in self.spool.batches([name]))
                 self._day_first[name] = next((proof for proof in proofs if proof is not None), None)
             return parse_times(words(cells), self._day_first[name])
         except pa.ArrowInvalid:
@@ -194,7 +195,7 @@ class Values:
                 semicolons = getattr(getattr(self.table.first, "dialect", None), "delimiter", "") == ";"
                 if (mark := self._usual_mark) is None and (semicolons or "," in doubt[1]):
                     raise DataError(
-                        f"{self.kept.where(doubt[0])}: {name} {doubt[1]!r} may have decimals or thousands. "
+                        f"{self.spool.where(doubt[0])}: {name} {doubt[1]!r} may have decimals or thousands. "
                         "Set data.decimal to point or to comma."
                     )
             self._marks[name] = mark or "point"
@@ -203,14 +204,14 @@ class Values:
     @cached_property
     def _usual_mark(self) -> str | None:
         """The mark on which the other columns agree."""
-        names = [field.name for field in self.kept.schema if field.type == pa.string()]
+        names = [field.name for field in self.spool.schema if field.type == pa.string()]
         marks = {self._evidence(name)[0] for name in names if self.kind(name) == "number"} - {None}
         return marks.pop() if len(marks) == 1 else None
 
     def _evidence(self, name: str) -> tuple[str | None, tuple[int, str] | None]:
         """The mark that the column's numbers prove, or else the row and text of one that fits both."""
         start, doubt = 0, None
-        for batch in self.kept.batches([name]):
+        for batch in self.spool.batches([name]):
             rows = np.flatnonzero(
                 flags(pc.match_substring(batch[name], ".")) | flags(pc.match_substring(batch[name], ","))
             )
