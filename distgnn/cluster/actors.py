@@ -4,7 +4,7 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from threading import Event, Semaphore
@@ -16,6 +16,7 @@ import ray
 from distgnn.cluster.calls import result_of
 from distgnn.errors import WorkerLost
 from distgnn.partition import Partition
+from distgnn.partition.client import Partitions
 from distgnn.partition.spec import Holdings, Packed, Pending
 from distgnn.training.workers import TrainerSpec
 
@@ -53,8 +54,8 @@ class Actor:
         self._worker: Any = None
         self._halted, self._halted_generation = Event(), 0
 
-    def call(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._worker, method)(*arguments)
+    def call(self, call: Callable[[Any], Any]) -> Any:
+        return call(self._worker)
 
     @ray.method(concurrency_group="control")
     def ping(self) -> list[str]:
@@ -83,13 +84,13 @@ class PartitionActor(Actor):
         self._turns = Semaphore(1 if spec.spread is None or spec.spread.replicated else LANES["sample"])
 
     @ray.method(concurrency_group="sample")
-    def sample(self, method: str, *arguments: Any) -> Any:
+    def sample(self, call: Callable[[Partition], Any]) -> Any:
         with self._turns:
-            return self.call(method, *arguments)
+            return call(self._worker)
 
     @ray.method(concurrency_group="serve")
-    def serve(self, *arguments: Any) -> Any:
-        return self._worker.serve(*arguments)
+    def serve(self, call: Callable[[Partition], Any]) -> Any:
+        return call(self._worker)
 
 
 class TrainerActor(Actor):
@@ -145,19 +146,17 @@ class TrainerActor(Actor):
         return value
 
 
-class RayPartitions:
+class RayPartitions(Partitions):
     def __init__(self, wiring: Wiring, halted: Event) -> None:
         self._by_host, self._halted, self._asked = wiring.partitions, halted, os.getpid()
         self._near = self._by_host[wiring.host] or [actor for each in self._by_host.values() for actor in each]
 
-    def start(self, turn: int, method: str, *arguments: Any) -> Pending[Any]:
-        return self._pending(self._near[turn % len(self._near)].sample.remote(method, *arguments))
+    def start_nearby(self, turn: int, call: Callable[[Partition], Any]) -> Pending[Any]:
+        return self._pending(self._near[turn % len(self._near)].sample.remote(call))
 
-    def ask(self, host: int, method: str, *arguments: Any) -> Pending[Any]:
+    def start_on(self, host: int, call: Callable[[Partition], Any]) -> Pending[Any]:
         self._asked += 1
-        return self._pending(
-            self._by_host[host][self._asked % len(self._by_host[host])].serve.remote(method, *arguments)
-        )
+        return self._pending(self._by_host[host][self._asked % len(self._by_host[host])].serve.remote(call))
 
     def _pending(self, call: Any) -> Pending[Any]:
         return partial(result_of, call.future(), "a partition", self._halted)

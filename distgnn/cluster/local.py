@@ -1,11 +1,11 @@
 """One partition and one trainer in this process. Its run is the reference for every other shape."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import torch
 
@@ -13,34 +13,42 @@ from distgnn._console import say
 from distgnn.cluster.config import ClusterConfig
 from distgnn.cluster.shape import Shape
 from distgnn.partition import Partition
+from distgnn.partition.client import Partitions
 from distgnn.partition.spec import Pending
 from distgnn.training.group import Group
 from distgnn.training.trainer import Trainer
-from distgnn.training.workers import TrainerSpec, Workers
+from distgnn.training.worker_group import Workers
+from distgnn.training.workers import TrainerSpec
+
+T = TypeVar("T")
 
 
-class LocalWorkers:
+class LocalPartitions(Partitions):
     """The partition works in `thread`, one call after another, or else in the trainer's when a result is needed."""
 
+    def __init__(self, partition: Partition, thread: ThreadPoolExecutor | None) -> None:
+        self._partition = partition
+        self._thread = thread
+
+    def start_nearby(self, turn: int, call: Callable[[Partition], T]) -> Pending[T]:
+        if self._thread is None:
+            return partial(call, self._partition)
+        return self._thread.submit(call, self._partition).result
+
+    def start_on(self, host: int, call: Callable[[Partition], T]) -> Pending[T]:
+        return self.start_nearby(0, call)
+
+
+class LocalWorkers(Workers):
     def __init__(self, spec: TrainerSpec, shape: Shape, prefetch: int, thread: ThreadPoolExecutor | None) -> None:
-        self._partition, self._thread = Partition(spec.data, 0, 1, shape.partitions.threads), thread
-        self._trainer = Trainer(spec, self, Group(), prefetch)
+        self._partitions = LocalPartitions(Partition(spec.data, 0, 1, shape.partitions.threads), thread)
+        self._trainer = Trainer(spec, self._partitions, Group(), prefetch)
 
-    def start(self, turn: int, method: str, *arguments: Any) -> Pending[Any]:
-        call = partial(getattr(self._partition, method), *arguments)
-        return call if self._thread is None else self._thread.submit(call).result
+    def on_trainers(self, call: Callable[[Trainer], T], loading: bool = False) -> list[T]:
+        return [call(self._trainer)]
 
-    def ask(self, host: int, method: str, *arguments: Any) -> Pending[Any]:
-        return self.start(0, "serve", method, *arguments)
-
-    def partitions(self, method: str, *arguments: Any) -> list[Any]:
-        return [self.start(0, method, *arguments)()]
-
-    def trainers(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._trainer, method)(*arguments)
-
-    def each_trainer(self, method: str, *arguments: Any) -> list[Any]:
-        return [self.trainers(method, *arguments)]
+    def on_partitions(self, call: Callable[[Partition], T], loading: bool = False) -> list[T]:
+        return [self._partitions.start_nearby(0, call)()]
 
     def regroup(self) -> None:
         """These workers cannot be lost."""
@@ -66,7 +74,7 @@ def local_workers(config: ClusterConfig, spec: TrainerSpec) -> Iterator[Workers]
         try:
             yield workers
         finally:
-            workers.trainers("close")
+            workers.on_trainers(Trainer.close)
     finally:
         thread.shutdown(cancel_futures=True)
         torch.set_num_threads(usual_threads)

@@ -18,7 +18,8 @@ from distgnn.cluster.supply import Supply
 from distgnn.errors import WorkerLost
 from distgnn.graph import Store
 from distgnn.partition.shipments import Outline
-from distgnn.training.workers import TrainerSpec, Workers
+from distgnn.training.worker_group import Workers
+from distgnn.training.workers import TrainerSpec
 
 
 class RaySite(Site):

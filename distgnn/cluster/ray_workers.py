@@ -4,6 +4,7 @@ import contextlib
 import math
 import time
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,6 +22,7 @@ from distgnn.cluster.room import NoRoom
 from distgnn.cluster.supply import Supply
 from distgnn.cluster.watch import Watched
 from distgnn.errors import WorkerLost
+from distgnn.training.worker_group import Workers
 from distgnn.training.workers import State, TrainerSpec
 
 # How long a host that lacked room is passed over.
@@ -38,7 +40,7 @@ class Crew:
     partitions: list[Watched] = field(default_factory=list)
 
 
-class RayWorkers:
+class RayWorkers(Workers):
     def __init__(self, config: ClusterConfig, spec: TrainerSpec, hosts: Hosts, supply: Supply) -> None:
         self._config, self._spec, self._hosts, self._supply, self._watch = config, spec, hosts, supply, hosts.watch
         self._cuda = spec.train.device == "cuda"
@@ -49,14 +51,11 @@ class RayWorkers:
         self._generation, self._is_built = 0, False
         self._short: dict[str, tuple[float, float]] = {}  # per host that lacked room: its CPUs for us, and until when
 
-    def trainers(self, method: str, *arguments: Any) -> Any:
-        return self.each_trainer(method, *arguments)[0]
+    def on_trainers(self, call: Callable[[Any], Any], loading: bool = False) -> list[Any]:
+        return self._call(self._trainers, call, loading)
 
-    def each_trainer(self, method: str, *arguments: Any) -> list[Any]:
-        return self._call(self._trainers, method, arguments)
-
-    def partitions(self, method: str, *arguments: Any) -> list[Any]:
-        return self._call(self._partitions, method, arguments)
+    def on_partitions(self, call: Callable[[Any], Any], loading: bool = False) -> list[Any]:
+        return self._call(self._partitions, call, loading)
 
     def can_grow(self) -> bool:
         found, now = self._place(self._hosts.alive()), self._placement
@@ -125,7 +124,7 @@ class RayWorkers:
         for actor in sorted(
             (actor for actor in steps if steps[actor] is not None), key=steps.__getitem__, reverse=True
         ):
-            call = actor.handle.call.remote("state", None)
+            call = actor.handle.call.remote(lambda trainer: trainer.state(None))
             if state := self._watch.survivors({actor: call}, self._config.timeout).get(actor):
                 break
         self._drop_lost()
@@ -135,9 +134,9 @@ class RayWorkers:
         for name in list(self._crews) if not self._hosts.private else ():
             self._disband(name)
 
-    def _call(self, actors: list[Watched], method: str, arguments: tuple[Any, ...]) -> list[Any]:
-        calls = {actor: actor.handle.call.remote(method, *arguments) for actor in actors}
-        if method == "load":
+    def _call(self, actors: list[Watched], call: Callable[[Any], Any], loading: bool) -> list[Any]:
+        calls = {actor: actor.handle.call.remote(call) for actor in actors}
+        if loading:
             return self._watch.results(calls, self._config.start_timeout, busy=True)
         return self._watch.results(calls, self._config.timeout)
 

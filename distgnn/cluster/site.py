@@ -8,7 +8,8 @@ from distgnn.cluster.config import ClusterConfig
 from distgnn.cluster.stores import StoreSpec
 from distgnn.errors import ConfigError
 from distgnn.graph import Store
-from distgnn.training.workers import TrainerSpec, Workers
+from distgnn.training.worker_group import Workers
+from distgnn.training.workers import TrainerSpec
 
 GPU_DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")  # the second under WSL
 

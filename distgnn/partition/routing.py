@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from distgnn import _native
 from distgnn.graph.arrays import take
-from distgnn.partition.spec import Peers, Spread
+from distgnn.partition.spec import Peers, Pending, Requests, Spread
+
+T = TypeVar("T")
 
 
 class Route:
@@ -35,13 +37,18 @@ class Route:
             if stop > start or (len(nodes) == 0 and group == min(spread.parts, default=0)):
                 self._requests[host][group] = rows[start:stop]
 
-    def ask(self, peers: Peers, here: Callable[..., Mapping[int, Any]], method: str, *arguments: Any) -> list[Any]:
-        """Return each group's answer, in order. `here` answers for this host while the others work."""
-        away = {host: rows for host, rows in self._requests.items() if host != self._here}
-        calls = [peers.ask(host, method, rows, *arguments) for host, rows in away.items()]
-        answers = dict(here(self._requests.get(self._here, {}), *arguments))
+    def ask(self, peers: Peers, here: Callable[[Requests], Mapping[int, Any]], _: str) -> list[Any]:
+        return self.gather(here, peers.features)
+
+    def gather(
+        self, here: Callable[[Requests], Mapping[int, T]], away: Callable[[int, Requests], Pending[Mapping[int, T]]]
+    ) -> list[T]:
+        """Return each group's answer, in order. `away` starts another host's work, and `here` does ours meanwhile."""
+        remote = {host: requests for host, requests in self._requests.items() if host != self._here}
+        calls = [away(host, requests) for host, requests in remote.items()]
+        answers = dict(here(self._requests.get(self._here, {})))
         replies = [call() for call in calls]
-        self.moved = _size(away) + _size(replies)
+        self.moved = _size(remote) + _size(replies)
         for reply in replies:
             answers |= reply
         return [answers[group] for group in sorted(answers)]

@@ -1,16 +1,18 @@
 """Serves one partition: whole batches for this host's trainers, and picks and rows for other hosts."""
 
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from distgnn.graph import Batch
 from distgnn.graph.arrays import take
+from distgnn.graph.derived import Arrays
 from distgnn.graph.folder import open_folder
-from distgnn.partition.spec import PartitionSpec, Peers
-from distgnn.partition.split_graph import Requests, SplitGraph
+from distgnn.partition.spec import PartitionSpec, Peers, Requests
+from distgnn.partition.split_graph import SplitGraph
 from distgnn.partition.whole_graph import WholeGraph
+from distgnn.sampling.assemble import Picked
 from distgnn.sampling.history import Change
 
 
@@ -55,8 +57,15 @@ class Partition:
         """This partition's part of what a checkpoint at `step` needs."""
         return self._graph.weight_changes(step)
 
-    def serve(self, method: str, requests: Requests, *arguments: Any) -> dict[int, Any]:
-        """Answer another host's `Route`. This never waits for a third."""
-        if method == "features":
-            return {part: take(self._features[part], rows) for part, rows in requests.items()}
-        return getattr(self._graph, method)(requests, *arguments)
+    # Answers to other hosts' routes. None of these waits for a third host.
+
+    def features(self, requests: Requests) -> dict[int, np.ndarray]:
+        return {part: take(self._features[part], rows) for part, rows in requests.items()}
+
+    def pick(self, requests: Requests, step: int, hop: int, fanouts: tuple[int, ...] | None) -> dict[int, Picked]:
+        assert isinstance(self._graph, SplitGraph)
+        return self._graph.pick(requests, step, hop, fanouts)
+
+    def totals(self, requests: Requests, step: int) -> dict[int, Arrays]:
+        assert isinstance(self._graph, SplitGraph)
+        return self._graph.totals(requests, step)

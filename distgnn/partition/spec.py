@@ -6,15 +6,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from distgnn.graph import Graph, Store
 from distgnn.graph.column_names import AnyCase
+from distgnn.graph.derived import Arrays
 from distgnn.graph.folder import open_folder
 from distgnn.graph.half import half_features
 from distgnn.graph.store import reopen
+from distgnn.sampling.assemble import Picked
 from distgnn.sampling.balanced import BalancedSchedule
 from distgnn.sampling.config import SamplerConfig
 from distgnn.sampling.link_config import LinkConfig
@@ -27,10 +29,19 @@ T = TypeVar("T")
 # Waits for a call that has been started, and returns its result.
 Pending = Callable[[], T]
 
+Requests = Mapping[int, np.ndarray]  # rows by partition
+
 
 class Peers(Protocol):
-    def ask(self, host: int, method: str, *arguments: Any) -> Pending[Any]:
-        """Start a `Partition` method on another host."""
+    """Each method starts the `Partition` method of its name on another host."""
+
+    def features(self, host: int, requests: Requests) -> Pending[dict[int, np.ndarray]]: ...
+
+    def pick(
+        self, host: int, requests: Requests, step: int, hop: int, fanouts: tuple[int, ...] | None
+    ) -> Pending[dict[int, Picked]]: ...
+
+    def totals(self, host: int, requests: Requests, step: int) -> Pending[dict[int, Arrays]]: ...
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Samples a graph of which this host has only some partitions. The batches are those of the whole graph."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -11,12 +10,10 @@ from distgnn.graph.arrays import entries_of, read_only, take
 from distgnn.graph.derived import Arrays
 from distgnn.partition.routing import Route
 from distgnn.partition.shard import Shard
-from distgnn.partition.spec import PartitionSpec, Peers, Spread
+from distgnn.partition.spec import PartitionSpec, Peers, Requests, Spread
 from distgnn.sampling.assemble import HostLabeller, Picked, assemble
 from distgnn.sampling.evaluation import evaluation_seed
 from distgnn.sampling.history import Change
-
-Requests = Mapping[int, np.ndarray]  # rows by partition
 
 
 class SplitGraph:
@@ -35,15 +32,29 @@ class SplitGraph:
         """Return the batch, and the bytes that it moved between hosts."""
         routes = []
 
-        def gather(nodes: np.ndarray, method: str, *arguments: Any) -> tuple[list[Any], np.ndarray]:
-            routes.append(route := Route(self._spread, nodes))
-            return route.ask(self._peers, getattr(self, method), method, *arguments), route.places
+        def pick(nodes: np.ndarray, hop: int) -> Picked:
+            route = Route(self._spread, nodes)
+            routes.append(route)
+            picks = route.gather(
+                here=lambda requests: self.pick(requests, step, hop, fanouts),
+                away=lambda host, requests: self._peers.pick(host, requests, step, hop, fanouts),
+            )
+            return _merge_picks(picks, route.places)
+
+        def totals(nodes: np.ndarray) -> Arrays:
+            route = Route(self._spread, nodes)
+            routes.append(route)
+            parts = route.gather(
+                here=lambda requests: self.totals(requests, step),
+                away=lambda host, requests: self._peers.totals(host, requests, step),
+            )
+            return _merge_totals(parts, route.places)
 
         seed = self._spec.seed if fanouts is None else evaluation_seed(self._spec.seed)
         batch = assemble(
             self._labeller,
-            lambda nodes, hop: _merge_picks(*gather(nodes, "pick", step, hop, fanouts)),
-            lambda nodes: _merge_totals(*gather(nodes, "totals", step)),
+            pick,
+            totals,
             np.array(seeds, self._spread.rows.dtype),
             hops,
             seed,

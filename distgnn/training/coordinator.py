@@ -21,7 +21,8 @@ from distgnn.training.folder.run_files import DETAILS
 from distgnn.training.folder.run_folder import RunFolder
 from distgnn.training.recovery import Retries, Termination
 from distgnn.training.tasks.metric_names import lower_is_better
-from distgnn.training.workers import State, TrainerSpec, Workers, start_group
+from distgnn.training.worker_group import Workers
+from distgnn.training.workers import State, TrainerSpec
 
 T = TypeVar("T")
 
@@ -106,7 +107,7 @@ class Coordinator:
         def score() -> dict[str, Any]:
             self._save()
             if self._best is not None:
-                self._workers.trainers("load_state", self.step, self._best.model)
+                self._workers.load_state(self.step, self._best.model)
             return self._evaluate(["valid", "test"], None)
 
         scores = self._reliably(score)
@@ -139,7 +140,7 @@ class Coordinator:
 
     def _run_span(self, last: int) -> None:
         started = time.monotonic()
-        spans = self._workers.each_trainer("train", self.step + 1, last)
+        spans = self._workers.train(self.step + 1, last)
         losses, totals = spans[0].losses, sum((Counter(span.costs) for span in spans), Counter())
         costs = {name: total if name == "bytes" else total / len(spans) for name, total in totals.items()}
         pace = len(losses) / max(time.monotonic() - started, 1e-6)
@@ -172,13 +173,13 @@ class Coordinator:
 
     def _evaluate(self, splits: list[str], fanouts: list[int] | None) -> dict[str, Any]:
         fanouts = fanouts or [-1] * len(self._plan.spec.data.sampler.fanouts)
-        self._workers.trainers("evaluate", "start_scoring", splits, tuple(fanouts), self.step, self._folder.path)
-        if isinstance(reply := self._workers.trainers("evaluate", "go_on"), str):
-            with progress("evaluating", None) as bar:
-                while isinstance(reply := self._workers.trainers("evaluate", "go_on"), str):
-                    bar(0, reply)
-                    self._stop_if_asked()
-        return reply
+        with progress("evaluating", None) as bar:
+
+            def show(note: str) -> None:
+                bar(0, note)
+                self._stop_if_asked()
+
+            return self._workers.score(splits, tuple(fanouts), self.step, self._folder.path, show)
 
     @property
     def _epoch(self) -> int:
@@ -191,8 +192,7 @@ class Coordinator:
             self._write(*self._collect())
 
     def _collect(self) -> tuple[State, list[Change]]:
-        parts = self._workers.partitions("weight_changes", self.step)
-        return self._workers.trainers("state"), [change for part in parts for change in part]
+        return self._workers.state(), self._workers.weight_changes(self.step)
 
     def _write(self, state: State, changes: list[Change], is_best: bool = False) -> None:
         if not all(np.isfinite(array).all() for array in _must_be_finite(state, self._saved)):
@@ -254,19 +254,18 @@ class Coordinator:
     def _regroup(self) -> None:
         self._stop_if_asked()
         self._grouped, saved = False, self._saved
-        start_group(self._workers)
+        self._workers.start()
         state = (saved.model, saved.optimizer) if saved else (self._plan.initial,)
-        self._workers.trainers("load_state", self.step, *state)
+        self._workers.load_state(self.step, *state)
         self._send_changes(self._changes)
         self._grouped, self._span = True, 1
         self._save()
         if saved is None and self._saved is not None and self._plan.spec.own.model is not None:
-            self._workers.trainers("load_state", self.step, self._saved.model)  # its initial weights may be unseeded
+            self._workers.load_state(self.step, self._saved.model)  # its initial weights may be unseeded
         self._journal.resume_clock()
 
     def _send_changes(self, changes: list[Change]) -> None:
-        self._workers.partitions("change_weights", changes, self.step)
-        self._workers.trainers("change_weights", changes if self._plan.spec.gpu.sampling != "cpu" else [], self.step)
+        self._workers.change_weights(changes, self.step, trainers_sample=self._plan.spec.gpu.sampling != "cpu")
 
     def _diverged(self, what: str) -> RunError:
         return RunError(

@@ -15,10 +15,11 @@ from distgnn.features.spread import SpreadRows
 from distgnn.graph import Batch, Block
 from distgnn.nn.aggregate import Features, gathered
 from distgnn.nn.models import accepts_rows
+from distgnn.partition.client import Partitions
 from distgnn.partition.server import Sampled
 from distgnn.partition.spec import Pending
 from distgnn.sampling.history import Change
-from distgnn.training.workers import Partitions, TrainerSpec
+from distgnn.training.workers import TrainerSpec
 
 Source = RowSource | SpreadRows
 
@@ -55,7 +56,7 @@ class Device:
         return HostRows(table, self.dtype, places)
 
     def start_batch(self, step: int, rank: int, num_ranks: int) -> Pending[Sampled]:
-        return self._partitions.start(step * num_ranks + rank, "batch", step, rank, num_ranks)
+        return self._partitions.batch(step, rank, num_ranks)
 
     def with_rows(self, call: Pending[Sampled], source: Source) -> Pending[Loaded]:
         """Where other hosts have some of the batch's rows, start to fetch them as soon as it is sampled."""

@@ -7,11 +7,12 @@ import numpy as np
 
 from distgnn._system import release_freed_memory
 from distgnn.partition import PartitionSpec
+from distgnn.partition.client import Partitions
 from distgnn.training.device import Device, Source
 from distgnn.training.group import Group
 from distgnn.training.inference import Inference, Reporting
 from distgnn.training.replica import Replica
-from distgnn.training.workers import Partitions
+from distgnn.training.workers import Progress
 
 
 class Evaluator:
@@ -47,13 +48,14 @@ class Evaluator:
         table, places = self._outputs
         return np.take(table, places[nodes], 0) if self._group.rank == 0 else None
 
-    def go_on(self) -> Any:
-        """Do a bounded part of the work. Return a note on its progress, or at the end (on rank 0) its result."""
+    def advance(self) -> Progress:
+        """Do one bounded piece of the work that was started. Only rank 0 gets its result."""
         assert self._work is not None
-        try:
-            return next(self._work)
-        except StopIteration as end:
-            return end.value
+        with self._device.working():
+            try:
+                return Progress(finished=False, note=next(self._work))
+            except StopIteration as end:
+                return Progress(finished=True, result=end.value)
 
     def _inference(self, fanouts: tuple[int, ...], step: int, folder: Path) -> Inference:
         self._replica.set_training(False)

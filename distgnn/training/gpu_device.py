@@ -27,13 +27,14 @@ from distgnn.nn.aggregate import Features, gathered
 from distgnn.nn.models import accepts_rows
 from distgnn.ops.cuda.faults import raise_pending
 from distgnn.ops.rows import Rows
+from distgnn.partition.client import Partitions
 from distgnn.partition.server import Sampled
 from distgnn.partition.spec import Pending
 from distgnn.sampling.history import Change
 from distgnn.sampling.likelihood import read_chances
 from distgnn.training.device import SMALLER_RUN, Device, Source
 from distgnn.training.group import Group
-from distgnn.training.workers import Partitions, TrainerSpec
+from distgnn.training.workers import TrainerSpec
 
 STEPS_AHEAD = 2
 

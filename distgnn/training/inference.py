@@ -13,13 +13,14 @@ import torch
 from distgnn.errors import ConfigError, RunError
 from distgnn.graph.arrays import id_dtype
 from distgnn.nn.layerwise import narrowed
+from distgnn.partition.client import Partitions
 from distgnn.partition.server import Sampled
 from distgnn.partition.spec import PartitionSpec, Pending
 from distgnn.training.device import Device, Loaded, Source
 from distgnn.training.group import Group
 from distgnn.training.shared_table import SharedTable
 from distgnn.training.visiting_order import by_cluster
-from distgnn.training.workers import Partitions, run_ahead
+from distgnn.training.workers import run_ahead
 
 # A chunk has about this many edges, where a node counts as NODE_COST of them, or else this many seeds of all hops.
 CHUNK_EDGES, NODE_COST, CHUNK_SEEDS = 1 << 20, 32, 1024
@@ -140,8 +141,10 @@ class Inference:
         """Call `use(place in nodes, chunk)` equally often on all trainers, with None where one has no chunk left."""
         chunks, rank, size = self._chunks(nodes, hops), self._group.rank, self._group.size
         mine, rounds = chunks[len(chunks) * rank // size : len(chunks) * (rank + 1) // size], -(-len(chunks) // size)
-        start, rest = self._partitions.start, (self._fanouts, hops, self._step)
-        calls = (start(i * size + rank, "evaluation_batch", nodes[a:b], *rest) for i, (a, b) in enumerate(mine))
+        calls = (
+            self._partitions.evaluation_batch(i * size + rank, nodes[start:stop], self._fanouts, hops, self._step)
+            for i, (start, stop) in enumerate(mine)
+        )
         loaded = run_ahead(map(load, calls), 1)
         for i in range(rounds):
             use(mine[i][0] if i < len(mine) else 0, next(loaded, None))

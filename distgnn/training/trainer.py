@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ import torch
 from distgnn import _native
 from distgnn._system import keep_freed_memory
 from distgnn.graph.derived import Arrays
+from distgnn.partition.client import Partitions
 from distgnn.sampling.assemble import step_key
 from distgnn.sampling.history import Change
 from distgnn.training.device import Device, Loaded
@@ -21,7 +21,7 @@ from distgnn.training.evaluation import Evaluator
 from distgnn.training.group import Group
 from distgnn.training.lr import lr_factor
 from distgnn.training.replica import Replica
-from distgnn.training.workers import Partitions, Span, State, TrainerSpec, run_ahead
+from distgnn.training.workers import Span, State, TrainerSpec, run_ahead
 
 # In place of a hop's number, these key torch's generator for a user's code.
 MODEL_DRAWS, OPTIMIZER_DRAWS = 2**32, 2**33
@@ -47,7 +47,7 @@ class Trainer:
         with self._device.working():
             self._features = self._device.load()
         parts = self._replica, self._features, self._partitions, self._group, self._device
-        self._evaluator = Evaluator(self._spec.data, *parts, self._scratch)
+        self.evaluator = Evaluator(self._spec.data, *parts, self._scratch)
         return self._device.notes
 
     def train(self, first: int, last: int) -> Span:
@@ -103,11 +103,6 @@ class Trainer:
     def change_weights(self, changes: list[Change], consumed: int) -> None:
         self._device.change_weights(changes, consumed)
         self._batches = None  # what was prefetched may be out of date
-
-    def evaluate(self, method: str, *arguments: Any) -> Any:
-        """Call a method of this trainer's `Evaluator`."""
-        with self._device.working():
-            return getattr(self._evaluator, method)(*arguments)
 
     def state(self, rank: int | None = 0) -> State | None:
         """This trainer's state, unless another rank is asked. All trainers at the same step hold the same."""

@@ -1,20 +1,16 @@
-"""How the coordinator reaches trainers and partitions, and how trainers reach partitions.
-
-What workers return to the driver is defined here, so that the driver need not import torch to read it.
-"""
+"""What the driver and the trainers send each other. Nothing here imports torch, which the driver does without."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
-from distgnn._console import say
 from distgnn.gpu.config import GpuConfig
 from distgnn.graph.derived import Arrays
 from distgnn.nn.config import ModelConfig
 from distgnn.partition import PartitionSpec
-from distgnn.partition.spec import Peers, Pending
+from distgnn.partition.spec import Pending
 from distgnn.training.config import OptimConfig, TrainConfig
 
 T = TypeVar("T")
@@ -61,37 +57,20 @@ class Span:
     costs: Mapping[str, float]
 
 
-class Workers(Protocol):
-    """Calls run a method on every `Trainer` or `Partition`, within a deadline. Any of them may raise WorkerLost."""
+@dataclass(frozen=True)
+class Progress:
+    """Where long work stands after one piece of it: a `note` for the user, or once it has finished its `result`."""
 
-    def trainers(self, method: str, *arguments: Any) -> Any:
-        """Return rank 0's result."""
-
-    def each_trainer(self, method: str, *arguments: Any) -> list[Any]: ...
-
-    def partitions(self, method: str, *arguments: Any) -> list[Any]: ...
-
-    def regroup(self) -> None:
-        """Put fresh partitions and trainers on the hosts that there are now. They have no state."""
-
-    def rescue(self) -> State | None:
-        """After a loss: stop the workers that are left, and return the state of the trainer that got furthest."""
-
-    def can_grow(self) -> bool:
-        """Whether `regroup` would use a further host."""
+    finished: bool
+    note: str = ""
+    result: Any = None
 
 
-class Partitions(Peers, Protocol):
-    def start(self, turn: int, method: str, *arguments: Any) -> Pending[Any]:
-        """Start a `Partition` method, on this host if it has partitions. Consecutive turns go to different ones."""
+Workers = Any
 
 
-def start_group(workers: Workers) -> None:
-    """Start fresh workers, and have them load the data. The trainers still need a state."""
-    workers.regroup()
-    workers.partitions("load")
-    for note in workers.trainers("load"):
-        say(f"gpu: {note}")
+def start_group(workers: Any) -> None:
+    workers.start()
 
 
 def run_ahead(calls: Iterable[Pending[T]], depth: int) -> Iterator[T]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from distgnn.graph import Store
 from distgnn.partition import Partition
+from distgnn.partition.client import Partitions
 from distgnn.partition.shipments import Cache, Layout, Outline, Part, receive
 from distgnn.partition.spec import Spread
 
@@ -15,7 +16,7 @@ def ship(store, folder, shipment):
     return path
 
 
-class Hosts:
+class Hosts(Partitions):
     """`homes` has each partition's host. `cache` is the size in bytes of each host's, and what it is chosen by."""
 
     def __init__(self, spec, folder, homes, method="auto", replicate=False, cache=None, hosts=None):
@@ -32,18 +33,24 @@ class Hosts:
             self.partitions |= {i: Partition(self.specs[-1], i, len(homes), 1, self) for i in mine}
         self._homes, self.calls = homes, 0
 
-    def ask(self, host, method, *arguments):
+    def start_on(self, host, call):
         self.calls += 1
-        answer = self.partitions[self._homes.index(host)].serve(method, *arguments)
+        answer = call(self.partitions[self._homes.index(host)])
         return lambda: answer
 
+    def start_nearby(self, turn, call):
+        raise AssertionError("Only a trainer asks for batches, through `Near`.")
 
-class Near:
+
+class Near(Partitions):
     """The partitions, as a trainer on `host` reaches them."""
 
     def __init__(self, hosts, host):
-        self.ask, self._partition = hosts.ask, hosts.partitions[min(hosts.specs[host].spread.parts, default=0)]
+        self._hosts, self._partition = hosts, hosts.partitions[min(hosts.specs[host].spread.parts, default=0)]
 
-    def start(self, turn, method, *arguments):
-        answer = getattr(self._partition, method)(*arguments)
+    def start_on(self, host, call):
+        return self._hosts.start_on(host, call)
+
+    def start_nearby(self, turn, call):
+        answer = call(self._partition)
         return lambda: answer

@@ -13,10 +13,11 @@ from distgnn.cluster.site import Site
 from distgnn.errors import WorkerLost
 from distgnn.training.group import Group
 from distgnn.training.trainer import Trainer
+from distgnn.training.worker_group import Workers
 from tests.partition.hosts import Hosts, Near
 
 
-class ThreadWorkers:
+class ThreadWorkers(Workers):
     """`shapes` has, for each regrouping in turn, the partitions' hosts and the trainers'. The last one stays.
 
     `fault(rank, trainer)` is called after each reduction, and kills that trainer by raising WorkerLost.
@@ -53,14 +54,11 @@ class ThreadWorkers:
 
         self._trainers = self._on_all(build, len(ranks))
 
-    def trainers(self, method, *arguments):
-        return self.each_trainer(method, *arguments)[0]
+    def on_trainers(self, call, loading=False):
+        return self._on_all(lambda rank: call(self._trainers[rank]), len(self._trainers))
 
-    def each_trainer(self, method, *arguments):
-        return self._on_all(lambda rank: getattr(self._trainers[rank], method)(*arguments), len(self._trainers))
-
-    def partitions(self, method, *arguments):
-        return [getattr(partition, method)(*arguments) for partition in self._hosts.partitions.values()]
+    def on_partitions(self, call, loading=False):
+        return [call(partition) for partition in self._hosts.partitions.values()]
 
     def rescue(self):
         wait(self._calls, 0.3)  # so that the others get as far as they can

@@ -1,0 +1,48 @@
+"""How trainers and partitions call on partitions, wherever those run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from distgnn.graph.derived import Arrays
+from distgnn.partition.server import Partition, Sampled
+from distgnn.partition.spec import Pending, Requests
+from distgnn.sampling.assemble import Picked
+
+T = TypeVar("T")
+
+
+class Partitions(ABC):
+    """Each method starts the `Partition` method of its name. A subclass only carries the calls.
+
+    A call may be pickled, so its lambda must not refer to `self`.
+    """
+
+    @abstractmethod
+    def start_nearby(self, turn: int, call: Callable[[Partition], T]) -> Pending[T]:
+        """Start a call on this host, if it has partitions. Consecutive turns go to different ones."""
+
+    @abstractmethod
+    def start_on(self, host: int, call: Callable[[Partition], T]) -> Pending[T]:
+        """Start a call on another host. It must not wait for a third."""
+
+    def batch(self, step: int, rank: int, num_ranks: int) -> Pending[Sampled]:
+        return self.start_nearby(step * num_ranks + rank, lambda partition: partition.batch(step, rank, num_ranks))
+
+    def evaluation_batch(
+        self, turn: int, nodes: np.ndarray, fanouts: tuple[int, ...], hops: range, step: int
+    ) -> Pending[Sampled]:
+        return self.start_nearby(turn, lambda partition: partition.evaluation_batch(nodes, fanouts, hops, step))
+
+    def features(self, host: int, requests: Requests) -> Pending[dict[int, np.ndarray]]:
+        return self.start_on(host, lambda partition: partition.features(requests))
+
+    def pick(
+        self, host: int, requests: Requests, step: int, hop: int, fanouts: tuple[int, ...] | None
+    ) -> Pending[dict[int, Picked]]:
+        return self.start_on(host, lambda partition: partition.pick(requests, step, hop, fanouts))
+
+    def totals(self, host: int, requests: Requests, step: int) -> Pending[dict[int, Arrays]]:
+        return self.start_on(host, lambda partition: partition.totals(requests, step))

@@ -1,0 +1,123 @@
+"""All trainers and partitions of a run, as the driver calls on them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from distgnn._console import say
+from distgnn.graph.derived import Arrays
+from distgnn.partition import Partition
+from distgnn.sampling.history import Change
+from distgnn.training.workers import Span, State
+
+if TYPE_CHECKING:  # the driver does not import torch
+    from distgnn.training.trainer import Trainer
+
+T = TypeVar("T")
+
+
+class Workers(ABC):
+    """Any method that reaches a worker may raise WorkerLost. A subclass places the workers and carries the calls.
+
+    A call may be pickled, so its lambda must not refer to `self`.
+    """
+
+    @abstractmethod
+    def on_trainers(self, call: Callable[[Trainer], T], loading: bool = False) -> list[T]:
+        """Return each trainer's result, by rank. Work that is `loading` gets the longer deadlines of a start."""
+
+    @abstractmethod
+    def on_partitions(self, call: Callable[[Partition], T], loading: bool = False) -> list[T]:
+        """Return each partition's result."""
+
+    @abstractmethod
+    def regroup(self) -> None:
+        """Put fresh partitions and trainers on the hosts that there are now. They have no data and no state."""
+
+    @abstractmethod
+    def rescue(self) -> State | None:
+        """After a loss: stop the workers that are left, and return the state of the trainer that got furthest."""
+
+    @abstractmethod
+    def can_grow(self) -> bool:
+        """Whether `regroup` would use a further host."""
+
+    def start(self) -> None:
+        """Regroup, and load the data. The trainers still need a state."""
+        self.regroup()
+        for note in self.load():
+            say(f"gpu: {note}")
+
+    def load(self) -> list[str]:
+        """Get the data ready, and return notes for the user on where it is."""
+        self.on_partitions(lambda partition: partition.load(), loading=True)
+        return self.on_trainers(lambda trainer: trainer.load(), loading=True)[0]
+
+    def load_state(self, step: int, model: Arrays | None = None, optimizer: Arrays | None = None) -> None:
+        """Without a `model`, the initial weights stay."""
+        self.on_trainers(lambda trainer: trainer.load_state(step, model, optimizer))
+
+    def state(self) -> State:
+        """All trainers hold the same, so only the first sends it."""
+        state = self.on_trainers(lambda trainer: trainer.state(rank=0))[0]
+        assert state is not None, "load_state comes first"
+        return state
+
+    def train(self, first: int, last: int) -> list[Span]:
+        """Run these steps. The trainers' spans have the same losses, and each its own costs."""
+        return self.on_trainers(lambda trainer: trainer.train(first, last))
+
+    def change_weights(self, changes: list[Change], consumed: int, trainers_sample: bool = False) -> None:
+        """`consumed` is the last step done. Trainers that do not sample only drop the batches that they prefetched."""
+        self.on_partitions(lambda partition: partition.change_weights(changes, consumed))
+        for_trainers = changes if trainers_sample else []
+        self.on_trainers(lambda trainer: trainer.change_weights(for_trainers, consumed))
+
+    def weight_changes(self, step: int) -> list[Change]:
+        """What a checkpoint at `step` needs."""
+        parts = self.on_partitions(lambda partition: partition.weight_changes(step))
+        return [change for part in parts for change in part]
+
+    def score(
+        self, splits: list[str], fanouts: tuple[int, ...], step: int, scratch: Path, show: Callable[[str], None]
+    ) -> dict[str, Any]:
+        """Return the scores by split. `show` is given a note after each piece of the work."""
+        self.on_trainers(lambda trainer: trainer.evaluator.start_scoring(splits, fanouts, step, scratch))
+        return self._finish_evaluation(show)
+
+    def compute_outputs(
+        self, nodes: np.ndarray, hidden: bool, step: int, scratch: Path, show: Callable[[str], None]
+    ) -> None:
+        """Compute the outputs of these distinct nodes over all neighbours, for `output_rows` to hand out."""
+        self.on_trainers(lambda trainer: trainer.evaluator.start_outputs(nodes, hidden, step, scratch))
+        self._finish_evaluation(show)
+
+    def output_rows(self, nodes: np.ndarray) -> np.ndarray:
+        rows = self.on_trainers(lambda trainer: trainer.evaluator.rows(nodes))[0]
+        assert rows is not None
+        return rows
+
+    def _finish_evaluation(self, show: Callable[[str], None]) -> Any:
+        while True:
+            progress = self.on_trainers(lambda trainer: trainer.evaluator.advance())[0]
+            if progress.finished:
+                return progress.result
+            show(progress.note)
+
+    # Calls by name, until their last callers have moved to the methods above.
+
+    def trainers(self, method: str, *arguments: Any) -> Any:
+        if arguments[:1] == ("go_on",) and method == "evaluate":
+            progress = self.on_trainers(lambda trainer: trainer.evaluator.advance())[0]
+            return progress.result if progress.finished else progress.note
+        if method == "evaluate":
+            return self.on_trainers(lambda trainer: getattr(trainer.evaluator, arguments[0])(*arguments[1:]))[0]
+        return self.on_trainers(lambda trainer: getattr(trainer, method)(*arguments))[0]
+
+    def partitions(self, method: str, *arguments: Any) -> list[Any]:
+        return self.on_partitions(lambda partition: getattr(partition, method)(*arguments))
