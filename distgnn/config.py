@@ -17,6 +17,7 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from distgnn._files import user_cache
 from distgnn.cluster.config import ClusterConfig
 from distgnn.data.config import DataConfig
 from distgnn.errors import ConfigError, require, suggest
@@ -122,13 +123,25 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     return parsed
 
 
-def compose(schema: type[T], *layers: Mapping[str, Any]) -> T:
+def compose(schema: type[T], *layers: dict[str, Any]) -> T:
     """Apply layers of dotted keys, in order, to the dataclass's defaults."""
     config = schema()
     for layer in layers:
         for key, value in layer.items():
+            if key in ("data.nodes", "data.edges") and hasattr(value, "__arrow_c_stream__"):
+                # The layer keeps the path, since it may be applied again, and a stream can be read only once.
+                value = layer[key] = _saved_frame(value, key, layers)
             _assign(config, key.split("."), key, value, schema)
     return config
+
+
+def _saved_frame(frame: Any, key: str, layers: Sequence[Mapping[str, Any]]) -> str:
+    """A table in memory becomes a file in the cache, which a saved config can name."""
+    from distgnn.data.tables.frames import save_frame
+
+    caches = [{"data.cache": layer["data.cache"]} for layer in layers if "data.cache" in layer]
+    cache = compose(Config, *caches).data.absolute().cache or user_cache().resolve()
+    return save_frame(frame, key.removeprefix("data."), Path(cache) / "tables")
 
 
 def to_yaml(config: Config) -> str:

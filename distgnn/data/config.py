@@ -10,7 +10,7 @@ from distgnn.errors import ConfigError, require, require_choice
 
 TABLE_KEYS = (
     *("nodes", "src", "dst", "id", "label", "unlabelled", "features", "categorical"),
-    *("time", "node_time", "header", "decimal", "text_encoding"),
+    *("time", "node_time", "header", "decimal", "quotes", "text_encoding"),
 )
 LISTS = ("label", "unlabelled", "features", "categorical", "edge_features")
 
@@ -28,7 +28,7 @@ class DataConfig:
     generate: GeneratorConfig | None = None
     """Train on a generated graph."""
     edges: str | None = None
-    """The edge table: a file, a folder or a pattern such as `parts/*.parquet`. See [Tables](tables.md)."""
+    """The edge table: a file, a folder, a pattern such as `parts/*.csv`, or a data frame. See [Tables](tables.md)."""
     nodes: str | None = None
     """The node table. Without it, the nodes are those that the edges name."""
     src: str | None = None
@@ -61,8 +61,10 @@ class DataConfig:
     """Whether an edge table in text has a header. Default: inferred."""
     decimal: str | None = None
     """The decimal mark of text tables, `point` or `comma`. Default: inferred."""
+    quotes: str | None = None
+    """How a quoted cell holds a quote: `doubled` or `backslash`. With `none`, quotes are text. Default: `doubled`."""
     text_encoding: str | None = None
-    """Such as `cp1251`. Default: UTF-8, UTF-16 or Windows-1252, as the bytes show."""
+    """Such as `cp1252` or `utf-16`. Default: UTF-8."""
     undirected: bool | None = None
     """Add each edge's reverse, unless the input has it. Default: as OGB does for `data.name`, or else false."""
     split: str | None = None
@@ -117,6 +119,7 @@ class DataConfig:
         require_choice("data.repeats", self.repeats, ("keep", "sum"))
         require_choice("data.label_kind", self.label_kind or "class", ("class", "number", "several"))
         require_choice("data.decimal", self.decimal or "point", ("point", "comma"))
+        require_choice("data.quotes", self.quotes or "doubled", ("doubled", "backslash", "none"))
         try:
             "".encode(self.text_encoding or "utf-8")
         except (LookupError, ValueError):

@@ -1,33 +1,41 @@
 """Reads a user's list of ids or of pairs, in any form that a table may have."""
 
-from os import PathLike, fspath
+import tempfile
+from os import fspath
+from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from distgnn.data.config import DataConfig
+from distgnn.data.tables.frames import is_frame, save_frame
 from distgnn.data.tables.names import KNOWN
 from distgnn.data.tables.roles import ends_by_name, id_by_name
 from distgnn.data.tables.table import Table, id_column
 from distgnn.errors import DataError
 
 
-def read_columns(path: str | PathLike[str], count: int) -> list[pa.Array]:
-    """Read a list of ids (`count` 1) or of pairs (2) as text: the columns named so, or else the first ones.
+def read_columns(source: Any, count: int, config: DataConfig | None = None, id_name: str = "id") -> list[pa.Array]:
+    """Read a path or a data frame of ids (`count` 1) or pairs (2) as text: the columns named so, or else the first.
 
-    In a text file, the first row is a header if it has such names, as `id` or `src,dst`, or if it has no digits while
-    all ids below it have.
+    Rows cut from the node table have their ids under `id_name`, wherever that stands.
     """
-    defaults = ["id"] if count == 1 else ["src", "dst"]
-    table = Table(fspath(path), DataConfig(), defaults)
-    names = (id_by_name(table.names) if count == 1 else ends_by_name(table.names)) or table.names[:count]
-    if table.is_text and table.first.header is not None and not _sure_of_header(table, names):
-        table = Table(fspath(path), DataConfig(), defaults, header=False)
-        names = table.names[:count]
-    if len(names) < count:
-        raise DataError(f"{path} has {len(names)} column, but needs {count}: {' and '.join(defaults)}.")
-    batches = [table.empty(names), *table.batches(names)]
-    return [pa.concat_arrays([id_column(table, batch, name) for batch in batches]) for name in names]
+    config, defaults = config or DataConfig(), ["id"] if count == 1 else ["src", "dst"]
+    with tempfile.TemporaryDirectory() as scratch:
+        path = save_frame(source, "ids", Path(scratch)) if is_frame(source) else fspath(source)
+        table = Table(path, config, defaults, expected=[id_name])
+        named = id_by_name(table.names) if count == 1 else ends_by_name(table.names)
+        names = named or table.names[:count]
+        if count == 1 and id_name in table.names:
+            names = [id_name]
+        elif table.header is not None and not _sure_of_header(table, names):
+            table = Table(path, config, defaults, header=False)
+            names = table.names[:count]
+        if len(names) < count:
+            raise DataError(f"{path} has {len(names)} column, but needs {count}: {' and '.join(defaults)}.")
+        batches = [table.empty(names), *table.batches(names)]
+        return [pa.concat_arrays([id_column(table, batch, name) for batch in batches]) for name in names]
 
 
 def _sure_of_header(table: Table, names: list[str]) -> bool:

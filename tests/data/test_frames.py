@@ -1,0 +1,56 @@
+"""pandas, Polars and Arrow tables in place of files."""
+
+import io
+
+import pyarrow as pa
+import pyarrow.csv
+import pytest
+
+import distgnn
+from distgnn.data.tables import read_columns
+from distgnn.errors import DataError
+from tests.data.tables import EDGES, NODES, all_ids, prepared
+
+pytestmark = pytest.mark.heavy
+FORMS = {
+    "Arrow": lambda table: table,
+    "a stream": lambda table: table.to_reader(max_chunksize=2),
+    "pandas": lambda table: pytest.importorskip("pandas").DataFrame(table.to_pydict()),
+    "pandas with an index": lambda table: FORMS["pandas"](table).set_index(table.column_names[0]),
+    "Polars": lambda table: pytest.importorskip("polars").DataFrame(table.to_pydict()),
+}
+
+
+def arrow(text):
+    options = pyarrow.csv.ConvertOptions(strings_can_be_null=True)
+    return pyarrow.csv.read_csv(io.BytesIO(text.encode()), convert_options=options)
+
+
+def prepare(nodes, edges, **keys):
+    return distgnn.prepare(None, {"cluster.mode": "local", "data": {"nodes": nodes, "edges": edges, **keys}})
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_frame_gives_the_store_and_the_ids_of_its_file(tmp_path, form):
+    nodes, edges = arrow(NODES), arrow(EDGES)
+    assert prepare(FORMS[form](nodes), FORMS[form](edges)).fingerprint == prepared(tmp_path).fingerprint
+    assert read_columns(FORMS[form](nodes), 1)[0].to_pylist() == nodes["id"].to_pylist()
+    assert read_columns(FORMS[form](edges), 2)[1].to_pylist() == edges["dst"].to_pylist()
+
+
+def test_a_frame_is_known_by_its_content(tmp_path):
+    first = prepare(arrow(NODES), arrow(EDGES), cache=tmp_path)
+    assert prepare(arrow(NODES), arrow(EDGES), cache=tmp_path).path == first.path
+    assert prepare(arrow(NODES.replace("31", "32")), arrow(EDGES), cache=tmp_path).fingerprint != first.fingerprint
+    assert len(list(tmp_path.glob("tables/*"))) == 3
+
+
+def test_a_column_of_mixed_types_is_named():
+    with pytest.raises(DataError, match="column src"):
+        prepare(arrow(NODES), pytest.importorskip("pandas").DataFrame({"src": [7, "u9"], "dst": ["bo", "cy"]}))
+
+
+def test_an_index_that_pandas_keeps_as_a_range_gives_the_ids():
+    pandas = pytest.importorskip("pandas")
+    nodes = pandas.DataFrame({"label": [0, 1, 0, 1]}, pandas.RangeIndex(1, 9, 2, name="id"))
+    assert all_ids(prepare(nodes, pa.table({"src": [1], "dst": [3]}))) == [1, 3, 5, 7]
