@@ -10,7 +10,6 @@ from torch.optim import Optimizer
 
 from distgnn.errors import ConfigError
 from distgnn.training.config import OptimConfig
-from distgnn.training.eager_optimizers import eager
 
 # Besides parameters, these own state: the optimizer as a whole, and each of its groups, followed by its number.
 WHOLE, GROUP = "_optimizer", "_group."
@@ -20,12 +19,13 @@ def build_optimizer(
     config: OptimConfig, own: Callable[..., Any] | None, parameters: list[nn.Parameter], model: nn.Module
 ) -> Optimizer:
     options: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay}
+    build: Callable[..., Any]
     if own is not None:
         build, options = own, _own_options(own, config, model)
     elif config.kind == "sgd":
-        build, options = eager(torch.optim.SGD), options | {"momentum": config.momentum}
+        build, options = torch.optim.SGD, options | {"momentum": config.momentum}
     else:
-        build = eager({"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[config.kind])
+        build = torch.optim.AdamW if config.kind == "adamw" else torch.optim.Adam
         options["fused"] = not config.args.get("foreach")
     options |= config.args
     try:

@@ -235,7 +235,7 @@ def test_dropout_has_the_bits_of_the_cpu(device, width, p):
 def test_deterministic_mode_uses_no_atomics(emulator, monkeypatch):
     monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
     assert_same_spmm(torch.device("cpu"), SHORT, "sum", 32, compressed=False)
-    assert {variant.kernel.name for variant in emulator.launched} == {"entry_rows", "row_offsets", "spmm"}
+    assert {variant.name for variant in emulator.launched} == {"entry_rows", "row_offsets", "spmm"}
 
 
 def test_offsets_beyond_32_bits(device, tmp_path):

@@ -95,7 +95,8 @@ def test_second_derivatives_and_batches_of_gradients():
 
 def test_the_kernels_serve_plain_float32_alone():
     def fused(inputs):
-        return "Rectified" in linear(*inputs, rectifier(4, 0.5)).grad_fn.name()
+        out = linear(*inputs, rectifier(4, 0.5))  # in torch 2.11 a Function's node dies with its tensor
+        return "Rectified" in out.grad_fn.name()
 
     inputs = layer(4, 3, 2)
     assert fused(inputs) == (_native.active_isa() != _native.Isa.portable)

@@ -13,9 +13,18 @@ from filelock import FileLock
 from distgnn._files import user_cache, write_atomically
 from distgnn.errors import RunError
 from distgnn.ops.cuda import sources
-from distgnn.ops.cuda.kernel import Variant
 
 INSTALL = "Install a CUDA build of torch 2.11 or later, which brings cuda-bindings and NVRTC."
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """What to compile: `expression` is the function `name` of a file in ops/cuda, with any template arguments."""
+
+    source: str
+    name: str
+    expression: str
+    options: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -61,13 +70,13 @@ def target_for(capability: int) -> str:
     return f"sm_{capability}" if capability in known else f"compute_{max(k for k in known if k < capability)}"
 
 
-def build(variants: Sequence[Variant], target: str, options: Sequence[str] = ()) -> Binary:
+def build(variants: Sequence[Instance], target: str, options: Sequence[str] = ()) -> Binary:
     """Compile variants of one kernel."""
-    nvrtc, kernel = _nvrtc(), variants[0].kernel
-    text = f'#include "{sources.path_of(kernel.source)}"\nusing namespace distgnn;\n'
+    nvrtc, first = _nvrtc(), variants[0]
+    text = f'#include "{sources.path_of(first.source)}"\nusing namespace distgnn;\n'
     # Without -default-device, NVRTC takes a generic lambda for host code.
     flags = [f"--gpu-architecture={target}", "--std=c++17", "-default-device", f"--include-path={sources.root()}"]
-    encoded = [os.fsencode(flag) for flag in (*flags, *kernel.options, *options)]
+    encoded = [os.fsencode(flag) for flag in (*flags, *first.options, *options)]
     expressions = [f"distgnn::{variant.expression}".encode() for variant in variants]
 
     program = _checked(nvrtc.nvrtcCreateProgram(os.fsencode(text), b"distgnn.cu", 0, [], []))
@@ -83,7 +92,7 @@ def build(variants: Sequence[Variant], target: str, options: Sequence[str] = ())
         (status,) = nvrtc.nvrtcCompileProgram(program, len(encoded), encoded)
         log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
         if status:
-            raise RunError(f"NVRTC could not compile {variants[0].expression} for {target} ({status.name}):\n{log}")
+            raise RunError(f"NVRTC could not compile {first.expression} for {target} ({status.name}):\n{log}")
         symbols = [_checked(nvrtc.nvrtcGetLoweredName(program, expression)) for expression in expressions]
         return Binary(fetch("CUBIN" if target.startswith("sm_") else "PTX"), symbols, log)
     finally:
@@ -94,11 +103,10 @@ def cache_folder() -> Path:
     return user_cache() / "kernels"
 
 
-def cached(variant: Variant, target: str) -> Binary:
+def cached(variant: Instance, target: str) -> Binary:
     """Compile a variant unless some process already has. A cache that cannot be written only costs time."""
-    kernel = variant.kernel
-    key = sources.fingerprint(kernel.source, variant.expression, kernel.options, target, version())
-    path = cache_folder() / f"{kernel.name}-{target}-{key}"
+    key = sources.fingerprint(variant.source, variant.expression, variant.options, target, version())
+    path = cache_folder() / f"{variant.name}-{target}-{key}"
     with ExitStack() as stack:
         binary = _read(path)
         if binary is None:

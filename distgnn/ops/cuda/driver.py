@@ -9,8 +9,8 @@ from torch import Tensor
 
 from distgnn.errors import RunError
 from distgnn.ops.cuda import compiler
-from distgnn.ops.cuda.kernel import Dim3, Variant
-from distgnn.ops.cuda.words import Member, Word
+from distgnn.ops.cuda.compiler import Instance
+from distgnn.ops.cuda.words import Dim3, Member, Word
 
 try:
     from cuda.bindings import driver as cu
@@ -59,10 +59,10 @@ class Gpu:
         )
         self.target = compiler.target_for(10 * major + minor)
         self.context = checked(cu.cuDevicePrimaryCtxRetain(device), f"open GPU {index}")
-        self._functions: dict[Variant, Any] = {}
+        self._functions: dict[Instance, Any] = {}
         self._loading = threading.Lock()
 
-    def function(self, variant: Variant) -> Any:
+    def function(self, variant: Instance) -> Any:
         """The context must be current."""
         if variant not in self._functions:
             with self._loading:
@@ -79,7 +79,7 @@ class Driver:
 
     def launch(
         self,
-        variant: Variant,
+        variant: Instance,
         grid: Dim3,
         block: Dim3,
         members: list[Member],
@@ -103,7 +103,7 @@ class Driver:
             checked(result, f"launch {variant.expression} as {grid} blocks of {block} threads")
 
 
-def _device_index(variant: Variant, members: list[Member], device: torch.device | None) -> int:
+def _device_index(variant: Instance, members: list[Member], device: torch.device | None) -> int:
     if device is not None:
         return torch.cuda.current_device() if device.index is None else device.index
     for member in members:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import cache
 from typing import Protocol, TypeAlias
 
 import torch
 
-from distgnn.ops.cuda.words import Argument, Member
+from distgnn.ops.cuda.compiler import Instance
+from distgnn.ops.cuda.words import Argument, Dim3, Member
 
 TemplateArgument: TypeAlias = torch.dtype | str | int | bool
-Dim3: TypeAlias = tuple[int, int, int]
 
 _TYPES = {
     torch.float32: "float",
@@ -45,8 +44,11 @@ class Kernel:
         variants: Iterable[Sequence[TemplateArgument]] = ((),),
         options: Sequence[str] = (),
     ) -> None:
-        self.source, self.name, self.options = source, name, tuple(options)
-        self.variants = {tuple(arguments): Variant(self, _instance(name, arguments)) for arguments in variants}
+        self.source, self.name = source, name
+        self.variants = {
+            tuple(arguments): Variant(source, name, _expression(name, arguments), tuple(options))
+            for arguments in variants
+        }
         KERNELS.append(self)
 
     def __getitem__(self, arguments: TemplateArgument | tuple[TemplateArgument, ...]) -> Variant:
@@ -54,7 +56,7 @@ class Kernel:
         try:
             return self.variants[key]
         except KeyError:
-            raise KeyError(f"{_instance(self.name, key)} is not among the kernel's declared variants.") from None
+            raise KeyError(f"{_expression(self.name, key)} is not among the kernel's declared variants.") from None
 
     def launch(
         self, grid: int | Sequence[int], block: int | Sequence[int], *args: Argument, device: torch.device | None = None
@@ -63,10 +65,8 @@ class Kernel:
         self[()].launch(grid, block, *args, device=device)
 
 
-@dataclass(frozen=True, eq=False)
-class Variant:
-    kernel: Kernel = field(repr=False)
-    expression: str
+class Variant(Instance):
+    """An instance of a kernel that can be launched."""
 
     def launch(
         self, grid: int | Sequence[int], block: int | Sequence[int], *args: Argument, device: torch.device | None = None
@@ -106,7 +106,7 @@ class Backend(Protocol):
 
 @cache
 def backend() -> Backend:
-    from distgnn.ops.cuda.driver import Driver
+    from distgnn.ops.cuda.driver import Driver  # which needs cuda-bindings
 
     return Driver()
 
@@ -115,7 +115,7 @@ def _dim3(size: int | Sequence[int]) -> Dim3:
     return (size, 1, 1) if isinstance(size, int) else (*size, 1, 1)[:3]  # type: ignore[return-value]
 
 
-def _instance(name: str, arguments: Sequence[TemplateArgument]) -> str:
+def _expression(name: str, arguments: Sequence[TemplateArgument]) -> str:
     def spell(argument: TemplateArgument) -> str:
         if isinstance(argument, torch.dtype):
             return _TYPES[argument]

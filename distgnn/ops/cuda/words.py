@@ -55,3 +55,5 @@ class f64(Word):
 Member: TypeAlias = Tensor | Word | None
 # A tuple stands for a struct whose members, nested ones included, are all 8 bytes wide.
 Argument: TypeAlias = Member | tuple[Member, ...]
+# The size of a grid or a block.
+Dim3: TypeAlias = tuple[int, int, int]

@@ -65,7 +65,7 @@ def _build_server(path):
 
 @cache
 def _library(variant):
-    source, function = variant.kernel.source, f"distgnn::{variant.expression}"
+    source, function = variant.source, f"distgnn::{variant.expression}"
     text = f"""
         #include "device.h"
         #include "entry.h"
@@ -74,10 +74,10 @@ def _library(variant):
         extern "C" __attribute__((visibility("default"))) void entry(const emulator::Member* members, int count) {{
           emulator::launch<{function}>({function}, members, count);
         }}"""
-    defines = [option for option in variant.kernel.options if option.startswith("-D")]
+    defines = [option for option in variant.options if option.startswith("-D")]
     key = sources.fingerprint(source, function, defines, _own_fingerprint())
     arguments = [*KERNEL_FLAGS, *defines, f"-I{sources.root()}", "-x", "c++", "-"]
-    return _built(f"{variant.kernel.name}-{key}.so", lambda path: _compile(*arguments, "-o", path, text=text))
+    return _built(f"{variant.name}-{key}.so", lambda path: _compile(*arguments, "-o", path, text=text))
 
 
 def _words(*values):
