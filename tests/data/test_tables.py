@@ -75,8 +75,8 @@ def test_id_label_and_split_are_never_features(tmp_path, column):
 
 
 def test_features_are_fitted_on_training_nodes_only(tmp_path):
-    features = prepared(tmp_path, edge_features=["none"]).features
-    score = np.array([1250.5, 0.25, -3.5, 12.125, 7, 0.5])
+    features = prepared(tmp_path, NODES.replace("1250.5", "12.5"), edge_features=["none"]).features
+    score = np.array([12.5, 0.25, -3.5, 12.125, 7, 0.5])
     expected = {
         "age": (np.array([31, 45, 38, 28, 52, 39]) - 38) / 7,
         "age is missing": [0, 0, 1, 0, 0, 0],

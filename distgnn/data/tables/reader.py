@@ -1,16 +1,18 @@
 """From a node table and an edge table to a store's contents, inferring what the config leaves open."""
 
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from distgnn.data.config import DataConfig, is_array_file
-from distgnn.data.contents import Contents, EdgeSpool, Request
+from distgnn.data.contents import PERIOD, Contents, EdgeSpool, Request
+from distgnn.data.encoder.encoding import check_later_rows, feature_rows
+from distgnn.data.encoder.fitting import TrainingRows, fit_array, fit_columns, shortened
 from distgnn.data.labels import Labels, has_label
 from distgnn.data.node_split import labelled_splits, stratified_split, training_mask
-from distgnn.data.tables import features
 from distgnn.data.tables.binary_files import open_array
 from distgnn.data.tables.edges import EdgeTable
 from distgnn.data.tables.files import find_files
@@ -63,10 +65,7 @@ class _Reader:
         label_names, given_labels = self._labels()
         numbering = self._known_ids(table, id_name, given_labels)
         node_split, edge_split, time = self._split_columns(table, ends)
-        kinds = {}
-        if self.nodes is not None and "features" not in (self.request.like or {}):
-            kinds = features.choose_columns(self.nodes, config, self.taken, self.notes)
-        elif self.nodes is None and any(name not in (*self.arrays, "none") for name in config.listed("features")):
+        if self.nodes is None and any(name not in (*self.arrays, "none") for name in config.listed("features")):
             raise ConfigError("data.features names columns, but data.nodes is not set. Name the node table.")
 
         known, edges = len(numbering), EdgeTable(table, ends, numbering, config.unknown_nodes, self.scratch)
@@ -91,7 +90,7 @@ class _Reader:
         contents.encoding["columns"] = {"src": ends[0], "dst": ends[1], "id": id_name, "edge_data": list(data)}
         if given_labels:
             contents.encoding["label"] = {"columns": label_names, "type": given_labels[1]}
-        self._add_features(contents, kinds, known)
+        self._add_features(contents)
         contents.notes = [f"inferred: {' '.join(self.inferred)}"] * bool(self.inferred) + self.notes
         return contents
 
@@ -135,7 +134,7 @@ class _Reader:
         elif wanted and len(usual) == 1:
             self.inferred.append(f"data.label={usual[0]}")
         elif wanted and (asked or self.request.need_labels):
-            columns = f" to one of: {features.shortened(names)}" if names else ", with data.nodes or as a .npy file"
+            columns = f" to one of: {shortened(names)}" if names else ", with data.nodes or as a .npy file"
             raise ConfigError(f"There is no label to learn. Set data.label{columns}; or set train.task=link.")
         else:
             wanted = False
@@ -249,31 +248,35 @@ class _Reader:
         if labels and self.request.task == "link":
             self.notes.append(f"warning: each row of the edge table counts as a link, whatever its {labels[0]}")
         elif labels and self.fresh and not self.config.listed("edge_features"):
-            self.notes.append(f"no features are made from {features.shortened(labels)} (named like a label)")
+            self.notes.append(f"no features are made from {shortened(labels)} (named like a label)")
         return [name for name, kind in data.items() if kind != "vector" and name not in labels]
 
-    def _add_features(self, contents: Contents, kinds: dict[str, str], known: int) -> None:
-        like, nodes = self.request.like or {}, self.nodes
+    def _add_features(self, contents: Contents) -> None:
+        like, nodes, count = self.request.like or {}, self.nodes, contents.num_nodes
         if "features" in like:
             fitted = like["features"]
-            for name in (feature["column"] for feature in fitted if "column" in feature):
-                if nodes is None:
-                    raise ConfigError(f"The run needs node columns, such as {name}. Set data.nodes.")
-                nodes.table.column(name, "the run's encoding")
-            widths = [len(feature["mean"]) for feature in fitted if feature["kind"] == "array"]
-            if widths != [array.shape[1] for array in self.arrays.values()]:
-                raise ConfigError(f"data.features must name the new graph's .npy files, of the widths {widths}.")
+            check_later_rows(fitted, nodes, self.arrays, self.notes)
         else:
-            labelled = (
-                contents.labels and contents.splits and labelled_splits(contents.labels.values, contents.splits, [])
-            )
-            train, scale = training_mask(labelled, contents.num_nodes)[:known], self.config.scale and self.fresh
-            fitted = [features.fit_column(nodes, *entry, train, scale) for entry in kinds.items() if nodes]
-            fitted += [features.fit_array(array, name, train, scale) for name, array in self.arrays.items()]
+            rows, config = _training_rows(contents), replace(self.config, scale=self.config.scale and self.fresh)
+            fitted = fit_columns(nodes, config, self.taken, rows, self.notes) if nodes else []
+            fitted += [fit_array(array, name, rows, config.scale) for name, array in self.arrays.items()]
         contents.encoding["features"] = fitted
         if fitted:
-            features.require_space(fitted, contents.num_nodes, self.config.nodes or "data.features", self.scratch)
-            contents.features = partial(features.encode, fitted, nodes, list(self.arrays.values()), contents.num_nodes)
+            contents.features = feature_rows(fitted, nodes, list(self.arrays.values()), count, self.scratch)
+
+
+def _training_rows(contents: Contents) -> TrainingRows:
+    labels, held_out = contents.labels, np.zeros(contents.num_nodes, bool)
+    splits = labelled_splits(labels.values, contents.splits, []) if labels and contents.splits else None
+    for name in SPLITS[1:] if contents.splits else ():
+        held_out[contents.splits[name]] = True
+
+    def edges() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for some in contents.edges:
+            yield (some.where(some.data[PERIOD] == 0) if PERIOD in some.data else some)[:2]
+
+    known = labels.values if labels and splits and len(splits["train"]) else None
+    return TrainingRows(training_mask(splits, contents.num_nodes), held_out, edges, known)
 
 
 def _padded(labels: Labels, count: int) -> Labels:
