@@ -11,36 +11,76 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
-from distgnn import train
-from distgnn.data.config import DataConfig
-from distgnn.data.prepare import prepare_store
+from distgnn import DataError, RunError, predict, train
 from distgnn.graph import Store
+from distgnn.training.folder.checkpoint import VERSION, Checkpoint
+from distgnn.training.folder.run_files import read_latest
 from tests.support import records
 
+FORMATS = Path(__file__).with_name("formats")
+FIXTURES = sorted(path.name for path in FORMATS.iterdir())
 
-@pytest.mark.parametrize("fixture", sorted(Path(__file__).with_name("formats").iterdir()), ids=lambda path: path.name)
-def test_a_released_store_and_checkpoint_give_the_recorded_losses(fixture, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(fixture, tmp_path / "copy"))
-    store = [f"data.path={path}" for path in Path().glob("cache/*/")]
-    result = train(None, ["resume=checkpoint.safetensors", *store])
-    expected = json.loads(Path("expected.json").read_text())
+
+@pytest.fixture
+def expected(name, tmp_path, monkeypatch):
+    """Goes to a copy of the fixture, whose files have new times as after any checkout."""
+    monkeypatch.chdir(shutil.copytree(FORMATS / name, tmp_path / "copy", copy_function=shutil.copy))
+    return json.loads(Path("expected.json").read_text())
+
+
+def assert_goes_on_as_recorded(result, expected):
     losses = [record["loss"] for record in records(result.run_dir) if "loss" in record]
     np.testing.assert_allclose(losses, expected["losses"], rtol=0, atol=1e-9)
-    assert result.test == expected["test"]
+    ((metric, score),) = expected["test"].items()
+    assert next(iter(result.test)) == metric
+    assert result.test[metric] == pytest.approx(score, abs=1e-9)
 
 
-@pytest.mark.parametrize(("name", "task"), [("store", "node"), ("links", "link")])
-def test_released_tables_give_the_released_store(name, task):
-    """Otherwise a run on tables could not be resumed after an upgrade, or on another host."""
-    fixture = Path(__file__).with_name("formats") / "v2"
-    keys = json.loads((fixture / "expected.json").read_text())["keys"]
-    config = DataConfig(nodes=str(fixture / "nodes.csv"), edges=str(fixture / "edges.csv"), **keys)
-    released = Store.open(fixture / name)
-    assert prepare_store(config, task).fingerprint == released.fingerprint
-    assert (released.task, released.ids([0, 1, 2]).to_pylist()) == (task, ["007", "7", "é"])
-    if task == "node":
-        assert released.label_values(released.labels[released.nodes_of([0, 29])]).to_pylist() == ["low", "high"]
-    else:
-        assert released.negative_pairs["test"].shape == released.splits["test"].shape
+@pytest.mark.parametrize("name", FIXTURES)
+def test_a_released_store_and_checkpoint_give_the_recorded_losses(expected):
+    assert Checkpoint.read(Path("checkpoint.safetensors")).version == 1
+    result = train(None, ["resume=checkpoint.safetensors"])
+    assert_goes_on_as_recorded(result, expected)
+    assert read_latest(result.run_dir).version == VERSION
+
+
+@pytest.mark.parametrize("name", ["v2_labor", "v2_time_cuts"])
+def test_a_released_checkpoint_gives_the_recorded_predictions(expected):
+    written = pyarrow.parquet.read_table(predict("checkpoint.safetensors", "out.parquet", **expected["predict"]))
+    assert written.to_pydict() == {name: pytest.approx(values) for name, values in expected["predictions"].items()}
+
+
+@pytest.mark.parametrize("name", ["v2_link"])
+def test_a_released_run_keeps_its_choices_through_a_checkpoint_of_today_and_without_its_tables(expected):
+    step = Checkpoint.read(Path("checkpoint.safetensors")).step
+    assert not train(None, ["resume=checkpoint.safetensors", "run.dir=run", f"run.max_steps={step + 1}"]).finished
+    Path("edges.csv").unlink()
+    assert_goes_on_as_recorded(train(None, ["run.dir=run"]), expected)
+
+
+@pytest.mark.parametrize("name", ["v2_link"])
+def test_a_released_run_whose_table_has_grown_is_refused_with_a_way_to_go_on(expected):
+    (store,) = Path("cache").resolve().glob("*/")
+    edges = Path("edges.csv")
+    edges.write_text(edges.read_text() + "a1,new\n")
+    with pytest.raises(RunError, match=f"other data.*\n.*data.path={store},"):
+        train(None, ["resume=checkpoint.safetensors"])
+    assert_goes_on_as_recorded(train(None, ["resume=checkpoint.safetensors", f"data.path={store}"]), expected)
+
+    shutil.rmtree(store)
+    with pytest.raises(RunError, match=r"store is gone.*train\.init_from"):
+        train(None, ["resume=checkpoint.safetensors"])
+    edges.unlink()
+    with pytest.raises(DataError, match=r"edges\.csv does not exist"):
+        train(None, ["resume=checkpoint.safetensors"])
+
+
+def test_released_stores_give_their_ids_labels_and_negatives():
+    nodes, links = Store.open(FORMATS / "v2/store"), Store.open(FORMATS / "v2/links")
+    assert (nodes.task, links.task) == ("node", "link")
+    assert nodes.ids([0, 1, 2]).to_pylist() == links.ids([0, 1, 2]).to_pylist() == ["007", "7", "é"]
+    assert nodes.label_values(nodes.labels[nodes.nodes_of([0, 29])]).to_pylist() == ["low", "high"]
+    assert links.negative_pairs["test"].shape == links.splits["test"].shape

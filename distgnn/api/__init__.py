@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from distgnn.api.predictions import predict
-from distgnn.api.resolve import resolve_config
+from distgnn.api.resolve import resolve_config, trained_on
 from distgnn.api.run import Result, Run
 from distgnn.cluster.stores import StoreSpec
 from distgnn.config import Overrides
@@ -45,5 +45,6 @@ def prepare(config: str | os.PathLike[str] | None = None, overrides: Overrides =
 
 
 def store_spec_of(config: str | os.PathLike[str] | None, overrides: Overrides) -> StoreSpec:
-    resolved = resolve_config(config, overrides)[0]
-    return StoreSpec(resolved.data, resolved.train.task)
+    resolved, resumed = resolve_config(config, overrides)
+    data = None if resumed is None else trained_on(resumed.checkpoint)
+    return StoreSpec(resolved.data, resolved.train.task, trained_on=data)

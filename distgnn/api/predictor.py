@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from distgnn._console import progress, say
 from distgnn.api.first_weights import misfit
-from distgnn.api.resolve import resolve_own, resolve_spec
+from distgnn.api.resolve import resolve_own, resolve_spec, trained_on
 from distgnn.api.trained import Trained
 from distgnn.cluster import open_site
 from distgnn.cluster.stores import StoreSpec
@@ -42,7 +42,7 @@ class Predictor:
         self._site = stack.enter_context(open_site(self.config.cluster))
         self._device = self._site.device(self.config.train.device)
         self.store = store = self._prepare(graph)
-        self.is_own_graph = store.fingerprint == trained.checkpoint.data
+        self.is_own_graph = trained_on(trained.checkpoint).is_in(store)
         say(f"data: {store.name}; {store.num_rows:,} nodes" + ("" if self.is_own_graph else ", in the run's encoding"))
 
     def whole_store(self) -> Store:
@@ -57,7 +57,7 @@ class Predictor:
         if self.is_own_graph or ("label" in store.encoding and not store.regression):
             return NodeOutputs.of(store)
         with suppress(ConfigError, DataError):
-            if (original := trained.original()).fingerprint == trained.checkpoint.data:
+            if trained_on(trained.checkpoint).is_in(original := trained.original()):
                 return NodeOutputs.of(original)
         raise DataError(
             f"{trained.location} does not describe its labels in a details.json, and its data is gone or has changed. "
@@ -107,8 +107,9 @@ class Predictor:
         trained, task = self._trained, self.config.train.task
         if trained.data_as_trained is not None:
             with suppress(ConfigError, DataError):  # such as a table that no longer has labels
-                store = self._site.prepare(StoreSpec(trained.data_as_trained, task, own=graph))
-                if store.fingerprint == trained.checkpoint.data:
+                data = trained_on(trained.checkpoint)
+                store = self._site.prepare(StoreSpec(trained.data_as_trained, task, own=graph, trained_on=data))
+                if data.is_in(store):
                     return store
             say("the data is not what the run was trained on, so it is read as a new graph")
         return self._site.prepare(StoreSpec(self.config.data, task, trained.checkpoint.encoding or {}, graph))

@@ -1,7 +1,7 @@
 """From what a user asks for to one checked config, and from that and the data to what the workers need."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from distgnn._names import ARGUMENTS, imported, name_of
 from distgnn._system import usable_cores
 from distgnn.api.paths import absolute
 from distgnn.api.saved import open_saved
+from distgnn.cluster.trained_on import TrainedOn
 from distgnn.config import Config, Overrides, compose, parse_overrides, read_file
 from distgnn.data.ogb_catalog import lookup
 from distgnn.errors import DataError, require
@@ -42,8 +43,12 @@ def resolve_config(
     stack: ExitStack | None = None,
     own: Own | None = None,
     has_own_data: bool = False,
+    latest_in: Callable[[str], Checkpoint | None] | None = None,
 ) -> tuple[Config, Resumed | None]:
-    """Return the config, and what `resume` names. A copy of a run on S3 lasts as long as `stack`."""
+    """Return the config, and what `resume` names. A copy of a run on S3 lasts as long as `stack`.
+
+    `latest_in` gives the checkpoint in a `run.dir`, whose keys then stand in for those that are not given.
+    """
     given = parse_overrides(overrides) | _names(own or Own())
     from_file = {} if name is None else read_file(name)
     config, resumed = compose(Config, from_file, given), None
@@ -55,12 +60,33 @@ def resolve_config(
         # Going back to an earlier checkpoint starts a new folder, since the later ones are never overwritten.
         place = {"run.dir": resumed.location if is_latest else None}
         config = compose(Config, parse_overrides(resumed.checkpoint.config), place, given)
+    elif latest_in is not None and config.run.dir is not None:
+        latest = latest_in(absolute(config.run.dir))
+        if latest is not None:
+            # In a file, such as a run's own config.yaml, null leaves the choice open, and the run has made it.
+            chosen = {key: value for key, value in from_file.items() if value is not None}
+            config = compose(Config, _still_applying(latest.config, chosen | given), chosen, given)
     config.check(has_own_data)
     config.resume, config.data = None, config.data.absolute()
     for section, key in ((config.run, "dir"), (config.train, "init_from")):
         if (location := getattr(section, key)) is not None:
             setattr(section, key, absolute(location))
     return config, resumed
+
+
+def _still_applying(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that a run keeps when a command names its folder again."""
+    dropped = ["run.max_steps"]  # it stopped the earlier command
+    if any(key.startswith("cluster.") for key in given):  # they describe one cluster together
+        dropped.append("cluster.")
+    if any(key.startswith(("data.edges", "data.generate")) for key in given):  # it would hide those
+        dropped.append("data.path")
+    return {key: value for key, value in parse_overrides(saved).items() if not key.startswith(tuple(dropped))}
+
+
+def trained_on(checkpoint: Checkpoint) -> TrainedOn:
+    keys = compose(Config, parse_overrides({"data": checkpoint.config["data"]})).data
+    return TrainedOn(checkpoint.data, checkpoint.encoding or {}, keys.absolute())
 
 
 def _names(own: Own) -> dict[str, str]:

@@ -13,16 +13,20 @@ from typing import Any
 
 from distgnn._console import say
 from distgnn.api.first_weights import first_weights
-from distgnn.api.resolve import Resumed, resolve_config, resolve_own, resolve_spec
+from distgnn.api.resolve import Resumed, resolve_config, resolve_own, resolve_spec, trained_on
 from distgnn.cluster import open_site
 from distgnn.cluster.stores import StoreSpec
-from distgnn.config import Overrides, differences, to_yaml
+from distgnn.config import Config, Overrides, differences, to_yaml
+from distgnn.data.ogb_catalog import lookup
 from distgnn.errors import ConfigError, RunError, WorkerLost
 from distgnn.graph import Graph, Store
 from distgnn.graph.store import title_of
 from distgnn.sampling.history import Change
 from distgnn.sampling.sampler import checked_int
+from distgnn.storage import is_url
 from distgnn.training.coordinator import Coordinator, Plan
+from distgnn.training.folder.checkpoint import Checkpoint
+from distgnn.training.folder.migration import format_1_metric
 from distgnn.training.folder.run_files import checkpoints_in
 from distgnn.training.folder.run_folder import RunFolder, new_folder
 from distgnn.training.workers import Own
@@ -65,12 +69,18 @@ class Run:
         self._stack, self._closed = ExitStack(), False
         self._coordinator: Coordinator | None = None
         self._result: Result | None = None
+        self._locked: dict[str, RunFolder] = {}
         with self._closing_on_error():
-            own = Own(model, loss, optimizer)
-            self._config, resumed = resolve_config(config, overrides, self._stack, own, graph is not None)
+            own, has_graph = Own(model, loss, optimizer), graph is not None
+            self._config, resumed = resolve_config(config, overrides, self._stack, own, has_graph, self._latest_in)
             folder = None if self._config.run.dir is None else self._lock(self._config.run.dir)
             self._resumed = self._starting_point(folder, resumed)
             self._open(folder, resolve_own(self._config, own), graph)
+
+    def _latest_in(self, location: str) -> Checkpoint | None:
+        if not is_url(location) and not checkpoints_in(Path(location)):
+            return None  # no folder is made before the config has been checked
+        return self._lock(location).read_latest()
 
     def _starting_point(self, folder: RunFolder | None, resumed: Resumed | None) -> Resumed | None:
         """The run folder's own checkpoint comes before the one that `resume` names."""
@@ -93,10 +103,10 @@ class Run:
         config, resumed = self._config, self._resumed
         self._site = self._stack.enter_context(open_site(config.cluster))
         device = self._site.device(config.train.device)
-        known = resumed.checkpoint.data if resumed else None
-        store = self._site.prepare(StoreSpec(config.data, config.train.task, own=graph, fingerprint=known))
-        if resumed is not None and resumed.checkpoint.data != store.fingerprint:
-            raise _another_run(resumed.location, f"it was trained on other data than {store.name} now holds")
+        wanted = StoreSpec(config.data, config.train.task, own=graph)
+        store = self._site.prepare(wanted) if resumed is None else self._resumed_store(wanted, resumed)
+        if resumed is not None and resumed.checkpoint.version == 1 and not _is_ogb_link_data(config):
+            config.eval.metric = config.eval.metric or format_1_metric(store, resumed.checkpoint.encoding)
         say(_describe(store))
         spec = resolve_spec(config, store, device, own)
         initial = first_weights(spec, None if resumed else config.train.init_from)
@@ -112,6 +122,25 @@ class Run:
         saved = self._folder.read_result()
         if saved is not None and saved["step"] == self.step and self._has_ended():
             self._result = Result(self.dir, finished=True, **saved)
+
+    def _resumed_store(self, wanted: StoreSpec, resumed: Resumed) -> Store:
+        data = trained_on(resumed.checkpoint)
+        wanted = dataclasses.replace(wanted, trained_on=data)
+        store = self._site.prepare(wanted)
+        if data.is_in(store):
+            return store
+        if changed := data.changed_keys(wanted.config):
+            raise _another_run(resumed.location, f"it was trained on other data ({'; '.join(changed)})")
+        difference = f"it was trained on other data than {store.name} now holds"
+        warm_start = f"start a run from its weights, with another run.dir and train.init_from={resumed.location}."
+        if (place := wanted.stored()) is not None:
+            remedy = f"Go on with the data that it began with, by data.path={place}, or {warm_start}"
+        else:
+            remedy = (
+                "Its store is gone, and the input has changed or is read otherwise since an upgrade. Name a copy of "
+                f"that store with data.path, put the input back, or {warm_start}"
+            )
+        raise RunError(f"{resumed.location} holds another run: {difference}.\n{remedy}")
 
     @cached_property
     def graph(self) -> Graph:
@@ -191,9 +220,10 @@ class Run:
         return self.step >= self._plan.last_step or self._plan.stops_early(self.step, best)
 
     def _lock(self, location: str | Path) -> RunFolder:
-        folder = RunFolder.open(location)
-        self._stack.callback(folder.close)
-        return folder
+        if str(location) not in self._locked:
+            self._locked[str(location)] = folder = RunFolder.open(location)
+            self._stack.callback(folder.close)
+        return self._locked[str(location)]
 
     @contextmanager
     def _closing_on_error(self) -> Iterator[None]:
@@ -206,6 +236,11 @@ class Run:
             self._closed = True
             self.close()
             raise
+
+
+def _is_ogb_link_data(config: Config) -> bool:
+    """Such data comes with its own metric."""
+    return config.data.name is not None and lookup(config.data.name).task == "link"
 
 
 def _another_run(folder: str, difference: str) -> RunError:

@@ -10,6 +10,7 @@ from typing import Any
 
 from distgnn._console import say
 from distgnn.api.paths import absolute
+from distgnn.api.resolve import trained_on
 from distgnn.api.saved import open_saved
 from distgnn.cluster.stores import StoreSpec
 from distgnn.config import Config, compose, parse_overrides
@@ -61,7 +62,8 @@ class Trained:
         """The store of the data that the run names, as that is now."""
         saved = compose(Config, _changed(self.checkpoint.config))
         saved.data.check()
-        return StoreSpec(replace(saved.data, cache=self.config.data.cache), saved.train.task).obtain()
+        data = replace(saved.data, cache=self.config.data.cache)
+        return StoreSpec(data, saved.train.task, trained_on=trained_on(self.checkpoint)).obtain()
 
 
 def _meaning(folder: Path) -> NodeOutputs | None:

@@ -1,4 +1,4 @@
-"""Gets a whole store onto a host: from its input, or from S3."""
+"""Gets a whole store onto a host: the one that a run was trained on, or one from the input or from S3."""
 
 import hashlib
 import json
@@ -7,18 +7,25 @@ from pathlib import Path
 from typing import Any
 
 from distgnn._console import say
+from distgnn._files import user_cache
+from distgnn.cluster.trained_on import TrainedOn, holds
 from distgnn.data.config import DataConfig
-from distgnn.data.prepare import cache_folder, input_files, prepare_like, prepare_store
+from distgnn.data.prepare import RULES, cache_folder, input_files, prepare_like, prepare_store
 from distgnn.errors import DataError
 from distgnn.graph import Store
+from distgnn.graph.folder import read_manifest
 from distgnn.storage import Bucket, is_url
+from distgnn.storage.manifest import MANIFEST, parse_manifest
 
 
 @dataclass(frozen=True)
 class StoreSpec:
-    """How to make a store. `like` is a run's encoding to apply, and `own` is data in this process's memory.
+    """How to make a store.
 
-    `fingerprint` is that of a resumed run's store, by which it is found on S3 if its input is gone.
+    Attributes:
+        like: A run's encoding to apply.
+        own: Data in this process's memory.
+        trained_on: The data of the run that asks. Its store is used if it still stands for the input.
     """
 
     config: DataConfig
@@ -26,7 +33,7 @@ class StoreSpec:
     like: dict[str, Any] | None = None
     own: Any = None
     need_labels: bool = True
-    fingerprint: str | None = None
+    trained_on: TrainedOn | None = None
 
     @property
     def local_cache(self) -> Path:
@@ -38,22 +45,52 @@ class StoreSpec:
 
     def durable(self) -> "StoreSpec | None":
         """With `data.cache` on S3, a spec that needs no input once this host has called `obtain`."""
-        if (bucket := self.stored() if self.missing_input() else self._bucket()) is None:
+        stored = self.stored()
+        bucket = stored if isinstance(stored, Bucket) else self._bucket()
+        if bucket is None or not bucket.has_folder():
             return None
         config = DataConfig(path=bucket.url, random_edge_seed=self.config.random_edge_seed)
-        return replace(self, config=config)
+        return replace(self, config=config, trained_on=None)
 
-    def stored(self) -> Bucket | None:
-        """Where `data.cache` has the resumed run's store."""
-        if self.fingerprint is None or not is_url(self.config.cache) or self.own is not None:
+    def stored(self) -> Bucket | Path | None:
+        """Where the run's store is: under `data.cache` on S3, or else on this host."""
+        if self.trained_on is None:
             return None
-        found = self._names().read(self.fingerprint)
-        return found and Bucket(str(self.config.cache)) / found[0].decode()
+        if is_url(self.config.cache) and self.own is None:
+            found = self._names().read(self.trained_on.fingerprint)
+            bucket = found and Bucket(str(self.config.cache)) / found[0].decode()
+            if bucket and bucket.has_folder():
+                return bucket
+        caches = [self.local_cache, user_cache()]
+        if self.trained_on.config.cache is not None and not is_url(self.trained_on.config.cache):
+            caches.append(cache_folder(self.trained_on.config))
+        folders = [folder for cache in dict.fromkeys(caches) for folder in sorted(cache.glob("[!.]*/"))]
+        named = [] if self.config.path is None else [Path(self.config.path)]
+        return self.trained_on.find(named + folders)
 
     def obtain(self) -> Store:
-        config, bucket = self._on_disk(), self.stored() if self.missing_input() else self._bucket()
+        return self._run_store() or self._from_input()
+
+    def _run_store(self) -> Store | None:
+        if self.trained_on is None or (place := self.stored()) is None:
+            return None
+        if self.own is not None:
+            store = self._open(place)
+            return store if not self.trained_on.changed_keys(self.config) and holds(store, self.own) else None
+        if isinstance(place, Path):
+            manifest = read_manifest(place)
+        else:
+            manifest = parse_manifest((place.read(MANIFEST) or (b"",))[0], place.url)
+        if not self.trained_on.stands_for(manifest, self.config):
+            return None
+        if (missing := self.missing_input()) is not None:
+            say(f"{missing} is not there, so the run's store {place} takes its place")
+        return self._open(place)
+
+    def _from_input(self) -> Store:
+        config, bucket = self._on_disk(), self._bucket()
         if bucket is not None and bucket.has_folder():
-            return Store.open(self._downloaded(bucket), config.random_edge_seed)
+            return self._open(bucket)
         if self.own is None and is_url(config.path):
             config = replace(config, path=str(self._downloaded(Bucket(str(config.path)))))
         if self.like is None:
@@ -65,6 +102,9 @@ class StoreSpec:
             bucket.upload_folder(store.path)
             self._names().swap(store.fingerprint, bucket.url.rpartition("/")[2].encode(), None)
         return store
+
+    def _open(self, place: Bucket | Path) -> Store:
+        return Store.open(place if isinstance(place, Path) else self._downloaded(place), self.config.random_edge_seed)
 
     def _names(self) -> Bucket:
         return Bucket(str(self.config.cache)) / "by-fingerprint"
@@ -79,7 +119,7 @@ class StoreSpec:
         files = sorted(file for path in input_files(self.config) for file in _files_under(path))
         stamps = [[str(file), file.stat().st_size, file.stat().st_mtime_ns] for file in files]
         keys = asdict(replace(self.config, cache=None, root="", mirror=None, random_edge_seed=None))
-        identity = json.dumps([keys, stamps, self.task, self.like, self.need_labels], sort_keys=True)
+        identity = json.dumps([RULES, keys, stamps, self.task, self.like, self.need_labels], sort_keys=True)
         return Bucket(str(self.config.cache)) / f"store-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
 
     def _downloaded(self, bucket: Bucket) -> Path:

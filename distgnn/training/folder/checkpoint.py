@@ -14,9 +14,11 @@ import safetensors.numpy
 
 from distgnn.errors import DataError
 from distgnn.graph.derived import Arrays
+from distgnn.graph.folder import under
 from distgnn.sampling.history import Change
+from distgnn.training.folder.migration import migrated_config
 
-FORMAT, VERSION = "distgnn-checkpoint", 1
+FORMAT, VERSION = "distgnn-checkpoint", 2
 
 
 class DamagedCheckpoint(DataError):
@@ -25,18 +27,24 @@ class DamagedCheckpoint(DataError):
 
 @dataclass(frozen=True)
 class Best:
-    """The model at the best validation so far."""
+    """The model at the best validation so far. `target` describes its task, with what that validation chose."""
 
     epoch: int
     score: float
     model: Arrays
+    target: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """The state after `step` steps. `data` is the store's fingerprint, and `encoding` says how it was made.
+    """The state after `step` steps.
 
-    `due` says that the step ended an epoch whose validation is still to come.
+    Attributes:
+        data: The store's fingerprint.
+        due: Whether the step ended an epoch whose validation is still to come.
+        encoding: How the store was made from its input.
+        target: The task's description. Format 1 has none.
+        version: The format that it was read from. It is always written in the latest.
     """
 
     step: int
@@ -48,23 +56,27 @@ class Checkpoint:
     weight_changes: list[Change]
     due: bool = False
     encoding: dict[str, Any] | None = None
+    target: dict[str, Any] | None = None
+    version: int = VERSION
 
     def to_bytes(self) -> bytes:
-        parts = {"model": self.model, "optimizer": self.optimizer, "best": self.best.model if self.best else {}}
+        best = self.best
+        parts = {"model": self.model, "optimizer": self.optimizer, "best": best.model if best else {}}
         for i, change in enumerate(self.weight_changes):
-            parts[f"weights.{i}"] = {"prob": change.prob} | (
-                {} if change.positions is None else {"positions": change.positions}
-            )
+            parts[f"weights.{i}"] = {"prob": change.prob}
+            if change.positions is not None:
+                parts[f"weights.{i}"]["positions"] = change.positions
         arrays = {f"{part}/{name}": array for part, named in parts.items() for name, array in named.items()}
         state = json.dumps(
             {
                 "step": self.step,
                 "config": self.config,
                 "data": self.data,
-                "best": self.best and {"epoch": self.best.epoch, "score": self.best.score},
+                "best": None if best is None else {"epoch": best.epoch, "score": best.score, "target": best.target},
                 "weight_steps": [change.step for change in self.weight_changes],
                 "due": self.due,
                 "encoding": self.encoding,
+                "target": self.target,
             }
         )
         header = {"format": FORMAT, "version": str(VERSION), "state": state, "sha256": _digest(state, arrays)}
@@ -72,35 +84,48 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path) -> Checkpoint:
-        try:
-            with safetensors.safe_open(path, "numpy") as file:
-                header = file.metadata() or {}
-                if header.get("format") != FORMAT:
-                    raise DamagedCheckpoint(f"{path} is damaged, or is not a distgnn checkpoint.")
-                if header.get("version") != str(VERSION):
-                    raise DataError(
-                        f"{path} has checkpoint format {header.get('version')}, and this release reads up to "
-                        f"{VERSION}. Upgrade distgnn."
-                    )
-                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
-        except (safetensors.SafetensorError, OSError, TypeError) as error:
-            raise DamagedCheckpoint(f"{path} is cut off or damaged ({error}).") from None
-        if header.get("sha256") != _digest(header.get("state", ""), arrays):
-            raise DamagedCheckpoint(f"{path} is damaged: its contents do not match their checksum.")
+        version, state, arrays = _read_file(path)
 
         def part(name: str) -> Arrays:
-            return {key.partition("/")[2]: array for key, array in arrays.items() if key.startswith(f"{name}/")}
+            return under(f"{name}/", arrays)
 
-        state = json.loads(header["state"])
-        best = state["best"] and Best(state["best"]["epoch"], state["best"]["score"], part("best"))
         changes = [
             Change(step, arrays.get(f"weights.{i}/positions"), arrays[f"weights.{i}/prob"])
             for i, step in enumerate(state["weight_steps"])
         ]
-        parts = part("model"), part("optimizer"), best, changes
         return cls(
-            state["step"], state["config"], state["data"], *parts, state.get("due", False), state.get("encoding")
+            step=state["step"],
+            config=migrated_config(state["config"]) if version == 1 else state["config"],
+            data=state["data"],
+            model=part("model"),
+            optimizer=part("optimizer"),
+            best=None if state["best"] is None else Best(model=part("best"), **state["best"]),
+            weight_changes=changes,
+            due=state.get("due", False),
+            encoding=state.get("encoding"),
+            target=state.get("target"),
+            version=version,
         )
+
+
+def _read_file(path: Path) -> tuple[int, dict[str, Any], Arrays]:
+    """The format's version, the state and the tensors, checked against their checksum."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = file.metadata() or {}
+            if header.get("format") != FORMAT:
+                raise DamagedCheckpoint(f"{path} is damaged, or is not a distgnn checkpoint.")
+            if header.get("version") not in map(str, range(1, VERSION + 1)):
+                raise DataError(
+                    f"{path} has checkpoint format {header.get('version')}, and this release reads up to "
+                    f"{VERSION}. Upgrade distgnn."
+                )
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
+    except (safetensors.SafetensorError, OSError, TypeError) as error:
+        raise DamagedCheckpoint(f"{path} is cut off or damaged ({error}).") from None
+    if header.get("sha256") != _digest(header.get("state", ""), arrays):
+        raise DamagedCheckpoint(f"{path} is damaged: its contents do not match their checksum.")
+    return int(header["version"]), json.loads(header["state"]), arrays
 
 
 def _digest(state: str, arrays: Arrays) -> str:
