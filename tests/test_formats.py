@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow.parquet
 import pytest
 
-from distgnn import DataError, RunError, predict, train
+from distgnn import predict, train
+from distgnn.errors import DataError, RunError
 from distgnn.graph import Store
 from distgnn.training.folder.checkpoint import VERSION, Checkpoint
 from distgnn.training.folder.run_files import read_latest

@@ -20,7 +20,8 @@ from distgnn.errors import DataError
 from distgnn.graph import Store
 from distgnn.graph.arrays import id_dtype, slices
 from distgnn.graph.folder import read_manifest
-from distgnn.graph.store import VERSION, _fingerprint as fingerprint_of
+from distgnn.graph.store import VERSION
+from distgnn.graph.store import _fingerprint as fingerprint_of
 from distgnn.storage import is_url
 
 # Keys that say where the input is, or how to get at its text, and not what to make of it.
@@ -66,16 +67,17 @@ class TrainedOn:
             return False
         inputs = input_files(config)
         is_in_place = inputs == input_files(self.config)
-        if not any(path.exists() for path in inputs):
-            return is_in_place
-        if not all(path.exists() for path in inputs):
-            stays = [path for path in inputs if path.exists()]
-            return is_in_place and _have_their_sizes(stays, manifest["input"], config, are_all=False)
+        stamps = manifest["input"]  # each file as [name, size, time, ...]
+        present = [path for path in inputs if path.exists()]
+        if not inputs or present != inputs:
+            known = {(size, time) for _, size, time, *_ in stamps}
+            stats = [file.stat() for path in present for file in find_files(str(path))]
+            return is_in_place and all((stat.st_size, stat.st_mtime_ns) in known for stat in stats)
         if manifest["version"] == VERSION:
             return False
-        if not manifest["input"]:  # made from another store
+        if not stamps:  # made from another store
             return is_in_place
-        return _have_their_sizes(inputs, manifest["input"], config, are_all=True)
+        return _have_their_sizes(inputs, stamps, config)
 
 
 def holds(store: Store, own: Any) -> bool:
@@ -129,18 +131,16 @@ def _reading_keys(config: DataConfig) -> dict[str, Any]:
     return keys
 
 
-def _have_their_sizes(inputs: list[Path], stamps: Any, config: DataConfig, are_all: bool) -> bool:
-    """A store records each input file as `[name, size, time, ...]`. Any copy has a new time, so sizes decide."""
+def _have_their_sizes(inputs: list[Path], stamps: list[list[Any]], config: DataConfig) -> bool:
+    """Any copy of a file has a new time, so sizes decide."""
+    recorded = Counter(size for _, size, *_ in stamps)
     if config.path is None:
         files = [file for path in inputs for file in find_files(str(path))]
-    else:  # OGB's layout may hold files that are never read
+        are_same = recorded == Counter(file.stat().st_size for file in files)
+    else:  # OGB's layout may hold other splits, which are not read
         names = {Path(name).name for name, *_ in stamps}
         files = [file for file in inputs[0].rglob("*") if file.name in names]
-    recorded, found = Counter(size for _, size, *_ in stamps), Counter(file.stat().st_size for file in files)
-    if config.path is not None:
-        are_same = recorded <= found
-    else:
-        are_same = found == recorded if are_all else found <= recorded
+        are_same = recorded <= Counter(file.stat().st_size for file in files)
     times = {time for _, _, time, *_ in stamps}
     if are_same and (touched := [file for file in files if file.stat().st_mtime_ns not in times]):
         say(f"{touched[0]} has a new time but its old size, and is taken for a copy of what the run was trained on")
