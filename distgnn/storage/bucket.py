@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import os
 import re
 import shutil
+import time
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,11 +17,13 @@ from typing import Any, NamedTuple
 
 from distgnn._files import sync_path
 from distgnn.errors import ConfigError, DataError
-from distgnn.storage.client import Changed, Missing, StorageError, request
+from distgnn.storage.client import Changed, Conflict, Missing, StorageError, request
 from distgnn.storage.local import replacing, taking_turns
 from distgnn.storage.manifest import MANIFEST, damaged, parse_manifest
 
 CHUNK_BYTES, CHUNKS_AT_ONCE, BODY_ATTEMPTS = 8 << 20, 8, 3
+CONFLICT_PAUSES = (0.1, 0.3, 1.0, 3.0)  # seconds
+LAST_REQUEST = "s3.CompleteMultipartUpload"
 
 
 def is_url(location: object) -> bool:
@@ -77,8 +81,12 @@ class Bucket:
     def swap(self, name: str, data: bytes, tag: str | None) -> str | None:
         """Write the object if it has this tag (None: if it is absent). Return its new tag, or None if it had not."""
         condition = {"IfNoneMatch": "*"} if tag is None else {"IfMatch": tag}
-        with suppress(Changed, Missing), request("write", f"{self.url}/{name}") as client:
-            return client.put_object(Bucket=self._name, Key=self._prefix + name, Body=data, **condition)["ETag"]
+        with suppress(Changed, Missing):
+            for pause in CONFLICT_PAUSES:
+                with suppress(Conflict):
+                    return self._put(name, data, condition)
+                time.sleep(pause)
+            return self._put(name, data, condition)
         return None
 
     def delete(self, name: str) -> None:
@@ -128,6 +136,19 @@ class Bucket:
                 f"{self.url} cannot be copied to {local}: {error.strerror}. Make room there, or choose another folder."
             ) from None
 
+    def _put(self, name: str, data: bytes, condition: dict[str, str]) -> str:
+        """Amazon takes at most 5 GB in one request, so anything large goes up in parts."""
+        key, in_parts = self._prefix + name, len(data) >= CHUNK_BYTES
+        with request("write", f"{self.url}/{name}", shared=not in_parts) as client:
+            if not in_parts:
+                return client.put_object(Bucket=self._name, Key=key, Body=data, **condition)["ETag"]
+            # boto3's transfers take no condition and return no tag, so both go through the request that ends them.
+            replies, events = [], client.meta.events
+            events.register(f"provide-client-params.{LAST_REQUEST}", lambda params, **_: params.update(condition))
+            events.register(f"after-call.{LAST_REQUEST}", lambda parsed, **_: replies.append(parsed))
+            client.upload_fileobj(io.BytesIO(data), self._name, key, Config=_transfer_config())
+            return replies[-1]["ETag"]
+
     def _download_arrays(self, digests: dict[str, str], folder: Path) -> None:
         entries = self.entries()
         if missing := sorted(digests.keys() - entries.keys()):
@@ -176,7 +197,9 @@ def _transfer_config() -> Any:
     from boto3.s3.transfer import TransferConfig
 
     # The other transfer client ignores the time limits.
-    return TransferConfig(multipart_chunksize=CHUNK_BYTES, preferred_transfer_client="classic")
+    return TransferConfig(
+        multipart_threshold=CHUNK_BYTES, multipart_chunksize=CHUNK_BYTES, preferred_transfer_client="classic"
+    )
 
 
 def _digests(manifest: bytes, place: str) -> dict[str, str]:

@@ -26,9 +26,16 @@ class Changed(StorageError):
     """A conditional write found another object than it expected."""
 
 
+class Conflict(StorageError):
+    """A conditional write met another that was under way. Whether its condition holds is not known yet."""
+
+
 @contextmanager
-def request(verb: str, url: str) -> Iterator[Any]:
-    """Yield a client, and turn its failures into "Cannot `verb` `url`: cause. Remedy."."""
+def request(verb: str, url: str, shared: bool = True) -> Iterator[Any]:
+    """Yield a client, and turn its failures into "Cannot `verb` `url`: cause. Remedy.".
+
+    Only a client that is not `shared` may be given event handlers.
+    """
     try:
         from botocore import exceptions
         from urllib3.exceptions import HTTPError
@@ -37,7 +44,8 @@ def request(verb: str, url: str) -> Iterator[Any]:
 
     failed = f"Cannot {verb} {url}"
     try:
-        client = _client(os.getpid(), tuple(item for item in os.environ.items() if item[0].startswith("AWS_")))
+        variables = tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
+        client = _shared_client(os.getpid(), variables) if shared else _new_client()
     except (exceptions.BotoCoreError, ValueError) as error:
         raise StorageError(f"{failed}: {error}. Check the AWS_* variables, such as AWS_ENDPOINT_URL.") from None
     try:
@@ -56,8 +64,12 @@ def request(verb: str, url: str) -> Iterator[Any]:
 
 
 @lru_cache(maxsize=1)
-def _client(pid: int, variables: tuple[tuple[str, str], ...]) -> Any:
+def _shared_client(pid: int, variables: tuple[tuple[str, str], ...]) -> Any:
     """The arguments key the cache: a forked process must not share connections, and boto3 reads the variables once."""
+    return _new_client()
+
+
+def _new_client() -> Any:
     import boto3
     from botocore.config import Config
 
@@ -79,7 +91,9 @@ def _refusal(failed: str, endpoint: str, response: dict[str, Any]) -> StorageErr
         return StorageError(f"{failed}: {endpoint} has no such bucket. Create it, or check AWS_ENDPOINT_URL.")
     if status == 404:
         return Missing(f"{failed}: it does not exist. Check the URL.")
-    if status == 412 or code == "ConditionalRequestConflict":
+    if code == "ConditionalRequestConflict":
+        return Conflict(f"{failed}: other writes keep getting in its way. Try again.")
+    if status == 412:
         return Changed(f"{failed}: another process is changing it. Wait for that, and try again.")
     if status in (401, 403) or code in ("ExpiredToken", "InvalidToken"):
         return StorageError(

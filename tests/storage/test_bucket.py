@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -180,3 +181,29 @@ def test_an_endpoint_that_is_closed_or_silent_is_named(bucket, monkeypatch):
             bucket.has_folder()
     with pytest.raises(StorageError, match=f"{endpoint} cannot be reached.*connect"):
         bucket.has_folder()
+
+
+@needs_server
+def test_a_large_object_goes_up_in_parts_and_only_on_its_condition(bucket):
+    first, second = (np.random.default_rng(seed).bytes(9 << 20) for seed in (0, 1))
+    tag = bucket.swap("large", first, None)
+    assert tag.endswith('-2"')  # the tag of an object of two parts
+    assert [bucket.swap("large", second, wrong) for wrong in (None, f'"{"0" * 32}"')] == [None, None]
+    assert bucket.read("large") == (first, tag)
+    tag = bucket.swap("large", second, tag)
+    assert bucket.read("large") == (second, tag)
+
+
+@pytest.mark.parametrize("conflicts", [2, 9])
+def test_a_conflict_is_tried_again_and_never_taken_for_a_failed_condition(monkeypatch, conflicts):
+    from botocore.exceptions import ClientError
+
+    answer = {"Error": {"Code": "ConditionalRequestConflict"}, "ResponseMetadata": {"HTTPStatusCode": 409}}
+    s3 = Mock(put_object=Mock(side_effect=[ClientError(answer, "PutObject")] * conflicts + [{"ETag": "new"}]))
+    monkeypatch.setattr(client, "_shared_client", lambda *_: s3)
+    monkeypatch.setattr("distgnn.storage.bucket.CONFLICT_PAUSES", (0, 0, 0))
+    if conflicts == 2:
+        assert Bucket("s3://b/run").swap("name", b"data", "old") == "new"
+    else:
+        with pytest.raises(StorageError, match="other writes keep getting in its way"):
+            Bucket("s3://b/run").swap("name", b"data", "old")
