@@ -20,7 +20,10 @@ RUN pip install --no-cache-dir --constraint /tmp/constraints.txt --index-url "$T
 COPY --from=build /wheels /tmp/wheels
 RUN pip install --no-cache-dir --constraint /tmp/constraints.txt "$(echo /tmp/wheels/distgnn-*.whl)[s3]" \
     && python -c "import distgnn.sampling" \
-    && useradd --create-home --uid 1000 ray
+    && useradd --create-home --uid 1000 ray \
+    && install --directory --owner ray /home/ray/.ray
+# Ray's launcher mounts the token under the HOME that the image declares, or else under /root.
+ENV HOME=/home/ray
 ENV RAY_USAGE_STATS_ENABLED=0
 USER 1000
 WORKDIR /home/ray

@@ -1,4 +1,4 @@
-# UNTRIED: no cloud account was at hand. The file passes Ray's schema.
+# UNTRIED: no cloud account was at hand. Tests check the commands that Ray builds from it.
 #
 # A cluster on AWS for Ray's cluster launcher, with pre-emptible GPU workers. Fill in the words in capitals, then:
 #
@@ -23,7 +23,10 @@ docker:
   image: REGISTRY/distgnn:0.1.0  # from deploy/Dockerfile
   container_name: distgnn
   run_options: [--ulimit nofile=65536:65536]
-  worker_run_options: [--shm-size=32g]  # batches, and pinned features, lie in /dev/shm
+  worker_run_options:
+    - --gpus all
+    - --shm-size=32g  # batches, and pinned features, lie in /dev/shm
+    - --ulimit memlock=-1  # NCCL locks its buffers
 
 head_node_type: head
 available_node_types:
@@ -31,6 +34,9 @@ available_node_types:
     resources: {CPU: 0}  # keeps partitions and trainers off the head
     node_config:
       InstanceType: m6i.xlarge
+      # Ubuntu with Docker, NVIDIA's container toolkit and driver 580 or later, such as a recent Deep Learning Base AMI.
+      # The driver in Ray's default image is too old for torch's CUDA 13.
+      ImageId: &image AMI_ID
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 256}}
   worker:
@@ -39,6 +45,7 @@ available_node_types:
     resources: {}
     node_config:
       InstanceType: g5.4xlarge
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
       # A role that may use the bucket. The head's role must be allowed to use it too, and to pass this one on.
       IamInstanceProfile: {Name: WORKER_PROFILE}
