@@ -1,6 +1,7 @@
 """Ray's job server, with a deadline on every request and its failures in plain words."""
 
 import copy
+import io
 import logging
 import os
 import signal
@@ -16,6 +17,7 @@ from distgnn._console import say
 from distgnn.errors import ConfigError, RunError
 
 CONNECT_SECONDS, ANSWER_SECONDS = 10.0, 60.0
+MOST_UPLOAD_BYTES = 100 << 20  # fixed in Ray's dashboard
 
 # A running job outlasts a broken tunnel or a restarted dashboard, and so does this process, for this long.
 OUTAGE_SECONDS = 120.0
@@ -29,7 +31,14 @@ class Unanswered(RunError):
 
 
 class _Client(JobSubmissionClient):
-    def _do_request(self, *arguments: Any, **options: Any) -> Any:
+    def _do_request(self, *arguments: Any, data: bytes | None = None, **options: Any) -> Any:
+        if data is not None and len(data) > MOST_UPLOAD_BYTES:
+            raise ConfigError(
+                f"The job's upload is {len(data) >> 20:,} MiB, and Ray takes at most {MOST_UPLOAD_BYTES >> 20} MiB.\n"
+                "List data and other large files in .rayignore, and give the job their path on the cluster or on S3."
+            )
+        # Bytes would have to be sent whole within the connect timeout. A file gets that long for each block.
+        options["data"] = None if data is None else io.BytesIO(data)
         options.setdefault("timeout", (CONNECT_SECONDS, ANSWER_SECONDS))
         return super()._do_request(*arguments, **options)
 
@@ -46,6 +55,8 @@ class Jobs:
         with self._asking():
             try:
                 job = self._client.submit_job(entrypoint=command, runtime_env=copy.deepcopy(runtime_env))
+            except ConfigError:
+                raise
             except (TypeError, ValueError) as error:
                 raise ConfigError(f"Ray refuses the runtime environment: {error}") from None
         say(f"job: {job} at {self._address}")

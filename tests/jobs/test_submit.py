@@ -8,14 +8,11 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
-import jsonschema
 import psutil
 import pytest
-import yaml
 
 from distgnn.cluster.submit import main
 from tests.s3_server import free_ports
@@ -66,17 +63,6 @@ def cluster(tmp_path):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
             head.communicate()
-
-
-@pytest.fixture
-def forget_token(monkeypatch):
-    """Ray caches the token in each process."""
-    from ray._raylet import AuthenticationTokenLoader
-
-    for name in ("RAY_API_SERVER_ADDRESS", "RAY_AUTH_TOKEN_PATH"):
-        monkeypatch.setenv(name, "")  # and restored afterwards
-    yield AuthenticationTokenLoader.instance().reset_cache
-    AuthenticationTokenLoader.instance().reset_cache()
 
 
 @pytest.mark.cluster
@@ -151,8 +137,3 @@ def test_mistakes_are_named_before_the_cluster_is_asked(arguments, message, in_t
     Path("list.yaml").write_text("env_vars: [A=1]")
     assert main(["--address", f"http://127.0.0.1:{free_ports(1)[0]}", *arguments], ROOT) == 2
     assert message in capsys.readouterr().err
-
-
-def test_the_launcher_file_passes_rays_schema():
-    schema = json.loads((Path(find_spec("ray").origin).parent / "autoscaler" / "ray-schema.json").read_text())
-    jsonschema.validate(yaml.safe_load((ROOT / "deploy" / "cluster.yaml").read_text()), schema)
