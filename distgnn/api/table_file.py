@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
+import re
+import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +20,7 @@ import pyarrow.parquet
 from distgnn._console import say
 from distgnn._files import sync_path
 from distgnn.api.paths import unwritable
-from distgnn.errors import require
+from distgnn.errors import RunError, require
 
 SUFFIXES = (".parquet", ".pq", ".csv", ".csv.gz", ".tsv", ".tsv.gz")
 
@@ -38,22 +41,22 @@ def table_file(path: Path) -> Iterator[Callable[[Columns], None]]:
     name = path.name.lower()
     require(name.endswith(SUFFIXES), "out", str(path), f"a file that ends in one of {', '.join(SUFFIXES)}")
     require(not path.is_dir(), "out", str(path), "a file, and not a folder")
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.touch()
-    except OSError as error:
-        raise unwritable(path, error) from None
-    try:
-        with ExitStack() as stack:
-            stream = stack.enter_context(pa.output_stream(partial, "gzip" if name.endswith(".gz") else None))
-            writer = _Writer(stream, name, stack)
-            yield writer.append
-        sync_path(partial)
-        partial.replace(path)
-        sync_path(path.parent)
-    finally:
-        partial.unlink(missing_ok=True)
+    with _whole_file(path) as partial:
+        stream = pa.output_stream(partial, "gzip" if name.endswith(".gz") else None)
+        writer = _Writer(stream, name)
+
+        def append(columns: Columns) -> None:
+            with _naming_failures(path):
+                writer.append(columns)
+
+        try:
+            yield append
+        except BaseException:
+            with suppress(OSError, pa.ArrowException):  # the first error says more
+                writer.close()
+            raise
+        with _naming_failures(path):
+            writer.close()
     if writer.defused:
         say(
             f"{path.name}: {writer.defused:,} texts got a ' so that no spreadsheet runs them as formulas. "
@@ -61,9 +64,58 @@ def table_file(path: Path) -> Iterator[Callable[[Columns], None]]:
         )
 
 
+@contextmanager
+def _whole_file(path: Path) -> Iterator[Path]:
+    """Yield a hidden file that becomes `path` if the block ends well. It is locked for as long as it is written."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _delete_abandoned(path.parent)
+        partial, lock = _locked_partial(path)
+    except OSError as error:
+        raise unwritable(path, error) from None
+    try:
+        yield partial
+        with _naming_failures(path):
+            sync_path(partial)
+            partial.replace(path)
+            sync_path(path.parent)
+    finally:
+        partial.unlink(missing_ok=True)
+        lock.close()
+
+
+def _locked_partial(path: Path) -> tuple[Path, BinaryIO]:
+    while True:
+        partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+        lock = partial.open("xb")
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if partial.exists():
+            return partial, lock
+        lock.close()  # another process took it for abandoned before it was locked
+
+
+def _delete_abandoned(folder: Path) -> None:
+    """A partial table that can be locked is that of a process which was killed."""
+    for partial in folder.glob(".*.partial"):
+        named = re.fullmatch(r"\.(.+)\.[0-9a-f]+\.partial", partial.name)
+        if named and named[1].lower().endswith(SUFFIXES) and partial.is_file():
+            with suppress(OSError), partial.open("r+b") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                partial.unlink()
+
+
+@contextmanager
+def _naming_failures(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        raise RunError(f"{path} cannot be written: {cause}. Make room on that disk, or choose another out.") from None
+
+
 class _Writer:
-    def __init__(self, stream: pa.NativeFile, name: str, stack: ExitStack) -> None:
-        self._stream, self._stack = stream, stack
+    def __init__(self, stream: pa.NativeFile, name: str) -> None:
+        self._stream = stream
         self._delimiter = {".csv": ",", ".tsv": "\t"}.get(name.removesuffix(".gz")[-4:])
         self._writer: Any = None
         self.defused = 0
@@ -71,8 +123,13 @@ class _Writer:
     def append(self, columns: Columns) -> None:
         table = self._for_csv(columns) if self._delimiter else pa.table({k: _array(x) for k, x in columns.items()})
         if self._writer is None:
-            self._writer = self._stack.enter_context(self._open(table.schema))
+            self._writer = self._open(table.schema)
         self._writer.write_table(table)
+
+    def close(self) -> None:
+        with self._stream:
+            if self._writer is not None:
+                self._writer.close()
 
     def _open(self, schema: pa.Schema) -> Any:
         if self._delimiter is None:  # scores never repeat, so a dictionary would only cost time

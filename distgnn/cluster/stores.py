@@ -2,20 +2,24 @@
 
 import hashlib
 import json
+import shutil
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from distgnn._console import say
 from distgnn._files import user_cache
+from distgnn.cluster.copies import hold, prune
+from distgnn.cluster.store_users import keep_for_run, prune_earlier_versions
 from distgnn.cluster.trained_on import TrainedOn, holds
 from distgnn.data.config import DataConfig
 from distgnn.data.prepare import RULES, cache_folder, input_files, prepare_like, prepare_store
 from distgnn.errors import DataError
 from distgnn.graph import Store
+from distgnn.graph.checksums import verify
 from distgnn.graph.folder import read_manifest
 from distgnn.storage import Bucket, is_url
-from distgnn.storage.manifest import MANIFEST, parse_manifest
+from distgnn.storage.manifest import MANIFEST, Damaged, damaged, parse_manifest
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class StoreSpec:
         like: A run's encoding to apply.
         own: Data in this process's memory.
         trained_on: The data of the run that asks. Its store is used if it still stands for the input.
+        run_dir: That run's folder, for which the store is kept.
     """
 
     config: DataConfig
@@ -34,6 +39,7 @@ class StoreSpec:
     own: Any = None
     need_labels: bool = True
     trained_on: TrainedOn | None = None
+    run_dir: str | None = None
 
     @property
     def local_cache(self) -> Path:
@@ -69,7 +75,19 @@ class StoreSpec:
         return self.trained_on.find(named + folders)
 
     def obtain(self) -> Store:
-        return self._run_store() or self._from_input()
+        """The store, which has been checked for damage."""
+        store = self._run_store() or self._from_input()
+        if self.trained_on is not None and not self.trained_on.is_in(store):
+            return store
+        self.keep(store)
+        if store.path.parent == self.local_cache and self.own is None and str(store.path) != self.config.path:
+            prune_earlier_versions(store.path)
+        return store
+
+    def keep(self, store: Store) -> None:
+        """If the store is in this host's cache, let no changed input replace it while `run_dir` exists."""
+        if self.run_dir is not None and store.path.parent == self.local_cache:
+            keep_for_run(store.path, self.run_dir)
 
     def _run_store(self) -> Store | None:
         if self.trained_on is None or (place := self.stored()) is None:
@@ -93,10 +111,13 @@ class StoreSpec:
             return self._open(bucket)
         if self.own is None and is_url(config.path):
             config = replace(config, path=str(self._downloaded(Bucket(str(config.path)))))
+        source = verified_source(config, self.own)
         if self.like is None:
             store = prepare_store(config, self.task, self.own, self.need_labels)
         else:
             store = prepare_like(config, self.like, self.own)
+        if store.path != source:
+            verify_store(store.path)
         if bucket is not None:
             say(f"uploading the store to {bucket}")
             bucket.upload_folder(store.path)
@@ -104,7 +125,11 @@ class StoreSpec:
         return store
 
     def _open(self, place: Bucket | Path) -> Store:
-        return Store.open(place if isinstance(place, Path) else self._downloaded(place), self.config.random_edge_seed)
+        path = place if isinstance(place, Path) else self._downloaded(place)
+        if path.match("s3-*") and path.parent == self.local_cache:
+            hold(path)
+        verify_store(path)
+        return Store.open(path, self.config.random_edge_seed)
 
     def _names(self) -> Bucket:
         return Bucket(str(self.config.cache)) / "by-fingerprint"
@@ -126,9 +151,37 @@ class StoreSpec:
         if not bucket.has_folder():
             raise DataError(f"{bucket} holds no store. `distgnn prepare ... data.cache=s3://...` writes one.")
         path = self.local_cache / f"s3-{hashlib.sha256(bucket.url.encode()).hexdigest()[:12]}"
+        hold(path)
+        prune(self.local_cache.glob(f"s3-{'[0-9a-f]' * 12}*"))
         say(f"fetching {bucket}")
         bucket.download_folder(path)
         return path
+
+
+def verified_source(config: DataConfig, own: Any = None) -> Path | None:
+    """The store that is given as the data, if any. It is checked here, before anything is made from it."""
+    if isinstance(own, Store):
+        source = own.path
+    elif own is None and config.path is not None and (Path(config.path) / MANIFEST).exists():
+        source = Path(config.path)
+    else:
+        return None
+    verify_store(source)
+    return source
+
+
+def verify_store(path: Path, read_all: bool = False) -> None:
+    """Raise an error if the store is damaged. What was derived from it and is damaged goes, to be computed again."""
+    Store.open(path)  # its errors say more of a file that is cut off, and of a later format
+    verify(path, read_manifest(path), read_all)
+    for manifest in list(path.glob(f"derived/**/[!.]*/{MANIFEST}")):
+        try:
+            verify(manifest.parent, read_manifest(manifest.parent), read_all)
+        except (Damaged, KeyError, TypeError, AttributeError):
+            say(f"{manifest.parent} is damaged, and will be computed again")
+            shutil.rmtree(manifest.parent, ignore_errors=True)
+            if manifest.exists():
+                raise damaged(manifest.parent, "it does not match its checksums, and cannot be deleted") from None
 
 
 def _files_under(path: Path) -> list[Path]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from distgnn._files import sync_path
 from distgnn.errors import DataError
+from distgnn.graph.checksums import manifest_checksum, note_written
 from distgnn.storage.local import replacing
 from distgnn.storage.manifest import MANIFEST, damaged, parse_manifest
 
@@ -95,8 +96,11 @@ def write_folder(path: Path) -> Iterator[FolderWriter]:
             for array in writer.arrays.values():
                 array.close()
         manifest = {**writer.meta, "arrays": writer.meta.get("arrays", {}) | written}
+        manifest = json.loads(json.dumps(manifest))  # as a reader will see it
+        manifest["checksum"] = manifest_checksum(manifest)
         (partial / MANIFEST).write_text(json.dumps(manifest, indent=1))
         sync_path(partial / MANIFEST)
+    note_written(path, manifest)
 
 
 def read_manifest(path: Path) -> dict[str, Any]:

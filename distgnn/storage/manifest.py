@@ -9,6 +9,10 @@ from distgnn.errors import DataError
 MANIFEST = "manifest.json"
 
 
+class Damaged(DataError):
+    """A stored folder is not as it was written."""
+
+
 def parse_manifest(manifest: bytes, place: Path | str) -> dict[str, Any]:
     try:
         parsed = json.loads(manifest)
@@ -19,5 +23,5 @@ def parse_manifest(manifest: bytes, place: Path | str) -> dict[str, Any]:
     return parsed
 
 
-def damaged(place: Path | str, cause: str) -> DataError:
-    return DataError(f"{place} is damaged: {cause}. Copy it again, or delete it and prepare the data again.")
+def damaged(place: Path | str, cause: str) -> Damaged:
+    return Damaged(f"{place} is damaged: {cause}. Copy it again, or delete it and prepare the data again.")

@@ -1,5 +1,6 @@
 import csv
 import gzip
+import resource
 
 import numpy as np
 import pyarrow as pa
@@ -7,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from distgnn.api.table_file import table_file
-from distgnn.errors import ConfigError
+from distgnn.errors import ConfigError, RunError
 
 RISKY = ["=1+1", "+cmd", "-2+3", "@SUM(A1)", "\tx", "\rx", "  =1", "\u00a0=1", "\uff1d1", "'=1+1", "\ufeff=1"]
 PLAIN = ["007", "7", "-5", "a=b", 'say "hi", twice', "two\nlines", "'quoted'", "é", ""]
@@ -55,6 +56,30 @@ def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path):
     for out, message in ((tmp_path / "out.xlsx", "ends in one of"), (path / "out.csv", "cannot be written")):
         with pytest.raises(ConfigError, match=message):
             write(out)
+
+
+def test_a_killed_writers_partial_file_goes_and_a_live_ones_stays(tmp_path):
+    others = [tmp_path / ".notes.txt.12.partial", tmp_path / ".out.csv.partial"]
+    for path in (tmp_path / ".yesterday.csv.4711.partial", *others):
+        path.write_text("half")
+    with table_file(tmp_path / "slow.csv") as append:
+        write(tmp_path / "quick.csv", {"id": [1]})
+        append({"id": [2]})
+    assert set(tmp_path.iterdir()) == {tmp_path / "slow.csv", tmp_path / "quick.csv", *others}
+    assert (tmp_path / "slow.csv").read_text().split() == ['"id"', "2"]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.parquet"])
+@pytest.mark.parametrize("rows", [300, 100_000], ids=["at the end", "midway"])
+def test_running_out_of_room_names_the_file_and_leaves_nothing(tmp_path, name, rows):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(RunError, match=f"{name} cannot be written: File too large. Make room"):
+            write(tmp_path / name, {"score": np.random.default_rng(0).random(rows)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
 
 
 def test_no_formula_appears_where_a_spreadsheet_splits_on_semicolons(tmp_path):

@@ -7,7 +7,7 @@ from distgnn._system import usable_cores
 from distgnn.api.inspection import labels, sizes, structure
 from distgnn.api.inspection.text import one_line, table
 from distgnn.api.resolve import resolve_config
-from distgnn.cluster.stores import StoreSpec
+from distgnn.cluster.stores import StoreSpec, verified_source, verify_store
 from distgnn.config import Config, Overrides
 from distgnn.data.prepare import prepare_store
 from distgnn.graph import Store
@@ -23,8 +23,12 @@ def inspect(config: str | os.PathLike[str] | None = None, overrides: Overrides =
     resolved = resolve_config(config, overrides)[0]
     data, task = resolved.data, resolved.train.task
     if is_url(data.path) or is_url(data.cache):  # only a store that can be trained on is uploaded
-        return describe(StoreSpec(data, task, need_labels=is_url(data.cache)).obtain(), resolved)
-    return describe(prepare_store(data, task, need_labels=False, show_notes=False), resolved)
+        store = StoreSpec(data, task, need_labels=is_url(data.cache)).obtain()
+    else:
+        verified_source(data)
+        store = prepare_store(data, task, need_labels=False, show_notes=False)
+    verify_store(store.path, read_all=True)
+    return describe(store, resolved)
 
 
 def describe(store: Store, config: Config) -> Iterator[str]:
