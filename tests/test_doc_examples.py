@@ -14,15 +14,15 @@ from distgnn.api.resolve import resolve_config
 from distgnn.cli import commands, main
 from distgnn.cluster import submit
 from distgnn.config import parse_overrides
-from tests.api.tables import accounts, write
+from tests.api.tables import accounts, as_in_the_guide, write
 from tests.support import ROOT, tiny_ogb
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 
-# tests/ops/test_docs.py, tests/test_recipes.py and tests/api/test_guide.py run these, and check what they give.
-RUN_ELSEWHERE = {"ops.md", "models.md", "own-models.md", "migrating.md", "guide.md"}
+# tests/ops/test_docs.py and tests/test_recipes.py run the Python of these, and check what they give.
+RUN_ELSEWHERE = {"ops.md", "models.md", "own-models.md", "migrating.md"}
 # Its Python is a fragment about a kernel that the reader has yet to write.
 ONLY_COMPILED = {"cuda-kernels.md"}
 # These need a download or a cluster, so only their options, config and keys are checked.
@@ -53,7 +53,7 @@ def run_or_check(line):
             settings = words[words.index("scripts/train.py") + 1 if words[0] == "ray" else 2 :]
         overrides = parse_overrides(settings)
         resolve_config(overrides.pop("config", None), overrides)
-    elif not re.match(NOT_RUN, line):
+    else:
         assert words[0] == "distgnn", f"Neither run nor listed: {line}"
         words = [str(name) for word in words for name in (sorted(Path().glob(word)) if "*" in word else [word])]
         before = SMALL if words[1] == "train" else []
@@ -103,20 +103,36 @@ def generated_planetoid(root, name, transform):
     return [transform(Data(x, edges, y=nodes % 3, **masks))]
 
 
-@pytest.mark.parametrize("page", [name for name in PAGES if blocks(PAGES[name], "python", "sh", "bash")])
+def python_to_run(page):
+    return [] if page in RUN_ELSEWHERE | ONLY_COMPILED else blocks(PAGES[page], "python")
+
+
+def commands_to_run(page):
+    return [line for line in shell_lines(PAGES[page]) if not re.match(NOT_RUN, line)]
+
+
+@pytest.mark.parametrize("page", sorted(ONLY_COMPILED))
+def test_a_pages_fragments_are_python(page):
+    assert [compile(example, page, "exec") for example in blocks(PAGES[page], "python")]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if python_to_run(page) or commands_to_run(page)])
 def test_a_pages_examples_run(page, monkeypatch, capsys):
     write_the_readers_files()
+    if page == "guide.md":
+        as_in_the_guide(Path(), seed=0, labelled=400)
+        as_in_the_guide(Path("june"), seed=1, labelled=0)
     if page == "predict.md":
         train_the_readers_runs("a", "b")
     if page == "data.md":
         monkeypatch.setattr(pytest.importorskip("torch_geometric.datasets"), "Planetoid", generated_planetoid)
         write_a_generated_tolokers()
-    for example in blocks(PAGES[page], "python"):
-        code = compile(example, page, "exec")
-        if page not in RUN_ELSEWHERE | ONLY_COMPILED:
-            exec(code, {})
-            assert capsys.readouterr().out or "print(" not in example
-    for line in shell_lines(PAGES[page]) if page != "guide.md" else ():
+    for example in python_to_run(page):
+        capsys.readouterr()
+        exec(compile(example, page, "exec"), {})
+        if "print(" in example:
+            assert capsys.readouterr().out
+    for line in commands_to_run(page):
         run_or_check(line)
 
 

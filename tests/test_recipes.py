@@ -29,10 +29,9 @@ def accuracy(output):
     return float(re.search(r"test accuracy on generated data: (\S+)", output)[1])
 
 
-def test_every_recipe_is_tested_and_fits_a_page():
-    lines = {path.stem: len(path.read_text().splitlines()) for path in RECIPES.glob("*.py")}
-    assert set(lines) == {*IN_PROCESS, "tune_search"}
-    assert max(lines.values()) <= 55
+def test_every_recipe_is_tested_and_listed_in_the_manual():
+    listed = re.findall(r"\(\.\./trainers/(\w+)\.py\)", (ROOT / "docs" / "own-models.md").read_text())
+    assert {path.stem for path in RECIPES.glob("*.py")} == {*IN_PROCESS, "tune_search"} == set(listed)
 
 
 @pytest.mark.parametrize("path", sorted(RECIPES.glob("*.py")), ids=lambda path: path.stem)

@@ -34,6 +34,16 @@ def write(folder, nodes, edges):
     return {"data.nodes": str(folder / "accounts.csv"), "data.edges": str(folder / "transfers.parquet")}
 
 
+def as_in_the_guide(folder, seed, labelled):
+    """Write the two tables, and return which accounts are fraud."""
+    nodes, edges = accounts(seed=seed)
+    status = nodes["status"].to_numpy()
+    columns = {"account": nodes["id"], "age": nodes["age"], "country": nodes["country"]}
+    columns |= {"status": pa.array(status, mask=np.arange(len(status)) >= labelled)} if labelled else {}
+    write(folder, pa.table(columns), edges.rename_columns(["sender", "receiver", "amount"]))
+    return status == "fraud"
+
+
 def settings(folder, label, **others):
     small = {"model.hidden": 16, "model.dropout": 0.1, "sampler.fanouts": [5, 5], "train.batch_size": 120}
     small |= {"train.epochs": 5, "optim.lr": 0.03, "cluster.mode": "local", "train.device": "cpu"}

@@ -1,26 +1,14 @@
 import re
 import shlex
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 from sklearn.metrics import roc_auc_score
 
 from distgnn import train
 from distgnn.cli import main
-from tests.api.tables import accounts, write
+from tests.api.tables import as_in_the_guide
 from tests.support import ROOT, shared_data
-
-
-def as_in_the_guide(folder, seed, labelled):
-    """Write the two tables, and return which accounts are fraud."""
-    nodes, edges = accounts(seed=seed)
-    status = nodes["status"].to_numpy()
-    columns = {"account": nodes["id"], "age": nodes["age"], "country": nodes["country"]}
-    columns |= {"status": pa.array(status, mask=np.arange(len(status)) >= labelled)} if labelled else {}
-    write(folder, pa.table(columns), edges.rename_columns(["sender", "receiver", "amount"]))
-    return status == "fraud"
 
 
 def test_the_guides_commands_score_accounts_whose_labels_they_never_saw(tmp_path, in_tmp_path):
