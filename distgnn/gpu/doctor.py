@@ -26,7 +26,7 @@ SAMPLERS: dict[str, Callable[..., Sampler]] = {
 
 
 class _Alone:
-    rank, size = 0, 1
+    rank, hosts = 0, (0,)
 
     def max(self, tensor: torch.Tensor) -> None:
         """Already the maximum."""
@@ -34,7 +34,7 @@ class _Alone:
 
 def check_data_path(runtime: Runtime) -> Iterator[tuple[str, bool, str]]:
     """Yield each check's name, whether it passed, and if not, why. All read pinned memory."""
-    rng, pin = np.random.default_rng(0), partial(pin_shared, runtime=runtime, peers=_Alone())
+    rng, pin = np.random.default_rng(0), partial(pin_shared, runtime=runtime, trainers=_Alone())
     src, dst = rng.integers(0, 40, (2, 1600))
     graph = Graph.from_edges(src, dst, 40, {"w": rng.random(1600) ** 8})
 

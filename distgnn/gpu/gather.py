@@ -1,5 +1,7 @@
 """Launches the kernels that read pinned or device arrays. Results are on the device of the indices."""
 
+from itertools import product
+
 import torch
 from torch import Tensor
 
@@ -11,11 +13,11 @@ THREADS = 256
 MOST_COPYING_WARPS = 1024
 
 # These kernels only move bits, so one type of each size serves.
-_BY_SIZE = {1: torch.uint8, 4: torch.int32, 8: torch.int64}
+_BY_SIZE = {1: torch.uint8, 2: torch.float16, 4: torch.int32, 8: torch.int64}
 _SIZES = [(dtype,) for dtype in _BY_SIZE.values()]
 _TAKE = Kernel("gather.cu", "take", _SIZES)
 _EXTRACT_ROWS = Kernel("gather.cu", "extract_rows", _SIZES)
-_GATHER_ROWS = Kernel("gather.cu", "gather_rows", [(torch.int32,), (torch.int64,)])
+_GATHER_ROWS = Kernel("gather.cu", "gather_rows", product([_BY_SIZE[2], _BY_SIZE[4]], [torch.int32, torch.int64]))
 
 
 def warp_each(count: int) -> tuple[int, int]:
@@ -41,11 +43,45 @@ def extract_rows(edge_array: Tensor, begins: Tensor, offsets: Tensor, total: int
     return out.view(edge_array.dtype)
 
 
-def gather_rows(table: Tensor, nodes: Tensor, cache: Tensor | None = None, slots: Tensor | None = None) -> Tensor:
-    """`table[nodes]` for float32 or float64 rows, from `cache[slots[node]]` where that slot is not negative."""
-    out = nodes.new_empty((len(nodes), table.shape[1]), dtype=table.dtype)
-    words = table.view(torch.int32)
-    cached = None if cache is None else cache.view(torch.int32)
-    arguments = words, i64(len(table)), i64(words.shape[1]), cached, slots, nodes, i64(len(nodes))
-    _GATHER_ROWS[nodes.dtype].launch(*warp_each(min(len(nodes), MOST_COPYING_WARPS)), *arguments, out.view(torch.int32))
+def gather_rows(
+    table: Tensor | None,
+    nodes: Tensor,
+    cache: Tensor | None = None,
+    slots: Tensor | None = None,
+    places: Tensor | None = None,
+    fetched: Tensor | None = None,
+) -> Tensor:
+    """Each node's row, for floats of any size. It is `cache[slots[node]]` where that slot is not negative.
+
+    Otherwise it is `table[place]`, or `fetched[-1 - place]` for a negative place. Without `places`, which has the
+    nodes' dtype and length, a node is its own place.
+    """
+    like = table if fetched is None else fetched
+    assert like is not None
+    count, row_bytes = len(nodes), like.shape[1] * like.element_size()
+    out = nodes.new_empty((count, like.shape[1]), dtype=like.dtype)
+    if row_bytes == 0:
+        return out
+    # A warp that reads 4 bytes per thread asks for a whole line. Rows of float16 may not be aligned for that.
+    word_bytes = 4 if row_bytes % 4 == 0 else 2
+    word = _BY_SIZE[word_bytes]
+
+    def rows_of(tensor: Tensor | None) -> tuple[Tensor | None, i64]:
+        return (None, i64(0)) if tensor is None else (tensor.view(word), i64(len(tensor)))
+
+    grid, block = warp_each(min(count, MOST_COPYING_WARPS))
+    _GATHER_ROWS[word, nodes.dtype].launch(
+        grid,
+        block,
+        rows_of(cache),
+        rows_of(table),
+        rows_of(fetched),
+        i64(row_bytes // word_bytes),
+        slots,
+        i64(0 if slots is None else len(slots)),
+        nodes,
+        places,
+        i64(count),
+        out.view(word),
+    )
     return out

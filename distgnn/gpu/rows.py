@@ -1,66 +1,63 @@
-"""The sources of feature rows on a GPU. Each queues its work on the current stream."""
+"""The row source for a table that does not fit on the GPU."""
 
-from typing import Any
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from distgnn.features.source import borrow
+from distgnn.features.source import BatchRows
+from distgnn.features.table import Table, WholeTable
 from distgnn.gpu.cache import Cache
 from distgnn.gpu.gather import gather_rows
-from distgnn.gpu.ring import Ring
-from distgnn.graph.arrays import take
-from distgnn.ops.rows import Rows
+from distgnn.gpu.runtime import Runtime
+from distgnn.gpu.upload import Parcel
+from distgnn.graph.batch import Array
 
 
-class _GpuRows:
-    # Whether `rows` is better given the ids in host memory than on the device.
-    wants_host_ids = False
+class TieredRows:
+    """One kernel reads each row from the nearest place that has it, in the type that it is stored in.
 
-    def set_aside(self) -> None:
-        """What is on the GPU or pinned stays there."""
-
-
-class ResidentRows(_GpuRows):
-    """The whole table is on the GPU, so the first layer aggregates straight from it."""
-
-    def __init__(self, table: np.ndarray, places: np.ndarray | None, dtype: torch.dtype, device: torch.device) -> None:
-        self._table, self._dtype = borrow(table).to(device), dtype
-        self._places = None if places is None else borrow(places).to(device)
-
-    def rows(self, nodes: Any) -> Tensor | Rows:
-        rows = Rows(self._table, nodes if self._places is None else self._places[nodes])
-        return rows if self._table.dtype == self._dtype else rows.gather().to(self._dtype)
-
-
-class UvaRows(_GpuRows):
-    """A kernel reads each row from the cache, or else from the pinned table."""
-
-    def __init__(self, pinned: Tensor, cache: Cache, dtype: torch.dtype) -> None:
-        self._pinned, self._cache, self._dtype = pinned, cache, dtype
-
-    def rows(self, nodes: Any) -> Tensor:
-        rows = gather_rows(self._pinned, nodes, self._cache.rows, self._cache.slots)
-        self._cache.used(nodes, rows)
-        return rows.to(self._dtype)
-
-
-class StagedRows(_GpuRows):
-    """The host gathers the rows that a static cache lacks, and uploads them."""
-
-    wants_host_ids = True
+    1. `cache`, on the GPU.
+    2. `pinned`, this host's rows, through UVA.
+    3. What was fetched for the batch: other hosts' rows and, without `pinned`, this host's too.
+    """
 
     def __init__(
-        self, table: np.ndarray, places: np.ndarray | None, cache: Cache, dtype: torch.dtype, ring: Ring
+        self, table: Table, cache: Cache | None, pinned: Tensor | None, dtype: torch.dtype, runtime: Runtime
     ) -> None:
-        self._table, self._places, self._cache, self._dtype, self._ring = table, places, cache, dtype, ring
+        self._table = table
+        self._cache = cache
+        self._pinned = pinned
+        self._dtype = dtype
+        self._runtime = runtime
+        self._download_stream = runtime.new_stream()
+        self.fetches = pinned is None or not isinstance(table, WholeTable) or table.places is not None
 
-    def rows(self, nodes: Any) -> Tensor:
-        ids = nodes.cpu().numpy() if isinstance(nodes, Tensor) else nodes  # only after sampling on the GPU
-        ids = ids if self._places is None else self._places[ids]
-        slots = self._cache.host_slots[ids]
-        missed = np.flatnonzero(slots < 0)
-        fetched = take(self._table, ids[missed], torch.get_num_threads())
-        hits, misses, rows = self._ring.upload([np.maximum(slots, 0), missed, fetched])
-        return self._cache.rows.index_select(0, hits).index_copy_(0, misses, rows).to(self._dtype)
+    def fetch(self, nodes: Array) -> BatchRows:
+        if not self.fetches:
+            return BatchRows(self._read)
+        if isinstance(nodes, Tensor):  # sampled on the GPU
+            with self._runtime.on(self._download_stream):
+                nodes = nodes.cpu().numpy()
+
+        if self._pinned is None:
+            places = np.full(len(nodes), -1, nodes.dtype)
+        else:
+            places = self._table.held_places(nodes).astype(nodes.dtype)
+        lacking = places < 0
+        if self._cache is not None:
+            lacking &= ~self._cache.will_have(nodes)
+        found = self._table.read(nodes[lacking])
+        places[lacking] = -1 - found.places
+        return BatchRows(partial(self._read, parcel=Parcel(self._runtime, [places, found.pieces])), found.moved)
+
+    def _read(self, nodes: Tensor, parcel: Parcel | None = None) -> Tensor:
+        places, fetched = (None, None) if parcel is None else parcel.upload()
+        cache = self._cache
+        if cache is None:
+            rows = gather_rows(self._pinned, nodes, places=places, fetched=fetched)
+        else:
+            rows = gather_rows(self._pinned, nodes, cache.rows, cache.slots, places, fetched)
+            cache.used(nodes, rows, places)
+        return rows.to(self._dtype)

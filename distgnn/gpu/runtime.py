@@ -47,10 +47,20 @@ class Runtime:
             tensor.record_stream(stream)
 
     def pinned_bytes(self, size: int) -> Tensor:
-        return torch.empty(size, dtype=torch.uint8, pin_memory=True)
+        """Torch keeps freed buffers, and reuses one only after the copies that `start_upload` began have ended."""
+        with torch.cuda.device(self.device):  # a new thread would otherwise open the host's first GPU
+            return torch.empty(size, dtype=torch.uint8, pin_memory=True)
 
     def start_upload(self, pinned: Tensor) -> Tensor:
         return pinned.to(self.device, non_blocking=True)
+
+    def keeps_host_addresses(self) -> bool:
+        """Whether kernels see registered memory at the host's addresses, so that pieces of it stay side by side."""
+        from distgnn.ops.cuda.driver import checked, cu
+
+        device = checked(cu.cuDeviceGet(self.device.index), f"find GPU {self.device.index}")
+        attribute = cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM
+        return bool(checked(cu.cuDeviceGetAttribute(attribute, device), f"describe GPU {self.device.index}"))
 
     def register(self, memory: Tensor) -> None:
         """Pin host memory and map it for kernels, until `unregister` or `close`."""

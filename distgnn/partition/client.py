@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from distgnn.graph.derived import Arrays
+from distgnn.partition.scratch import FileAddress
 from distgnn.partition.server import Partition, Sampled
 from distgnn.partition.spec import Pending, Requests
 from distgnn.sampling.assemble import Picked
@@ -28,6 +29,10 @@ class Partitions(ABC):
     def start_on(self, host: int, call: Callable[[Partition], T]) -> Pending[T]:
         """Start a call on another host. It must not wait for a third."""
 
+    def start_at(self, index: int, call: Callable[[Partition], T]) -> Pending[T]:
+        """Start a call on the partition of this number, on any host. It must not wait for another."""
+        raise NotImplementedError
+
     def batch(self, step: int, rank: int, num_ranks: int) -> Pending[Sampled]:
         return self.start_nearby(step * num_ranks + rank, lambda partition: partition.batch(step, rank, num_ranks))
 
@@ -46,3 +51,17 @@ class Partitions(ABC):
 
     def totals(self, host: int, requests: Requests, step: int) -> Pending[dict[int, Arrays]]:
         return self.start_on(host, lambda partition: partition.totals(requests, step))
+
+    # A layer's outputs are with one partition, and not with any of its host.
+
+    def create_outputs(self, index: int, layer: int) -> Pending[FileAddress]:
+        return self.start_at(index, lambda partition: partition.outputs.create(layer))
+
+    def write_outputs(self, index: int, layer: int, first: int, rows: np.ndarray) -> Pending[None]:
+        return self.start_at(index, lambda partition: partition.outputs.write(layer, first, rows))
+
+    def read_outputs(self, index: int, layer: int, rows: np.ndarray, no_rows: np.ndarray) -> Pending[np.ndarray]:
+        return self.start_at(index, lambda partition: partition.outputs.read(layer, rows, no_rows))
+
+    def drop_outputs(self, index: int, layer: int) -> Pending[None]:
+        return self.start_at(index, lambda partition: partition.outputs.drop(layer))

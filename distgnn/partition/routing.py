@@ -9,7 +9,7 @@ import numpy as np
 
 from distgnn import _native
 from distgnn.graph.arrays import take
-from distgnn.partition.spec import Peers, Pending, Requests, Spread
+from distgnn.partition.spec import Pending, Requests, Spread
 
 T = TypeVar("T")
 
@@ -17,13 +17,18 @@ T = TypeVar("T")
 class Route:
     """Groups nodes by partition. With `slots`, those that have a slot go to a last, local group instead.
 
+    `row_of_node` numbers the rows of partitions that keep only some of their nodes.
+
     Attributes:
         places: Each node's place once the groups are laid end to end.
         moved: Bytes sent to other hosts and received from them.
     """
 
-    def __init__(self, spread: Spread, nodes: np.ndarray, slots: np.ndarray | None = None) -> None:
-        groups, rows = take(spread.owners, nodes).astype(np.int32), take(spread.rows, nodes)
+    def __init__(
+        self, spread: Spread, nodes: np.ndarray, row_of_node: np.ndarray | None = None, slots: np.ndarray | None = None
+    ) -> None:
+        groups = take(spread.owners, nodes).astype(np.int32)
+        rows = take(spread.rows if row_of_node is None else row_of_node, nodes)
         if slots is not None:
             found = take(slots, nodes)
             groups[found >= 0], rows = len(spread.hosts), np.where(found >= 0, found, rows)
@@ -36,9 +41,6 @@ class Route:
             # An answer for no nodes still tells the types of its arrays.
             if stop > start or (len(nodes) == 0 and group == min(spread.parts, default=0)):
                 self._requests[host][group] = rows[start:stop]
-
-    def ask(self, peers: Peers, here: Callable[[Requests], Mapping[int, Any]], _: str) -> list[Any]:
-        return self.gather(here, peers.features)
 
     def gather(
         self, here: Callable[[Requests], Mapping[int, T]], away: Callable[[int, Requests], Pending[Mapping[int, T]]]

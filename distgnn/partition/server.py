@@ -9,6 +9,7 @@ from distgnn.graph import Batch
 from distgnn.graph.arrays import take
 from distgnn.graph.derived import Arrays
 from distgnn.graph.folder import open_folder
+from distgnn.partition.scratch import OwnedOutputs
 from distgnn.partition.spec import PartitionSpec, Peers, Requests
 from distgnn.partition.split_graph import SplitGraph
 from distgnn.partition.whole_graph import WholeGraph
@@ -36,6 +37,8 @@ class Partition:
             assert peers is not None
             self._graph = SplitGraph(spec, spread, index, threads, peers)
         self._features = {part: open_folder(path)["features"] for part, path in spread.parts.items()} if spread else {}
+        if spread is not None:
+            self.outputs = OwnedOutputs(spread.scratch)
 
     def load(self) -> None:
         self._graph.check()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from distgnn._system import usable_cores
-from distgnn.graph import Store
+from distgnn.graph import Graph, Store
 from distgnn.graph.arrays import entries_of, slices, take
 from distgnn.graph.derived import Arrays
 from distgnn.graph.folder import open_folder, read_manifest, write_folder
@@ -20,13 +20,17 @@ from distgnn.sampling.likelihood import read_chances
 
 PIECE_BYTES = 16 << 20
 
+# Counts in every shipment's name. Raise it when one gains an array, so that hosts do not reuse what they have.
+VERSION = 2
+
 
 class Shipment:
     """A frozen dataclass whose fields, with the store, decide its contents."""
 
     @property
     def name(self) -> str:
-        return f"{type(self).__name__.lower()}-{hashlib.sha256(repr(self).encode()).hexdigest()[:16]}"
+        digest = hashlib.sha256(repr((VERSION, self)).encode()).hexdigest()
+        return f"{type(self).__name__.lower()}-{digest[:16]}"
 
     def describe(self, store: Store) -> tuple[dict[str, Any], int]:
         """Do any slow work that `pieces` needs. Return the start of the folder's manifest, and its size in bytes."""
@@ -110,12 +114,11 @@ class Part(Shipment):
     def describe(self, store: Store) -> tuple[dict[str, Any], int]:
         graph, mine = store.graph, self.layout.owners(store) == self.index
         per_node = 8 * self.edges + graph.indices.itemsize + store.features[:1].nbytes // (1 + self.half)
-        per_edge = sum(array[:1].nbytes for array in (graph.indices, *graph.edge_data.values())) * self.edges
+        per_edge = sum(array[:1].nbytes for array in _per_edge(graph).values()) * self.edges
         return {}, int(mine.sum()) * per_node + int(np.diff(graph.indptr)[mine].sum()) * per_edge
 
     def pieces(self, store: Store) -> Iterator[Arrays]:
         graph, owners, offset = store.graph, self.layout.owners(store), 0
-        per_edge = {"indices": graph.indices} | {f"edge/{name}": array for name, array in graph.edge_data.items()}
         if self.edges:
             yield {"indptr": np.zeros(1, np.int64)}
         for part in _parts(graph.num_nodes, self.describe(store)[1]):
@@ -124,7 +127,7 @@ class Part(Shipment):
             if self.edges:
                 degrees = graph.indptr[1:][nodes] - graph.indptr[nodes]
                 positions = entries_of(graph.indptr[nodes], degrees)
-                piece |= {name: take(array, positions) for name, array in per_edge.items()}
+                piece |= {name: take(array, positions) for name, array in _per_edge(graph).items()}
                 piece["indptr"] = offset + np.cumsum(degrees)
                 offset += len(positions)
             yield piece
@@ -134,6 +137,7 @@ class Part(Shipment):
 class Cache(Shipment):
     """Copies of other hosts' `features` for a host with the partitions `local`, and each node's place in `slots`.
 
+    `ranked` has all nodes, those that the host should keep nearest first, for the caches of its GPUs.
     `size` is in bytes; None stands for a third as many rows as the partitions have.
     """
 
@@ -147,29 +151,31 @@ class Cache(Shipment):
     random_edge_seed: int | None
 
     def describe(self, store: Store) -> tuple[dict[str, Any], int]:
-        return {}, 4 * store.graph.num_nodes + len(self._nodes(store)) * store.features[:1].nbytes // (1 + self.half)
+        choice, row_bytes = self._choice(store), store.features[:1].nbytes // (1 + self.half)
+        return {}, 4 * store.graph.num_nodes + choice["ranked"].nbytes + len(choice["nodes"]) * row_bytes
 
     def pieces(self, store: Store) -> Iterator[Arrays]:
-        nodes = self._nodes(store)
+        choice = self._choice(store)
+        nodes = choice["nodes"]
         for part in slices(store.graph.num_nodes):
             first, last = np.searchsorted(nodes, [part.start, part.stop])
             slots = np.full(part.stop - part.start, -1, np.int32)
             slots[nodes[first:last] - part.start] = np.arange(first, last)
-            yield {"slots": slots, "features": _features(store, nodes[:0], self.half)}
+            yield {"slots": slots, "ranked": choice["ranked"][part], "features": _features(store, nodes[:0], self.half)}
         for part in _parts(len(nodes), len(nodes) * store.features[:1].nbytes):
             yield {"features": _features(store, nodes[part], self.half)}
 
-    def _nodes(self, store: Store) -> np.ndarray:
+    def _choice(self, store: Store) -> Arrays:
         def build() -> Arrays:
             is_local = np.isin(self.layout.owners(store), self.local)
-            remote = np.flatnonzero(~is_local)
             row_bytes = max(1, store.features[:1].nbytes // (1 + self.half))
-            usual = int(is_local.sum() or len(remote) // self.layout.count) // 3
+            usual = int(is_local.sum() or len(is_local) // self.layout.count) // 3
             count = min(usual if self.size is None else self.size // row_bytes, 2**31 - 1)
             worth = np.diff(store.graph.indptr) if self.by == "degree" else self._chances(store, is_local)
-            return {"nodes": np.sort(remote[np.argsort(-worth[remote], kind="stable")[:count]])}
+            ranked = np.argsort(-worth, kind="stable").astype(store.graph.indices.dtype)
+            return {"ranked": ranked, "nodes": np.sort(ranked[~is_local[ranked]][:count])}
 
-        return store.graph._derived.get(("cached-v1", self.name), build)["nodes"]
+        return store.graph._derived.get(("cached-v2", self.name), build)
 
     def _chances(self, store: Store, is_local: np.ndarray) -> np.ndarray:
         train = store.splits["train"].ravel()
@@ -179,6 +185,13 @@ class Cache(Shipment):
         )
         share = -(-self.batch_size * len(seeds) // max(1, len(store.splits["train"])))
         return read_chances(sampler.build(store.graph), seeds, share)
+
+
+def _per_edge(graph: Graph) -> Arrays:
+    arrays = {"indices": graph.indices} | {f"edge/{name}": array for name, array in graph.edge_data.items()}
+    if graph.edge_ids is not None:
+        arrays["edge_ids"] = graph.edge_ids
+    return arrays
 
 
 def _features(store: Store, nodes: np.ndarray, half: bool) -> np.ndarray:

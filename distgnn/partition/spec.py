@@ -76,6 +76,16 @@ class Spread:
         """Each node's row in its partition."""
         return self._arrays["rows"]
 
+    @property
+    def scratch(self) -> Path:
+        """Where layers' outputs go: beside the shipments."""
+        return self.layout.parent
+
+    def by_partition(self, nodes: np.ndarray) -> np.ndarray:
+        """The nodes in order of their host, and then of their partition."""
+        turns = np.argsort(np.argsort(self.hosts, kind="stable")).astype(np.uint16)
+        return nodes[np.argsort(turns[self.owners[nodes]], kind="stable")]
+
     def host_of(self, nodes: np.ndarray) -> np.ndarray:
         return np.array(self.hosts, np.uint16)[self.owners[nodes]]
 

@@ -1,7 +1,7 @@
 """Where a trainer computes, and how batches and rows get there. This is the CPU; `GpuDevice` has the same methods."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
@@ -10,9 +10,10 @@ import numpy as np
 import torch
 
 from distgnn.errors import RunError
-from distgnn.features.source import HostRows, RowSource, borrow
-from distgnn.features.spread import SpreadRows
+from distgnn.features.source import BatchRows, CollectedRows, DirectRows, RowSource, borrow
+from distgnn.features.table import SpreadTable, Table, WholeTable
 from distgnn.graph import Batch, Block
+from distgnn.graph.folder import set_aside
 from distgnn.nn.aggregate import Features, gathered
 from distgnn.nn.models import accepts_rows
 from distgnn.partition.client import Partitions
@@ -21,17 +22,21 @@ from distgnn.partition.spec import Pending
 from distgnn.sampling.history import Change
 from distgnn.training.workers import TrainerSpec
 
-Source = RowSource | SpreadRows
-
 SMALLER_RUN = "Add trainers, or start a run with a lower train.batch_size, sampler.fanouts or model.hidden."
 
 
 class Loaded(NamedTuple):
-    """A batch whose input rows are on this host, and what that cost: seconds by stage, and "bytes"."""
+    """A batch that is ready for its step.
+
+    Attributes:
+        costs: Seconds by stage, and "bytes" moved between hosts.
+        upload: Starts to copy the blocks' arrays to the device, if they need that.
+    """
 
     batch: Batch
-    rows: RowSource
+    rows: BatchRows
     costs: dict[str, float]
+    upload: Callable[[], list[torch.Tensor]] | None = None
 
 
 class Device:
@@ -44,44 +49,59 @@ class Device:
         self.notes: list[str] = []
         self._fetching = ThreadPoolExecutor(16)  # it starts only as many threads as there are batches under way
 
-    def load(self) -> Source:
+    def load(self) -> RowSource:
         """Put the data where it is needed, and return the source of its features. All trainers call this together."""
         data = self._spec.data
-        if data.spread is not None:
-            return SpreadRows(data.spread, self._partitions, data.store.features.shape[1], self.dtype)
-        return HostRows(data.features(), self.dtype)
+        self._features: Table
+        if data.spread is None:
+            self._features = WholeTable(data.features())
+        else:
+            no_rows = np.empty((0, data.store.features.shape[1]), np.float16 if data.half else np.float32)
+            self._features = SpreadTable.of_features(data.spread, no_rows, self._partitions)
+        return self._place_features(self._features)
 
-    def table_rows(self, table: np.ndarray, places: np.ndarray) -> RowSource:
-        """A source for a layer's outputs, where node v has row `places[v]`."""
-        return HostRows(table, self.dtype, places)
+    def _place_features(self, table: Table) -> RowSource:
+        return self.source_of(table)
+
+    def set_features_aside(self) -> None:
+        """No feature rows will be needed for a while. On several hosts, others may still read them."""
+        if isinstance(self._features, WholeTable):
+            set_aside(self._features.array)
+
+    def source_of(self, table: Table) -> RowSource:
+        """A source for a layer's outputs."""
+        if isinstance(table, WholeTable):
+            return DirectRows.on_host(table, self.dtype)
+        return CollectedRows(table, self.dtype)
 
     def start_batch(self, step: int, rank: int, num_ranks: int) -> Pending[Sampled]:
         return self._partitions.batch(step, rank, num_ranks)
 
-    def with_rows(self, call: Pending[Sampled], source: Source) -> Pending[Loaded]:
-        """Where other hosts have some of the batch's rows, start to fetch them as soon as it is sampled."""
+    def with_rows(self, call: Pending[Sampled], source: RowSource) -> Pending[Loaded]:
+        """Whatever must be copied for a batch is copied in another thread, as soon as it is sampled."""
+        if source.fetches:
+            return self._fetching.submit(self._load, call, source).result
+        return lambda: self._load(call, source)
 
-        def load() -> Loaded:
-            batch, seconds, moved = call()
-            if not isinstance(source, SpreadRows):
-                return Loaded(batch, source, {"sample": seconds, "bytes": moved})
-            started = time.perf_counter()
-            rows, fetched = source.fetch(batch.input_nodes)
-            return Loaded(
-                batch, rows, {"sample": seconds, "fetch": time.perf_counter() - started, "bytes": moved + fetched}
-            )
-
-        return self._fetching.submit(load).result if isinstance(source, SpreadRows) else load
+    def _load(self, call: Pending[Sampled], source: RowSource) -> Loaded:
+        batch, seconds, moved = call()
+        started = time.perf_counter()
+        rows = source.fetch(batch.input_nodes)
+        costs = {"sample": seconds, "bytes": moved + rows.moved}
+        if source.fetches:
+            costs["fetch"] = time.perf_counter() - started
+        return Loaded(batch, rows, costs)
 
     def change_weights(self, changes: list[Change], consumed: int) -> None:
         """For a device that samples by itself."""
 
-    def inputs(self, batch: Batch, source: RowSource, model: torch.nn.Module) -> tuple[list[Block], Features]:
+    def inputs(self, loaded: Loaded, model: torch.nn.Module) -> tuple[list[Block], Features]:
         """Built-in models never write to their inputs, so they get shared memory. Others get copies."""
-        rows = source.rows(batch.input_nodes)
         if accepts_rows(model):
-            return [block._map(borrow) for block in batch.blocks], rows
-        return list(batch.to("cpu").blocks), gathered(rows)
+            blocks = [block._map(borrow) for block in loaded.batch.blocks]
+            return blocks, loaded.rows.read(blocks[0].src_nodes)
+        blocks = [block.to("cpu") for block in loaded.batch.blocks]
+        return blocks, gathered(loaded.rows.read(blocks[0].src_nodes))
 
     def tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array) if array.flags.writeable else torch.tensor(array)

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from distgnn._system import release_freed_memory
+from distgnn.features.source import RowSource
 from distgnn.partition import PartitionSpec
 from distgnn.partition.client import Partitions
-from distgnn.training.device import Device, Source
+from distgnn.training.device import Device
 from distgnn.training.group import Group
 from distgnn.training.inference import Inference, Reporting
 from distgnn.training.replica import Replica
@@ -22,7 +23,7 @@ class Evaluator:
         self,
         data: PartitionSpec,
         replica: Replica,
-        features: Source,
+        features: RowSource,
         partitions: Partitions,
         group: Group,
         device: Device,
@@ -45,8 +46,7 @@ class Evaluator:
         self._work = work()
 
     def rows(self, nodes: np.ndarray) -> np.ndarray | None:
-        table, places = self._outputs
-        return np.take(table, places[nodes], 0) if self._group.rank == 0 else None
+        return self._outputs.rows(nodes) if self._group.rank == 0 else None
 
     def advance(self) -> Progress:
         """Do one bounded piece of the work that was started. Only rank 0 gets its result."""
@@ -60,14 +60,16 @@ class Evaluator:
     def _inference(self, fanouts: tuple[int, ...], step: int, folder: Path) -> Inference:
         self._replica.set_training(False)
         release_freed_memory()
-        scratch = self._scratch or folder
-        return Inference(self._data, self._partitions, self._group, self._device, fanouts, step, scratch)
+        scratch, out_dim = self._scratch or folder, self._replica.task.out_dim
+        return Inference(self._data, self._partitions, self._group, self._device, fanouts, step, scratch, out_dim)
 
     def _score(self, splits: list[str], inference: Inference) -> Reporting[dict[str, Any]]:
         task = self._replica.task
         if len(nodes := task.nodes(splits)) == 0:
             return {name: {} for name in splits}
-        table, places = yield from inference.run(self._replica.model, self._features, nodes, task.reduce)
+        outputs = yield from inference.run(self._replica.model, self._features, nodes, task.reduce)
         if self._group.rank > 0:
             return {}
-        return (yield from task.score(lambda ids: np.take(table, places[ids], 0), splits))
+        scores = yield from task.score(outputs.rows, splits)
+        outputs.release()
+        return scores

@@ -6,8 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -15,14 +14,16 @@ from torch import Tensor
 
 from distgnn.errors import RunError
 from distgnn.features.source import RowSource
-from distgnn.features.spread import FetchedRows
-from distgnn.gpu.cache import Cache, DynamicCache
+from distgnn.features.table import Table
 from distgnn.gpu.engine import GpuEngine
 from distgnn.gpu.pinning import pin_shared
-from distgnn.gpu.ring import Ring
-from distgnn.gpu.rows import ResidentRows, StagedRows, UvaRows
+from distgnn.gpu.placement import RowPlacer
+from distgnn.gpu.precision import matmul_precision
 from distgnn.gpu.runtime import Event, PinRefused, Runtime
+from distgnn.gpu.upload import Parcel
 from distgnn.graph import Batch, Block
+from distgnn.graph.batch import Array
+from distgnn.graph.folder import open_folder
 from distgnn.nn.aggregate import Features, gathered
 from distgnn.nn.models import accepts_rows
 from distgnn.ops.cuda.faults import raise_pending
@@ -32,7 +33,8 @@ from distgnn.partition.server import Sampled
 from distgnn.partition.spec import Pending
 from distgnn.sampling.history import Change
 from distgnn.sampling.likelihood import read_chances
-from distgnn.training.device import SMALLER_RUN, Device, Source
+from distgnn.sampling.sampler import Sampler
+from distgnn.training.device import SMALLER_RUN, Device, Loaded
 from distgnn.training.group import Group
 from distgnn.training.workers import TrainerSpec
 
@@ -44,71 +46,62 @@ class GpuDevice(Device):
         super().__init__(spec, partitions)
         self.torch_device, self._group, self._runtime = runtime.device, group, runtime
         self._copy_stream, self._sampling_stream = runtime.new_stream(), runtime.new_stream()
-        self._block_ring, self._label_ring, self._row_ring = (Ring(runtime) for _ in range(3))
+        self._placer = RowPlacer(spec.gpu, runtime, group, self.dtype)
         self._schedule = spec.data.schedule()
         self._queued: deque[Event] = deque()
         self._engine: GpuEngine | None = None
         self._sampling_thread = ThreadPoolExecutor(1)
 
-    def load(self) -> Source:
-        if self._spec.data.spread is not None:
-            self.notes.append("on several hosts, the partitions sample and feature rows go through staged copies")
-            return super().load()
-        self._sampler = self._spec.data.build_sampler(torch.get_num_threads())
-        config, pin = self._spec.gpu, partial(pin_shared, runtime=self._runtime, peers=self._group)
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return self._spec.data.build_sampler(torch.get_num_threads())
+
+    def load(self) -> RowSource:
         # cuBLAS and NCCL take their memory at first use, which must come before the cache is sized.
         one = torch.ones(1, 1, device=self.torch_device)
         self._group.sum(one @ one)
-        if config.sampling != "cpu":
-            try:
-                self._engine = GpuEngine(self._sampler, self.torch_device, pin if config.sampling == "pinned" else None)
-            except PinRefused as refusal:
-                self._runtime.close()
-                self.notes.append(f"the graph cannot be pinned, so the partitions sample instead: {refusal}")
-        return self._settled(self._feature_rows())
+        if self._spec.gpu.sampling != "cpu":
+            self._start_engine()
+        return super().load()
 
-    def _feature_rows(self) -> RowSource:
-        config, table = self._spec.gpu, self._spec.data.features()
-        # The trainers must agree, as they pin together.
-        least_free = torch.tensor(-self._runtime.free_bytes())
-        self._group.max(least_free)
-        budget = -int(least_free) // 2 if config.cache_gb is None else round(config.cache_gb * 1e9)
-        if table.nbytes <= budget:
-            self.notes.append("all feature rows are on the GPU")
-            return ResidentRows(table, None, self.dtype, self.torch_device)
-
-        cached = self._likeliest(min(budget // table[0].nbytes, 2**31 - 2))
-        share = f"{len(cached) / len(table):.0%} of the feature rows are cached on the GPU"
+    def _start_engine(self) -> None:
+        spread = self._spec.data.spread
+        if spread is not None and not spread.replicated:
+            self.notes.append(
+                "the partitions sample: gpu.sampling on several hosts needs cluster.replicate_graph"
+            )
+            return
+        pin = partial(pin_shared, runtime=self._runtime, trainers=self._group)
+        is_pinned = self._spec.gpu.sampling == "pinned"
         try:
-            if config.features == "staged":
-                raise PinRefused("gpu.features=staged")
-            pinned = pin_shared(table, self._runtime, self._group)
+            self._engine = GpuEngine(self._sampler, self.torch_device, pin if is_pinned else None)
         except PinRefused as refusal:
-            if config.features == "uva":
-                raise RunError(f"The features cannot be pinned: {refusal}. gpu.features=auto copies them.") from None
-            self.notes.append(f"{share} for good; the others go through staged copies, not UVA: {refusal}")
-            return StagedRows(table, None, Cache(table, cached, self.torch_device), self.dtype, self._row_ring)
-        dynamic = config.cache == "dynamic" or (config.cache == "auto" and self._spec.data.sampler.kappa > 1)
-        self.notes.append(f"{share}{', least recently used out' * dynamic}; the others are read through UVA")
-        return UvaRows(pinned, (DynamicCache if dynamic else Cache)(table, cached, self.torch_device), self.dtype)
+            self._runtime.close()
+            self.notes.append(f"the graph cannot be pinned, so the partitions sample instead: {refusal}")
 
-    def _likeliest(self, count: int) -> np.ndarray:
-        if count == 0:
-            return np.empty(0, np.int64)
+    def _place_features(self, table: Table) -> RowSource:
         data = self._spec.data
+        source, note = self._placer.features(
+            table, data.store.graph.num_nodes, self._likeliest, batches_overlap=data.sampler.kappa > 1
+        )
+        self.notes.append(note)
+        return self._settled(source)
+
+    def _likeliest(self) -> np.ndarray:
+        data, graph = self._spec.data, self._spec.data.store.graph
+        if data.spread is not None:  # the chances need the edges, so they come with the host's cache
+            if data.spread.cache is None:
+                return np.argsort(-np.diff(graph.indptr), kind="stable")
+            return open_folder(data.spread.cache)["ranked"]
         seeds, batch_size = data.store.splits["train"].ravel(), -(-data.batch_size // self._group.size)
         key = "likeliest-v1", self._sampler.fanouts, batch_size, data.sampler.prob, data.sampler.mask
-        ranked = data.store.graph._derived.get(
+        ranked = graph._derived.get(
             key, lambda: {"nodes": np.argsort(-read_chances(self._sampler, seeds, batch_size), kind="stable")}
         )
-        return ranked["nodes"][:count]
+        return ranked["nodes"]
 
-    def table_rows(self, table: np.ndarray, places: np.ndarray) -> RowSource:
-        if table.nbytes + places.nbytes <= self._runtime.free_bytes() // 2:
-            return self._settled(ResidentRows(table, places, self.dtype, self.torch_device))
-        return self._settled(
-            StagedRows(table, places, Cache(table, places[:0], self.torch_device), self.dtype, self._row_ring)
-        )
+    def source_of(self, table: Table) -> RowSource:
+        return self._settled(self._placer.outputs(table))
 
     def _settled(self, source: RowSource) -> RowSource:
         """A source is built on the current stream, and then used on the copy stream."""
@@ -128,32 +121,43 @@ class GpuDevice(Device):
 
         return self._sampling_thread.submit(sample).result
 
+    def with_rows(self, call: Pending[Sampled], source: RowSource) -> Pending[Loaded]:
+        def load() -> Loaded:
+            loaded = self._load(call, source)
+            if isinstance(loaded.batch.input_nodes, Tensor):  # sampled on the GPU
+                return loaded
+            return loaded._replace(upload=Parcel(self._runtime, _arrays_of(loaded.batch)).upload)
+
+        return self._fetching.submit(load).result
+
     def change_weights(self, changes: list[Change], consumed: int) -> None:
         if self._engine is not None:
             self._sampling_thread.submit(self._sampler._add_changes, changes, consumed).result()
 
-    def inputs(self, batch: Batch, source: RowSource, model: torch.nn.Module) -> tuple[list[Block], Features]:
+    def inputs(self, loaded: Loaded, model: torch.nn.Module) -> tuple[list[Block], Features]:
         # Each queued step holds its gathered rows, so the host stays only a few steps ahead.
         self._queued.append(self._runtime.mark())
         if len(self._queued) > STEPS_AHEAD:
             self._queued.popleft().synchronize()
-        blocks = list(batch.blocks)
-        arrays: list[Any] = []
-        for block in blocks:
-            block._map(arrays.append)
+
+        blocks = list(loaded.batch.blocks)
         with self._runtime.on(self._copy_stream):
-            if isinstance(batch.input_nodes, Tensor):
-                self._runtime.receive(arrays)
+            if loaded.upload is None:
+                allocations = _arrays_of(loaded.batch)
+                self._runtime.receive([blocks[0].src_nodes])
             else:
-                arrays = self._block_ring.upload(arrays)
-                uploaded = iter(arrays)
-                blocks = [block._map(lambda _: next(uploaded)) for block in blocks]
-            rows = source.rows(batch.input_nodes if getattr(source, "wants_host_ids", False) else blocks[0].src_nodes)
-            if isinstance(source, FetchedRows):
-                (rows,) = self._row_ring.upload([gathered(rows).numpy()])
+                arrays = iter(loaded.upload())
+                blocks = [block._map(lambda _: next(arrays)) for block in blocks]
+                allocations = [blocks[0].src_nodes]  # which all the arrays share
+            rows = loaded.rows.read(blocks[0].src_nodes)
             ready = self._runtime.mark()
-        self._runtime.receive([*arrays, rows.index if isinstance(rows, Rows) else rows], ready)
-        return blocks, rows if accepts_rows(model) else gathered(rows)
+        self._runtime.receive([*allocations, rows.index if isinstance(rows, Rows) else rows], ready)
+
+        if accepts_rows(model):
+            return blocks, rows
+        if loaded.upload is None:  # its arrays are views of one another, and the model may write to them
+            blocks = [block._map(Tensor.clone) for block in blocks]
+        return blocks, gathered(rows)
 
     def seed(self, key: int) -> None:
         torch.manual_seed(key)
@@ -162,18 +166,12 @@ class GpuDevice(Device):
         if isinstance(array, Tensor):  # from sampling on the GPU
             self._runtime.receive([array])
             return array
-        with self._runtime.on(self._copy_stream):
-            (tensor,), ready = self._label_ring.upload([array]), self._runtime.mark()
-        self._runtime.receive([tensor], ready)
-        return tensor
+        return Parcel(self._runtime, [array]).upload()[0]
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        matmul: Any = torch.backends.cuda.matmul
-        usual = matmul.fp32_precision
-        matmul.fp32_precision = "tf32" if self._spec.train.precision == "tf32" else "ieee"
         try:
-            with super().working():
+            with matmul_precision(tf32=self._spec.train.precision == "tf32"), super().working():
                 yield
             raise_pending()
         except RuntimeError as error:
@@ -184,10 +182,15 @@ class GpuDevice(Device):
                 f"The GPU ran out of memory ({str(error).partition('. GPU')[0]}).\n"
                 f"Lower gpu.cache_gb, or keep the graph off the GPU with gpu.sampling. {SMALLER_RUN}"
             ) from None
-        finally:
-            matmul.fp32_precision = usual
 
     def close(self) -> None:
         super().close()
         self._sampling_thread.shutdown(cancel_futures=True)
         self._runtime.close()
+
+
+def _arrays_of(batch: Batch) -> list[Array]:
+    arrays: list[Array] = []
+    for block in batch.blocks:
+        block._map(arrays.append)
+    return arrays

@@ -1,7 +1,7 @@
 """Inference, shared among the trainers and limited to what the requested nodes need."""
 
 from collections.abc import Callable, Generator
-from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -9,21 +9,27 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from distgnn.errors import ConfigError, RunError
-from distgnn.graph.arrays import id_dtype
+from distgnn.features.source import RowSource
 from distgnn.nn.layerwise import narrowed
 from distgnn.partition.client import Partitions
 from distgnn.partition.server import Sampled
 from distgnn.partition.spec import PartitionSpec, Pending
-from distgnn.training.device import Device, Loaded, Source
+from distgnn.training.device import Device, Loaded
+from distgnn.training.final_outputs import FinalOutputs
 from distgnn.training.group import Group
-from distgnn.training.shared_table import SharedTable
+from distgnn.training.layer_outputs import HostOutputs, LayerOutputs, SpreadOutputs
 from distgnn.training.visiting_order import by_cluster
 from distgnn.training.workers import run_ahead
 
 # A chunk has about this many edges, where a node counts as NODE_COST of them, or else this many seeds of all hops.
 CHUNK_EDGES, NODE_COST, CHUNK_SEEDS = 1 << 20, 32, 1024
+# With more outputs per node than this, the last layer's chunks shrink in proportion.
+USUAL_WIDTH = 256
+# On several hosts a chunk holds a copy of all the rows that it reads, so it is this many times smaller.
+SPREAD_SHRINK = 4
 CHUNKS_PER_REPORT = 4
 # Beyond this share of the nodes, finding their sources takes longer than computing all other nodes too.
 NEARLY_ALL = 0.9
@@ -34,10 +40,21 @@ T = TypeVar("T")
 Reporting = Generator[str, None, T]
 
 
+@dataclass(frozen=True)
+class _Pass:
+    """A pass over `nodes`, in that order, with about `chunk_edges` of their in-edges at a time."""
+
+    nodes: np.ndarray
+    hops: range
+    chunk_edges: int
+    note: str
+
+
 class Inference:
     """A node's output at a layer depends on no other node of its chunk, so going layer by layer computes each once.
 
     Nodes go in order of their host, and each trainer takes a run of the chunks, so that most of its nodes are at home.
+    `out_dim` is the width of the model's output.
     """
 
     def __init__(
@@ -49,112 +66,137 @@ class Inference:
         fanouts: tuple[int, ...],
         step: int,
         scratch: Path,
+        out_dim: int,
     ) -> None:
         self._graph, self._spread = data.store.graph, data.spread
         self._partitions, self._group, self._device = partitions, group, device
-        self._fanouts, self._step, self._scratch = fanouts, step, scratch
+        self._fanouts, self._step, self._scratch, self._out_dim = fanouts, step, scratch, out_dim
 
     def run(
         self,
         model: Any,
-        source: Source,
+        source: RowSource,
         nodes: np.ndarray,
-        finish: Callable[[torch.Tensor], torch.Tensor] = lambda output: output,
+        reduce: Callable[[Tensor], Tensor] | None = None,
         hidden: bool = False,
-    ) -> Reporting[tuple[np.ndarray, np.ndarray]]:
-        """Return a table of `finish(output)`, and each node's row in it. `nodes` are distinct, and at least one.
+    ) -> Reporting[FinalOutputs]:
+        """Compute the outputs of `nodes`, which are distinct, and at least one.
 
-        With `hidden`, the output is what the model's last layer would read.
+        Args:
+            reduce: Turns each chunk's `[n, out_dim]` outputs into the floats that are kept, so that all nodes' outputs
+                never exist at once.
+            hidden: Stop at what the model's last layer would read.
         """
         layers, is_layered = len(self._fanouts), hasattr(model, "forward_layer")
         if hidden and not is_layered:
             raise ConfigError("output=embeddings needs a model with forward_layer(i, block, x). Add that method.")
-        forward_layer = narrowed(model) if is_layered and not hidden else getattr(model, "forward_layer", model)
+        if is_layered:
+            passes = yield from self._plan_layers(nodes, first_hop=1 if hidden else 0)
+            forward_layer = model.forward_layer if hidden else narrowed(model)
+        else:
+            passes = [self._plan(nodes, range(layers), "batches")]
 
-        def forward(layer: int | None, loaded: Loaded) -> torch.Tensor:
-            blocks, x = self._device.inputs(loaded.batch, loaded.rows, model)
+        def compute(layer: int, loaded: Loaded) -> Tensor:
+            blocks, x = self._device.inputs(loaded, model)
             with torch.no_grad(), self._device.forward_pass():
-                output = model(blocks, x) if layer is None else forward_layer(layer, blocks[0], x)
+                output = forward_layer(layer, blocks[0], x) if is_layered else model(blocks, x)
             output = output.to(self._device.dtype)
-            if layer not in (None, layers - 1 - hidden):
+            if layer < len(passes) - 1:
                 return output
-            if not output.isfinite().all():
-                raise RunError(
-                    f"The model's output is not finite after step {self._step}. Start a new run with a lower optim.lr."
-                )
-            return finish(output)
+            self._check_finite(output)
+            return output if reduce is None else reduce(output)
 
-        if not is_layered:
-            return (yield from self._table(nodes, range(layers), source, partial(forward, None), "batches"))
+        previous = None
+        for layer, each in enumerate(passes):
+            outputs = yield from self._compute(each, layer, source, partial(compute, layer))
+            table = outputs.finish()
+            self._device.set_features_aside()
+            if previous is not None and self._group.rank == 0:
+                previous.release()
+            if layer < len(passes) - 1:
+                del source  # so that a GPU has its room for the next one
+                previous, source = outputs, self._device.source_of(table)
+        return FinalOutputs(outputs, table, nodes, self._graph.num_nodes)
 
-        needed = [nodes]
-        for hop in range(hidden, layers - 1):
-            needed.append((yield from self._with_sources(needed[-1], hop)))
-        for layer, targets in enumerate(reversed(needed)):
-            hop, note = layers - 1 - layer, f"layer {layer + 1} of {len(needed)}"
-            outputs = yield from self._table(targets, range(hop, hop + 1), source, partial(forward, layer), note)
-            source.set_aside()
-            if hop > hidden:
-                source = self._device.table_rows(*outputs)
+    def _check_finite(self, output: Tensor) -> None:
+        if not output.isfinite().all():
+            raise RunError(
+                f"The model's output is not finite after step {self._step}. Start a new run with a lower optim.lr."
+            )
+
+    def _plan_layers(self, nodes: np.ndarray, first_hop: int) -> Reporting[list[_Pass]]:
+        """One pass per layer, the input layer first."""
+        layers, passes = len(self._fanouts), []
+        for hop in range(first_hop, layers):
+            passes.append(self._plan(nodes, range(hop, hop + 1), f"layer {layers - hop} of {layers - first_hop}"))
+            if hop < layers - 1:
+                nodes = yield from self._with_sources(passes[-1])
+        return passes[::-1]
+
+    def _plan(self, nodes: np.ndarray, hops: range, note: str) -> _Pass:
+        chunk_edges = CHUNK_EDGES
+        if self._spread is not None:
+            nodes = self._spread.by_partition(nodes)
+            chunk_edges //= SPREAD_SHRINK
+        elif self._fanouts[hops.start] < 0:
+            nodes = by_cluster(self._graph, nodes, torch.get_num_threads())
+        if hops.start == 0:
+            chunk_edges = chunk_edges * USUAL_WIDTH // max(USUAL_WIDTH, self._out_dim)
+        return _Pass(nodes, hops, max(1, chunk_edges), note)
+
+    def _with_sources(self, each: _Pass) -> Reporting[np.ndarray]:
+        """The nodes whose rows a pass reads."""
+        num_nodes, dtype = self._graph.num_nodes, each.nodes.dtype
+        if len(each.nodes) >= NEARLY_ALL * num_nodes:
+            return np.arange(num_nodes, dtype=dtype)
+        marks = np.zeros(num_nodes, np.uint8)
+
+        def mark(_: int, sampled: Sampled) -> None:
+            marks.put(sampled.batch.input_nodes, 1)
+
+        yield from self._for_my_chunks(each, lambda call: call, mark, f"hop {each.hops.stop}")
+        self._group.max(torch.from_numpy(marks))
+        return np.flatnonzero(marks).astype(dtype)
+
+    def _compute(
+        self, each: _Pass, layer: int, source: RowSource, compute: Callable[[Loaded], Tensor]
+    ) -> Reporting[LayerOutputs]:
+        outputs: LayerOutputs
+        if self._spread is None:
+            outputs = HostOutputs(each.nodes, self._graph.num_nodes, self._group, self._scratch)
+        else:
+            outputs = SpreadOutputs(each.nodes, self._group, self._spread, self._partitions, layer)
+
+        def write(first: int, loaded: Loaded) -> None:
+            outputs.write(first, compute(loaded).cpu().numpy())
+
+        yield from self._for_my_chunks(each, partial(self._device.with_rows, source=source), write, each.note)
         return outputs
 
-    def _table(
-        self, nodes: np.ndarray, hops: range, source: Source, compute: Callable[[Loaded], torch.Tensor], note: str
-    ) -> Reporting[tuple[np.ndarray, np.ndarray]]:
-        nodes, places = self._ordered(nodes, hops), np.zeros(self._graph.num_nodes, id_dtype(self._graph.num_nodes))
-        places[nodes] = np.arange(len(nodes))
-        with closing(SharedTable(self._scratch, self._group)) as table:
-
-            def write(first: int, loaded: Loaded | None) -> None:
-                table.write(first, None if loaded is None else compute(loaded).cpu().numpy())
-
-            yield from self._each(nodes, hops, partial(self._device.with_rows, source=source), write, note)
-            return table.read(), places
-
-    def _with_sources(self, nodes: np.ndarray, hop: int) -> Reporting[np.ndarray]:
-        if len(nodes) >= NEARLY_ALL * self._graph.num_nodes:
-            return np.arange(self._graph.num_nodes, dtype=nodes.dtype)
-        marks = np.zeros(self._graph.num_nodes, np.uint8)
-
-        def mark(_: int, sampled: Sampled | None) -> None:
-            if sampled is not None:
-                marks.put(sampled.batch.input_nodes, 1)
-
-        hops = range(hop, hop + 1)
-        yield from self._each(self._ordered(nodes, hops), hops, lambda call: call, mark, f"hop {hop + 1}")
-        self._group.max(torch.from_numpy(marks))
-        return np.flatnonzero(marks).astype(nodes.dtype)
-
-    def _ordered(self, nodes: np.ndarray, hops: range) -> np.ndarray:
-        if self._spread is not None:
-            return nodes[np.argsort(self._spread.host_of(nodes), kind="stable")]
-        return by_cluster(self._graph, nodes, torch.get_num_threads()) if self._fanouts[hops.start] < 0 else nodes
-
-    def _each(
-        self,
-        nodes: np.ndarray,
-        hops: range,
-        load: Callable[[Pending[Sampled]], Pending[T]],
-        use: Callable[[int, T | None], None],
-        note: str,
+    def _for_my_chunks(
+        self, each: _Pass, load: Callable[[Pending[Sampled]], Pending[T]], use: Callable[[int, T], None], note: str
     ) -> Reporting[None]:
-        """Call `use(place in nodes, chunk)` equally often on all trainers, with None where one has no chunk left."""
-        chunks, rank, size = self._chunks(nodes, hops), self._group.rank, self._group.size
-        mine, rounds = chunks[len(chunks) * rank // size : len(chunks) * (rank + 1) // size], -(-len(chunks) // size)
+        """Call `use(place in the pass's nodes, chunk)`. All trainers yield equally often, whatever their shares."""
+        chunks, rank, size = self._chunks(each), self._group.rank, self._group.size
+        mine = chunks[len(chunks) * rank // size : len(chunks) * (rank + 1) // size]
         calls = (
-            self._partitions.evaluation_batch(i * size + rank, nodes[start:stop], self._fanouts, hops, self._step)
-            for i, (start, stop) in enumerate(mine)
+            self._partitions.evaluation_batch(i * size + rank, each.nodes[chunk], self._fanouts, each.hops, self._step)
+            for i, chunk in enumerate(mine)
         )
         loaded = run_ahead(map(load, calls), 1)
+        rounds = -(-len(chunks) // size)
         for i in range(rounds):
-            use(mine[i][0] if i < len(mine) else 0, next(loaded, None))
+            if i < len(mine):
+                use(mine[i].start, next(loaded))
             if (i + 1) % CHUNKS_PER_REPORT == 0:
                 yield f"{note}, {(i + 1) / rounds:.0%}"
 
-    def _chunks(self, nodes: np.ndarray, hops: range) -> list[tuple[int, int]]:
-        if len(hops) > 1:
-            return list(pairwise([*range(0, len(nodes), CHUNK_SEEDS), len(nodes)]))
-        degrees, fanout = self._graph.indptr[1:][nodes] - self._graph.indptr[nodes], self._fanouts[hops.start]
-        cost = np.cumsum(NODE_COST + (degrees if fanout < 0 else np.minimum(degrees, fanout)))
-        cuts = np.searchsorted(cost, np.arange(CHUNK_EDGES, cost[-1], CHUNK_EDGES))
-        return list(pairwise(np.unique([0, *cuts, len(nodes)]).tolist()))
+    def _chunks(self, each: _Pass) -> list[slice]:
+        nodes = each.nodes
+        if len(each.hops) > 1:
+            cuts = np.arange(0, len(nodes), CHUNK_SEEDS)
+        else:
+            degrees, fanout = self._graph.indptr[1:][nodes] - self._graph.indptr[nodes], self._fanouts[each.hops.start]
+            cost = np.cumsum(NODE_COST + (degrees if fanout < 0 else np.minimum(degrees, fanout)))
+            cuts = np.searchsorted(cost, np.arange(each.chunk_edges, cost[-1], each.chunk_edges))
+        return [slice(start, stop) for start, stop in pairwise(np.unique([0, *cuts, len(nodes)]).tolist())]

@@ -87,7 +87,7 @@ class Trainer:
             return None, 0
         if replica.is_own:  # so that its random layers repeat after a resume
             device.seed(step_key(self._spec.data.seed, _native.Stream.dropout, step, MODEL_DRAWS + self._group.rank))
-        inputs = device.inputs(batch, loaded.rows, replica.model)
+        inputs = device.inputs(loaded, replica.model)
         with device.forward_pass():
             outputs = replica.forward(*inputs).to(device.dtype)
         if len(seeds) > batch.blocks[-1].num_dst:

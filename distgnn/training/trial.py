@@ -8,9 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from distgnn.errors import ConfigError
-from distgnn.features.source import HostRows
 from distgnn.graph import Block
-from distgnn.nn.aggregate import gathered
 from distgnn.partition import PartitionSpec
 from distgnn.training.workers import TrainerSpec
 
@@ -59,7 +57,7 @@ def _made_up(data: PartitionSpec, dtype: torch.dtype) -> Trial:
 def _first(data: PartitionSpec, dtype: torch.dtype) -> Trial:
     seeds = _first_seeds(data)
     sampled = data.build_sampler(torch.get_num_threads()).sample(seeds, 1)
-    x, batch = gathered(HostRows(data.features(), dtype).rows(sampled.input_nodes)), sampled.to("cpu")
+    x, batch = torch.from_numpy(data.features()[sampled.input_nodes]).to(dtype), sampled.to("cpu")
     return Trial(list(batch.blocks), x, seeds, batch.seed_index)
 
 

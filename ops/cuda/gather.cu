@@ -1,6 +1,7 @@
 // Reads from arrays that may be in pinned host memory. There each warp's load is a request across the bus, and one
 // that straddles two 128-byte lines is two.
 #include "common/hash.h"
+#include "cuda/numbers.h"
 
 namespace distgnn {
 
@@ -37,17 +38,35 @@ __global__ void take(const T* table, i64 size, const i64* index, i64 count, T* o
 // Warps take rows in turn, so that a small grid can do all the work and leave the other SMs to training.
 __device__ __forceinline__ i64 warp_count() { return static_cast<i64>(gridDim.x) * blockDim.x / 32; }
 
-// out[i] = row nodes[i] of `table`, or its copy in `cache` where slots[node] >= 0. Rows are `words` long.
-template <class Id>
-__global__ void gather_rows(const u32* table, i64 num_rows, i64 words, const u32* cache, const i32* slots,
-                            const Id* nodes, i64 count, u32* out) {
+template <class Word>
+struct RowArray {
+  const Word* data;
+  i64 count;
+
+  // Null if there is no such row.
+  __device__ __forceinline__ const Word* row(i64 place, i64 words) const {
+    return static_cast<u64>(place) < static_cast<u64>(count) ? data + place * words : nullptr;
+  }
+};
+
+// out[i] = the row of nodes[i], which is `words` long. It comes from `cache` where slots[node] >= 0, and otherwise from
+// `table` at its place, or from `fetched` at -1 - place. Without `places`, a node is its own place. A row that none of
+// them has gives zeros.
+template <class Word, class Id>
+__global__ void gather_rows(RowArray<Word> cache, RowArray<Word> table, RowArray<Word> fetched, i64 words,
+                            const i32* slots, i64 num_slots, const Id* nodes, const Id* places, i64 count, Word* out) {
   for (i64 i = thread_number() / 32; i < count; i += warp_count()) {
     const i64 node = nodes[i];
-    if (static_cast<u64>(node) < static_cast<u64>(num_rows)) {
-      const i64 slot = slots ? slots[node] : -1;
-      copy_aligned(slot < 0 ? table + node * words : cache + slot * words, words, out + i * words);
+    const i64 slot = static_cast<u64>(node) < static_cast<u64>(num_slots) ? slots[node] : -1;
+    const Word* row = cache.row(slot, words);
+    if (!row) {
+      const i64 place = places ? places[i] : node;
+      row = place >= 0 ? table.row(place, words) : fetched.row(-1 - place, words);
+    }
+    if (row) {
+      copy_aligned(row, words, out + i * words);
     } else {
-      for (i64 word = threadIdx.x % 32; word < words; word += 32) out[i * words + word] = 0;
+      for (i64 word = threadIdx.x % 32; word < words; word += 32) out[i * words + word] = Word{};
     }
   }
 }

@@ -38,6 +38,10 @@ class Hosts(Partitions):
         answer = call(self.partitions[self._homes.index(host)])
         return lambda: answer
 
+    def start_at(self, index, call):
+        answer = call(self.partitions[index])
+        return lambda: answer
+
     def start_nearby(self, turn, call):
         raise AssertionError("Only a trainer asks for batches, through `Near`.")
 
@@ -50,6 +54,9 @@ class Near(Partitions):
 
     def start_on(self, host, call):
         return self._hosts.start_on(host, call)
+
+    def start_at(self, index, call):
+        return self._hosts.start_at(index, call)
 
     def start_nearby(self, turn, call):
         answer = call(self._partition)

@@ -2,11 +2,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 from distgnn import prepare
 from distgnn.errors import DataError
-from distgnn.features.spread import SpreadRows
+from distgnn.features.table import SpreadTable
 from distgnn.graph.folder import open_folder
 from distgnn.partition import Partition, PartitionSpec
 from distgnn.partition.shipments import Layout, Part
@@ -127,12 +126,14 @@ def test_rows_are_right_from_any_host_and_a_cache_cuts_their_traffic(store, tmp_
     for cache in (None, (50 * row_bytes, "degree"), (50 * row_bytes, "likelihood"), (10**9, "likelihood")):
         hosts = Hosts(spec, tmp_path / str(cache), (0, 1), cache=cache, hosts=3)
         for host in (2, 1, 0):  # the last has no partition
-            source, moved[cache] = SpreadRows(hosts.specs[host].spread, hosts, 3, torch.float64), 0
+            table, moved[cache] = SpreadTable.of_features(hosts.specs[host].spread, spec.features()[:0], hosts), 0
             for step in range(1, 13):
                 nodes = hosts.partitions[0].batch(step, 0, 8).batch.input_nodes[: 0 if step == 1 else None]
-                rows, size = source.fetch(nodes)
-                assert np.array_equal(rows.rows(nodes).gather(), spec.features()[nodes])
-                moved[cache] += size
+                found, places = table.read(nodes), table.held_places(nodes)
+                assert np.array_equal(found.in_order(), spec.features()[nodes])
+                assert np.array_equal(np.concatenate(table.held)[places[places >= 0]], found.in_order()[places >= 0])
+                assert (found.moved > 0) == (places < 0).any()
+                moved[cache] += found.moved
     uncached, by_degree, by_likelihood, all_cached = moved.values()
     assert uncached > by_degree > by_likelihood > all_cached == 0
 
