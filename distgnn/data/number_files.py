@@ -1,11 +1,8 @@
 """Streams tables of numbers from headerless CSV files and from arrays in .npz files."""
 
-import gzip
 import math
 import zipfile
-import zlib
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +10,12 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 from numpy.lib import format as npy
 
+from distgnn.data.config import DataConfig
+from distgnn.data.tables.csv_rows import CsvRows, read_ahead
+from distgnn.data.tables.dialect import Dialect
+from distgnn.data.tables.files import reading, text_blocks
 from distgnn.errors import DataError
 from distgnn.graph.arrays import slices
 
@@ -41,59 +41,15 @@ class Numbers:
 
 
 def read_csv(path: Path, dtype: type, keep_empty_lines: bool = False) -> Iterator[Numbers]:
-    """Empty fields are NaN. `dtype` is np.float32 or np.float64."""
-    line, width = 1, 0
-    for text in _whole_lines(path):
-        width = width or text.lstrip().partition(b"\n")[0].partition(b"\r")[0].count(b",") + 1
-        names = [str(i) for i in range(width)]
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.py_buffer(text),
-                pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_BYTES // 4),
-                pyarrow.csv.ParseOptions(ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.from_numpy_dtype(dtype))),
-            )
-        except pa.ArrowInvalid as error:
-            raise _explain(path, text, line, width, error) from None
+    """Empty cells are NaN. `dtype` is np.float32 or np.float64."""
+    first_line = next(text_blocks(path, None, 1 << 16), b"").lstrip().partition(b"\n")[0]
+    dialect = Dialect(",", width=first_line.count(b",") + 1)
+    for table, lines in read_ahead(iter(CsvRows(path, dialect, DataConfig(), pa.from_numpy_dtype(dtype)))):
         values = np.column_stack([column.to_numpy() for column in table.columns])
-        places = np.arange(line, line + len(values))
-        line += len(values)
         if not keep_empty_lines and table.column(0).null_count:
-            filled = np.array([bool(row.strip()) for row in text.splitlines()][: len(values)])
-            values, places = values[filled], places[filled]
-        yield Numbers(values, places, f"{path}, line")
-
-
-def _whole_lines(path: Path) -> Iterator[bytes]:
-    with (
-        _reading(path),
-        (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file,
-        ThreadPoolExecutor(1) as pool,
-    ):
-        rest, ahead = b"", pool.submit(file.read, BLOCK_BYTES)  # unpacks one block while the caller parses another
-        while block := ahead.result():
-            ahead = pool.submit(file.read, BLOCK_BYTES)
-            text = rest + block
-            cut = text.rfind(b"\n") + 1
-            if cut:
-                yield text[:cut]
-            rest = text[cut:]
-        if rest.strip():
-            yield rest
-
-
-def _explain(path: Path, text: bytes, first_line: int, width: int, error: Exception) -> DataError:
-    layout = "OGB's layout has numbers separated by commas, in UTF-8, with no header."
-    for line, row in enumerate(text.decode("utf-8-sig", "replace").splitlines(), first_line):
-        fields = row.split(",")
-        if row and len(fields) != width:
-            return DataError(f"{path}, line {line}: {len(fields)} fields, but the first line has {width}. {layout}")
-        for field in fields:
-            try:
-                float(field.strip('"') or 0)
-            except ValueError:
-                return DataError(f"{path}, line {line}: {field[:40]!r} is not a number. {layout}")
-    return DataError(f"{path}, from line {first_line} on: {error}. {layout}")
+            filled = np.any([np.asarray(column.is_valid()) for column in table.columns], axis=0)
+            values, lines = values[filled], lines[filled]
+        yield Numbers(values, lines, f"{path}, line")
 
 
 class NpzArray:
@@ -137,7 +93,7 @@ class NpzArray:
     def _open(self) -> Iterator[tuple[IO[bytes], tuple[int, ...], bool, np.dtype[Any]]]:
         if self._name not in npz_names(self._path):
             raise DataError(f"{self._path} has no array {self._name}, only: {', '.join(npz_names(self._path))}.")
-        with _reading(self._path), zipfile.ZipFile(self._path) as archive, archive.open(f"{self._name}.npy") as file:
+        with reading(self._path), zipfile.ZipFile(self._path) as archive, archive.open(f"{self._name}.npy") as file:
             try:
                 old = npy.read_magic(file) == (1, 0)
                 header = npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
@@ -147,15 +103,5 @@ class NpzArray:
 
 
 def npz_names(path: Path) -> list[str]:
-    with _reading(path), zipfile.ZipFile(path) as archive:
+    with reading(path), zipfile.ZipFile(path) as archive:
         return [name.removesuffix(".npy") for name in archive.namelist()]
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
-        raise DataError(f"{path} is cut off or damaged ({error}). Copy or download it again.") from None
-    except OSError as error:
-        raise DataError(f"{path} cannot be read: {error.strerror}.") from None

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from distgnn.data.contents import Links
-from distgnn.data.torch_files import read_arrays
 from distgnn.errors import DataError
 from distgnn.graph.arrays import as_ids
 from distgnn.graph.store import SPLITS
@@ -43,10 +42,26 @@ def read_links(paths: list[Path], num_nodes: int) -> Links:
     return Links(splits, negatives, negative_pairs)
 
 
+def read_arrays(path: Path) -> dict[str, Any]:
+    """The dict that `torch.save` wrote. Beyond torch's own plain types, it may hold only NumPy arrays of numbers."""
+    import torch
+
+    rebuild = np.empty(0).__reduce__()[0]
+    number_types = [type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]]
+    allowed = [np.ndarray, np.dtype, *number_types, bytes, rebuild, (rebuild, "numpy.core.multiarray._reconstruct")]
+    try:
+        with torch.serialization.safe_globals(allowed):
+            return dict(torch.load(path, map_location="cpu", weights_only=True))
+    except MemoryError:
+        raise
+    except Exception:  # what a damaged pickle raises is not specified
+        raise DataError(f"{path} is damaged, or holds more than plain arrays. Download it again.") from None
+
+
 def _ids(arrays: dict[str, Any], where: str, num_nodes: int, key: str, *shape: int | None) -> np.ndarray:
     """None in `shape` stands for any size."""
-    array = arrays.get(key)
-    if not isinstance(array, np.ndarray) or array.ndim != len(shape):
+    array = np.asarray(arrays[key] if hasattr(arrays.get(key), "shape") else None)
+    if array.ndim != len(shape):
         raise DataError(f"{where} there is no {key} of {len(shape)} dimensions. Download the data set again.")
     if any(size not in (None, found) for size, found in zip(shape, array.shape, strict=True)):
         raise DataError(f"{where} {key} has the wrong shape, {array.shape}. Download the data set again.")

@@ -11,7 +11,6 @@ import pytest
 from distgnn.data.config import DataConfig
 from distgnn.data.prepare import prepare_store
 from distgnn.data.tables.dates import parse_times
-from distgnn.data.torch_files import read_arrays
 from distgnn.errors import ConfigError, DataError
 from tests.data.tables import EDGES, all_ids, named_edges, prepared, write
 from tests.support import tiny_ogb
@@ -66,7 +65,8 @@ def test_a_torch_file_beside_a_split_of_nodes_is_ignored(tmp_path):
 
 def test_ids_are_not_garbled_by_a_guessed_encoding(tmp_path):
     russian = "src,dst\nИванов,bo\n".encode("cp1251")  # noqa: RUF001
-    for content, line in (russian, 2), ("src,dst\nZürich,Köln\n".encode() + b"caf\xe9,bo\n", 3):
+    damaged, western = "src,dst\nZürich,Köln\n".encode() + b"caf\xe9,bo\n", "src,dst\nZürich,bo\n".encode("cp1252")
+    for content, line in (russian, 2), (damaged, 3), (western, 2), (PAIR.encode("utf-16"), 1):
         with pytest.raises(DataError, match=rf"line {line}: .*data\.text_encoding"):
             prepared(tmp_path, None, content)
     assert all_ids(prepared(tmp_path, None, russian, text_encoding="cp1251")) == ["Иванов", "bo"]
@@ -154,10 +154,3 @@ def test_a_delta_table_is_refused(tmp_path):
     write(tmp_path / "edges" / "_delta_log" / "0.json", "{}")
     with pytest.raises(DataError, match="is a Delta table"):
         prepare_store(DataConfig(edges=str(tmp_path / "edges")), "link")
-
-
-def test_a_nested_tuple_in_a_torch_file_is_never_hashed(tmp_path):
-    with zipfile.ZipFile(tmp_path / "train.pt", "w") as archive:
-        archive.writestr("a/data.pkl", b"\x80\x02}(Nctorch\nLongStorage\n)" + b"\x85" * 1000 + b"tQ.")
-    with pytest.raises(DataError, match="a name in it is not text"):
-        read_arrays(tmp_path / "train.pt")

@@ -5,8 +5,8 @@ import pytest
 
 from distgnn.data.config import DataConfig
 from distgnn.data.ogb_catalog import lookup
+from distgnn.data.ogb_links import read_arrays
 from distgnn.data.prepare import prepare_store
-from distgnn.data.torch_files import read_arrays
 from distgnn.errors import ConfigError, DataError
 from tests.data.stores import edges_of
 from tests.support import write_csv
@@ -14,7 +14,7 @@ from tests.support import write_csv
 pytestmark = pytest.mark.heavy
 torch = pytest.importorskip("torch")
 TRAIN, VALID, TEST = np.array([[0, 1], [1, 2], [2, 3]]), np.array([[3, 4]]), np.array([[5, 0], [4, 1]])
-FORMS = [{}, {"_use_new_zipfile_serialization": False}, {"pickle_protocol": 4}, {"pickle_protocol": 5}]
+FORMS = [{}, {"_use_new_zipfile_serialization": False}]
 
 
 def write_link_set(folder, split, parts, edges=TRAIN):

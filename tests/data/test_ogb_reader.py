@@ -10,6 +10,7 @@ from distgnn import prepare
 from distgnn.data import edge_sorter, number_files
 from distgnn.data.config import DataConfig
 from distgnn.data.prepare import prepare_like
+from distgnn.data.tables import csv_rows
 from distgnn.errors import ConfigError, DataError
 from distgnn.sampling import NeighborSampler
 from tests.support import contents, shared_data, tiny_ogb, write_csv, write_ogb
@@ -39,6 +40,7 @@ def set_line(number, text):
 @pytest.mark.parametrize("undirected", [False, True])
 def test_streaming_in_small_parts_gives_the_graph_of_a_plain_reading(tmp_path, monkeypatch, binary, undirected):
     monkeypatch.setattr(number_files, "BLOCK_BYTES", 400)
+    monkeypatch.setattr(csv_rows, "BLOCK_BYTES", 400)
     monkeypatch.setattr(edge_sorter, "BUCKET_BYTES", 900)
     rng = np.random.default_rng(0)
     edges, x = rng.integers(0, 40, (500, 2)), rng.normal(size=(40, 3)).astype(np.float32)
@@ -113,7 +115,7 @@ def test_harmless_differences_give_the_same_store(tmp_path, change):
         ("raw/edge", set_line(2, b"\n-1,4"), "line 3, column 1: -1 is not a node id"),
         ("raw/edge", set_line(7, b"1.5,4"), "line 7, column 1: 1.5 is not a node id"),
         ("raw/edge", set_line(7, b"1,"), "line 7, column 2: an empty field or nan is not a node id"),
-        ("raw/edge", set_line(99, b"1,2,3"), "line 99: 3 fields"),
+        ("raw/edge", set_line(99, b"1,2,3"), "line 99: 3 cells"),
         ("raw/edge", lambda data: b"src,dst\n" + data, "line 1: 'src' is not a number.*no header"),
         ("raw/edge", lambda data: data + b"1,2\n", "has 201 rows of edge, but num-edge-list says 200"),
         ("raw/edge", lambda data: b"", "has 0 rows of edge"),
@@ -123,7 +125,7 @@ def test_harmless_differences_give_the_same_store(tmp_path, change):
             r"node-feat\.csv\.gz, line 31, column 2: an empty field or nan is not a finite",
         ),
         ("raw/node-feat", set_line(31, b"1,2,1e99"), "line 31, column 3: inf is not a finite"),
-        ("raw/node-feat", set_line(6, b",,"), "line 6, column 1: an empty field"),
+        ("raw/node-feat", set_line(6, b",,"), "has 39 rows of node-feat"),
         ("raw/node-label", lambda data: data.replace(b"2", b"1").replace(b"\n", b",\n"), "trailing commas"),
         ("raw/node-feat", set_line(40, b""), "has 39 rows of node-feat"),
         ("raw/node-label", set_line(4, b"0.5"), "line 4: 0.5 is not a class"),
@@ -135,6 +137,7 @@ def test_harmless_differences_give_the_same_store(tmp_path, change):
 )
 def test_bad_content_is_named_by_file_and_line_and_leaves_no_store(tmp_path, monkeypatch, file, change, message):
     monkeypatch.setattr(number_files, "BLOCK_BYTES", 400)
+    monkeypatch.setattr(csv_rows, "BLOCK_BYTES", 400)
     folder = tiny_ogb(tmp_path / "in")
     edit(folder / f"{file}.csv.gz", change)
     with pytest.raises(DataError, match=message):

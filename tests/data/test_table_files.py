@@ -13,7 +13,7 @@ import pytest
 
 from distgnn.data.config import DataConfig
 from distgnn.data.prepare import prepare_store
-from distgnn.data.tables import decoding, read_columns
+from distgnn.data.tables import csv_rows, read_columns
 from distgnn.errors import DataError
 from tests.data.stores import edges_of
 from tests.data.tables import EDGES, NODES, all_ids, config_of, named_edges, prepared, write
@@ -49,9 +49,8 @@ FORMS = {
     "bars": lambda text: text.replace(",", "|"),
     "a separator line": lambda text: "sep=;\n" + german(text),
     "a byte-order mark": lambda text: text.encode("utf-8-sig"),
-    "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "UTF-16 without a mark": lambda text: text.encode("utf-16-le"),
-    "Windows-1252": lambda text: text.encode("cp1252"),
+    "Windows line ends": lambda text: text.replace("\n", "\r\n"),
+    "two colons": lambda text: text.replace(",", "::"),
     "carriage returns": lambda text: text.replace("\n", "\r"),
     "no last line end": str.rstrip,
     "upper case": lambda text: header(str.upper)(text.replace("train", "TRAIN").replace("true", "True")),
@@ -116,7 +115,7 @@ def typed(text):
 def test_the_store_does_not_depend_on_where_blocks_end(tmp_path, monkeypatch):
     edges = "src,dst,memo,w\r\n" + "".join(f'n{i % 7},m{i % 11},"é\r\n""{i}""",{i}.5\r\n' for i in range(40))
     whole = prepared(tmp_path / "whole", None, edges)
-    monkeypatch.setattr(decoding, "BLOCK_BYTES", 37)
+    monkeypatch.setattr(csv_rows, "BLOCK_BYTES", 37)
     assert prepared(tmp_path / "parts", None, edges).fingerprint == whole.fingerprint
     assert whole.num_edges == 40
     with pytest.raises(DataError, match="line 82: dst is empty"):
@@ -222,7 +221,7 @@ def test_what_is_no_table_is_refused(tmp_path, content, message):
     ("content", "expected"),
     [
         ("007\n7\n", [["007", "7"]]),
-        ("Id\r\nann lee\r\n\r\nbo\r\n".encode("utf-16"), [["ann lee", "bo"]]),
+        ("Id\r\nann lee\r\n\r\nbo\r\n".encode("utf-8-sig"), [["ann lee", "bo"]]),
         ("ann\nbo\n", [["ann", "bo"]]),
         ("account\n4\n5\n", [["4", "5"]]),
         ("u9\n", [["u9"]]),

@@ -1,10 +1,13 @@
 """Streams Parquet and .npy files."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet
 
 from distgnn.data.tables.files import reading
@@ -14,41 +17,69 @@ from distgnn.graph.arrays import slices
 from distgnn.graph.folder import set_aside
 
 VALUES_AT_ONCE = 1 << 21
+BATCH_BYTES = 32 << 20
 
 
 class ParquetFile:
     unit = "row"
 
     def __init__(self, path: Path) -> None:
-        with reading(path), pyarrow.parquet.ParquetFile(path) as file:
-            schema, meta = file.schema_arrow, file.metadata
-        self.path, self.width = path, len(schema)
-        self.header: list[str] | None = schema.names
-        self.types = [plain_type(kind, pa.string()) for kind in schema.types]
-        group = meta.row_group(0) if meta.num_row_groups else None
-        values = sum(group.column(i).num_values for i in range(group.num_columns)) if group else 1
-        self._rows_at_once = max(1, VALUES_AT_ONCE * (group.num_rows if group else 1) // max(1, values))
+        self.path = path
+        with reading(path), self._open() as file:
+            schema = file.schema_arrow
+        # pandas stores an index of evenly spaced ids as a range, and not as a column.
+        indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+        ranges = [index for index in indexes if isinstance(index, dict) and index["name"] not in (None, *schema.names)]
+        self._ranges = {str(index["name"]): index for index in ranges}
+        self.header: list[str] | None = [*schema.names, *self._ranges]
+        self.types = [plain_type(kind, pa.string()) for kind in schema.types] + [pa.int64()] * len(ranges)
 
-    def batches(self, columns: list[int]) -> Iterator[Rows]:
-        names, row = [(self.header or [])[i] for i in columns], 1
-        with (
-            reading(self.path),
-            pyarrow.parquet.ParquetFile(self.path, buffer_size=1 << 18, pre_buffer=False) as file,
-        ):
-            for batch in file.iter_batches(self._rows_at_once, columns=names, use_threads=False):
-                cells = [batch[name].cast(self.types[i]) for name, i in zip(names, columns, strict=True)]
-                for column in cells:
-                    column.validate(full=True)  # Parquet's reader takes any bytes for text
-                yield cells, np.arange(row, row := row + len(batch))
+    def batches(self, columns: list[int], skipped: Counter[str]) -> Iterator[Rows]:
+        types = {(self.header or [])[i]: self.types[i] for i in columns}
+        stored, row = [name for name in types if name not in self._ranges], 0
+        with reading(self.path), self._open() as file:
+            for group in range(file.num_row_groups):
+                size = self._rows_at_once(file.metadata, group, stored)
+                for batch in file.iter_batches(size, [group], stored, use_threads=False):
+                    rows = np.arange(row, row + len(batch))
+                    cells = {name: batch[name].cast(types[name]) for name in stored}
+                    cells |= {name: pa.array(at["start"] + at["step"] * rows) for name, at in self._ranges.items()}
+                    for column in cells.values():
+                        column.validate(full=True)  # Parquet's reader takes any bytes for text
+                    row += len(batch)
+                    yield [cells[name] for name in types], rows + 1
+
+    def _rows_at_once(self, footer: pyarrow.parquet.FileMetaData, group: int, names: list[str]) -> int:
+        """As many as fit in BATCH_BYTES. A dictionary stores a text once, though each row may get its longest."""
+        metadata, wanted = footer.row_group(group), set(names)
+        chunks = [metadata.column(i) for i in range(metadata.num_columns)]
+        chunks = [chunk for chunk in chunks if {chunk.path_in_schema, chunk.path_in_schema.split(".")[0]} & wanted]
+        size = sum(chunk.total_uncompressed_size + 16 * chunk.num_values for chunk in chunks) / (metadata.num_rows or 1)
+        texts = [chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page]
+        coded = [chunk.path_in_schema for chunk in texts if chunk.path_in_schema in wanted]
+        if coded and metadata.num_rows:
+            with self._open(metadata=footer, read_dictionary=coded) as file:
+                for column in next(file.iter_batches(1, [group], coded, use_threads=False)).columns:
+                    if pa.types.is_dictionary(column.type):
+                        size += pc.max(pc.binary_length(column.dictionary)).as_py() or 0
+        return max(1, int(BATCH_BYTES / max(size, 32)))
+
+    def _open(self, **options: Any) -> pyarrow.parquet.ParquetFile:
+        # As nanoseconds, the times that Spark writes would wrap round after the year 2262.
+        options |= {"coerce_int96_timestamp_unit": "us", "buffer_size": 1 << 16, "pre_buffer": False}
+        return pyarrow.parquet.ParquetFile(self.path, **options)
 
 
 def plain_type(kind: pa.DataType, text: pa.DataType) -> pa.DataType:
+    """The type without the ways in which it may be encoded."""
     if pa.types.is_dictionary(kind):
         return plain_type(kind.value_type, text)
     if isinstance(kind, pa.FixedShapeTensorType):
         return kind.storage_type
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
         return text
+    if (pa.types.is_list(kind) or pa.types.is_large_list(kind)) and not pa.types.is_primitive(kind.value_type):
+        return pa.list_(plain_type(kind.value_type, text))
     return pa.float32() if pa.types.is_float16(kind) else kind
 
 
@@ -66,14 +97,14 @@ class ArrayFile:
         if array.shape == (2, 2) and array[0, 1] != array[1, 0]:
             raise DataError(f"{path} is 2 x 2, so its edges may be its rows or its columns. Use a CSV file.")
         self.path, self._array = path, array.T if len(array) == 2 else array
-        self.width = self._array.shape[1]
-        self.types = [pa.from_numpy_dtype(array.dtype.newbyteorder("="))] * self.width
+        self.types = [pa.from_numpy_dtype(array.dtype.newbyteorder("="))] * self._array.shape[1]
 
-    def batches(self, columns: list[int]) -> Iterator[Rows]:
+    def batches(self, columns: list[int], skipped: Counter[str]) -> Iterator[Rows]:
         row = 1
         for rows in array_rows(self._array):
             native = rows.dtype.newbyteorder("=")
-            yield [pa.array(rows[:, i].astype(native)) for i in columns], np.arange(row, row := row + len(rows))
+            yield [pa.array(rows[:, i].astype(native)) for i in columns], np.arange(row, row + len(rows))
+            row += len(rows)
 
 
 def open_array(path: Path) -> np.ndarray:

@@ -3,113 +3,167 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import islice
 
+from distgnn.errors import DataError
 from distgnn.graph.column_names import plain_name
 
 SAMPLE_ROWS = 200
-COMMENTS = ("#", "%")
+COLONS = "\x1f"  # takes the place of ::, since parsers split at one character
+MARKS = ("#", "%")
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
 class Dialect:
-    delimiter: str  # a space stands for any run of spaces and tabs
+    separator: str  # a space stands for any run of spaces and tabs
     width: int
-    header: list[str] | None
-    skip: int  # lines before the data
-    commented: bool  # whether a line that starts like a comment is one, even if it has the width of a row
+    header: list[str] | None = None
+    skip: int = 0  # lines before the data
+    titles: int = 0  # those of them that are neither empty nor the header
+    comment: bytes = b""  # a pattern for the start of a line that is a comment even if it has the cells of a row
 
 
-def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, int, list[str]]]:
-    """Yield each row that has a filled cell: the lines before its start and up to its end, and its cells."""
-    csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))
-    if delimiter == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    reader, before = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
-    for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
-            yield before, reader.line_num, cells
-        before = reader.line_num
+@dataclass(frozen=True)
+class _Row:
+    start: int  # the lines before it
+    end: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[int]:
+        return [i for i, cell in enumerate(self.cells) if cell]
 
 
-def sniff(text: str, wanted: Collection[str], header: bool | None, spaces: bool = True) -> Dialect | None:
-    """Return None for no rows. `wanted` has names that a header is likely to have. `spaces` may be delimiters."""
-    lines = [line + "\n" for line in text.split("\n", 50 * SAMPLE_ROWS)[:-1]]
-    said = re.fullmatch(r'"?sep=([,;|\t:^~])"?\s*', lines[0], re.IGNORECASE) if lines else None
-    lines[: bool(said)] = ["\n"] * bool(said)
-    # In a list of hashtags, every line starts like a comment.
-    notes = [i for i, line in enumerate(lines) if line.startswith(COMMENTS)]
-    plain = [line for line in lines if line.strip() and not line.startswith(COMMENTS)]
-    if any(not re.match(r"[#%]\w", lines[i]) for i in notes) or len(plain) > 1:
-        body = ["\n" if line.startswith(COMMENTS) else line for line in lines]
-    else:
-        body, notes = lines, []
+class Sample:
+    """A file's first lines. `wanted` has names that a header is likely to have."""
 
-    def trial(delimiter: str) -> tuple[int, int, str, list[tuple[int, int, list[str]]]]:
-        rows = list(islice(split_rows(body, delimiter), SAMPLE_ROWS))
-        widths = Counter(len(cells) for *_, cells in reversed(rows) if len(cells) > 1)
-        width, agreeing = widths.most_common(1)[0] if widths else (1, 0)
-        return agreeing, width, delimiter, rows
+    def __init__(self, name: str, text: str, wanted: Collection[str], quotes: str | None) -> None:
+        self._name, self._wanted, self._quotes = name, wanted, quotes
+        self._lines = [line + "\n" for line in text.split("\n", 50 * SAMPLE_ROWS)[:-1]]
+        self._declared = re.match(r'(?i)"?sep=([,;|\t:^~])"?\s*\n', text)
+        if self._declared:
+            self._lines[0] = "\n"
+        csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))
 
-    agreeing, width, delimiter, rows = max(map(trial, said[1] if said else "\t;|,"), key=lambda tried: tried[0])
-    if not rows:
-        return None
-    # As in "1 2 0,5", or NetworkX's "1 2 {'a': 1, 'b': 2}", a comma may come after the ends.
-    late_comma = r"\d+ +\d+ +-?\d+,\d+$|\S+ \S+ \{"
-    rival = 0 if all(re.match(late_comma, delimiter.join(cells)) for *_, cells in rows) else agreeing
-    if spaces and not said and (spaced := trial(" "))[0] > 2 * rival and 2 * spaced[0] > len(rows):
-        agreeing, width, delimiter, rows = spaced
-    elif not any(len(cells) > 1 for *_, cells in rows[-1:]) and 2 * agreeing <= len(rows):
-        width = 1
+    def dialect(self, header: bool | None, several_columns: bool) -> Dialect:
+        """Its width is 0 if there are no rows."""
+        unmarked = ["\n" if line.startswith(MARKS) else line for line in self._lines]
+        if sum(bool(line.strip()) for line in unmarked) < 2:  # in a list of hashtags, every line is marked
+            unmarked = ["\n" if re.match(r"[#%]\W", line) else line for line in self._lines]
+        separator, width, rows = self._separator(unmarked, several_columns)
+        if not rows:
+            return Dialect(separator, 0)
+        marked = [i for i, line in enumerate(self._lines[: rows[0].start]) if line.startswith(MARKS)]
+        comment = self._comment(separator, width, rows, marked)
+        for i in reversed(marked) if header is not False and not self._named(rows[0].cells) else ():
+            cells = self._cells(self._lines[i].lstrip("#% "), separator)  # as SNAP and NumPy write a header
+            if len(cells) == width and self._named(cells) >= (2 if separator == " " else 1):
+                return Dialect(separator, width, cells, i + 1, self._filled_lines(i), comment)
 
-    start, end, first = rows[at := _first_row([cells for *_, cells in rows], width, () if header is False else wanted)]
-    for i in reversed([i for i in notes if i < start] if header is not False else []):  # as SNAP and NumPy write it
-        cells = next(split_rows([lines[i].lstrip("#% ")], delimiter), (0, 0, []))[2]
-        if len(cells) == width and _named(cells, wanted) > (delimiter == " ") and not _named(first, wanted):
-            return Dialect(delimiter, width, cells, i + 1, commented=delimiter == " ")
-    if header is None:
-        header = _is_header(first, [cells for *_, cells in rows[at + 1 :]], wanted)
-    if header:
-        return Dialect(delimiter, max(width, _filled_width(first)), first, end, commented=delimiter == " ")
-    return Dialect(delimiter, width, None, start, commented=delimiter == " " or any(i < start for i in notes))
+        lines = list(self._lines)
+        for i in marked:
+            if (comment and re.match(comment, lines[i].encode())) or len(self._cells(lines[i], separator)) != width:
+                lines[i] = "\n"
+        rows = self._split(lines, separator)
+        at = self._first_row(rows, width, by_name=header is not False)
+        if header or (header is None and self._is_header(rows[at].cells, rows[at + 1 :])):
+            first = rows[at]
+            width = max(width, first.filled[-1] + 1)
+            return Dialect(separator, width, first.cells, first.end, self._filled_lines(first.start), comment)
+        # What stands right above a table without a header is no title, unless it is a single cell.
+        while at > 0 and rows[at - 1].end == rows[at].start and len(rows[at - 1].filled) > 1:
+            at -= 1
+        if comment == rb"[#%]+\s" and separator != " " and width > 1 and not self._has_notes(marked, separator, width):
+            raise DataError(
+                f"{self._name}, line {marked[0] + 1} may be a comment or a row. Remove it, or put its first cell in "
+                "quotes."
+            )
+        return Dialect(separator, width, None, rows[at].start, self._filled_lines(rows[at].start), comment)
 
+    def _separator(self, lines: list[str], several_columns: bool) -> tuple[str, int, list[_Row]]:
+        """The one by which most rows have the same width, with that width and the rows."""
+        tried = {mark: self._split(lines, mark) for mark in (*"\t;|, ", COLONS)}
+        if self._declared:
+            tried[self._declared[1]] = self._split(lines, self._declared[1])
+        widths, agreeing, loose_quotes = {}, {}, {}
+        for mark, rows in tried.items():
+            counts = Counter(len(row.cells) for row in reversed(rows) if len(row.cells) > 1)
+            widths[mark], agreeing[mark] = counts.most_common(1)[0] if counts else (1, 0)
+            loose_quotes[mark] = sum(cell.count('"') for row in rows for cell in row.cells)
+        best = self._declared[1] if self._declared else max("\t;|,", key=lambda m: (agreeing[m], -loose_quotes[m]))
+        rows = tried[best]
+        if any(self._named(row.cells) > 1 for row in rows[:10]):
+            return best, widths[best], rows
+        if several_columns and not self._declared:
+            if agreeing[COLONS] > max(agreeing[best], agreeing[" "]):
+                return COLONS, widths[COLONS], tried[COLONS]
+            # As in "1 2 0,5", or NetworkX's "1 2 {'a': 1, 'b': 2}", a comma may come after the ends.
+            late = all(re.match(r"\d+ +\d+ +-?\d+,\d+$|\S+ \S+ \{", best.join(row.cells)) for row in rows)
+            if (late or agreeing[" "] > 2 * agreeing[best]) and 2 * agreeing[" "] > len(tried[" "]):
+                return " ", widths[" "], tried[" "]
+        is_list = not rows or (len(rows[-1].cells) == 1 and 2 * agreeing[best] <= len(rows))
+        return best, 1 if is_list else widths[best], rows
 
-def _named(cells: list[str], wanted: Collection[str]) -> int:
-    return sum(plain_name(cell) in wanted for cell in cells)
+    def _comment(self, separator: str, width: int, rows: list[_Row], marked: list[int]) -> bytes:
+        """A line such as `#a,b` is a row, unless the file has comments and its ids are numbers."""
+        numbers = all(NUMBER.fullmatch(row.cells[0]) for row in rows[1:] or rows)
+        spaced = any(re.match(r"[#%]+\s", self._lines[i]) for i in marked)
+        if separator == " " or spaced or (marked and numbers) or self._has_notes(marked, separator, width):
+            return rb"[#%]" if numbers else rb"[#%]+\s"
+        return b""
 
+    def _has_notes(self, marked: list[int], separator: str, width: int) -> bool:
+        return any(len(self._cells(self._lines[i], separator)) != width for i in marked)
 
-def _filled_width(cells: list[str]) -> int:
-    return max(i for i, cell in enumerate(cells, 1) if cell)
+    def _first_row(self, rows: list[_Row], width: int, by_name: bool) -> int:
+        """Titles above a table are shorter than it, or padded with empty cells."""
+        seen = Counter(cell for row in rows for cell in set(row.cells[:2]) if cell)
+        for at, row in enumerate(rows[:10] if by_name else ()):
+            if self._named(row.cells) >= min(2, width):
+                return at
+            if len(row.filled) == width and (width == 1 or seen[row.cells[0]] > 1) and " " not in row.cells[0]:
+                break  # data, so a later row such as u,v is no header
+        used = len({i for row in rows for i in row.filled})
+        for at, row in enumerate(rows[:20]):
+            whole = (len(row.cells) >= width or len(row.filled) >= used) and row.filled[-1] < width
+            if NUMBER.fullmatch(row.cells[0]) or (whole and (2 * len(row.filled) > used or self._named(row.cells))):
+                return at
+        return 0
 
+    def _is_header(self, first: list[str], rest: list[_Row]) -> bool:
+        if self._named(first):
+            return True
+        shapes = {re.sub(r"\d+", "0", cell) for row in rest for cell in row.cells[:2]}
+        if first[0] and re.sub(r"\d+", "0", first[0]) in shapes:
+            return False
+        numbers = [cell for cell in first if NUMBER.fullmatch(cell)]
+        return not numbers or (bool(rest) and numbers == [str(i) for i in range(len(numbers))])  # as pandas names them
 
-def _first_row(rows: list[list[str]], width: int, wanted: Collection[str]) -> int:
-    """Titles above a table are shorter than it, or padded with empty cells."""
-    seen = Counter(cell for cells in rows for cell in set(cells[:2]) if cell)
-    for at, cells in enumerate(rows[:10]):
-        if _named(cells, wanted) >= min(2, width):
-            return at
-        if sum(map(bool, cells)) == width and seen[cells[0]] > 1 and not _named(cells, wanted):
-            break  # an edge, so a later one such as u,v is no header
-    used = len({i for cells in rows for i, cell in enumerate(cells) if cell})
-    for at, cells in enumerate(rows[:20]):
-        filled = sum(map(bool, cells))
-        whole = (len(cells) >= width or filled >= used) and _filled_width(cells) <= width
-        if NUMBER.fullmatch(cells[0]) or (whole and (filled > used / 2 or _named(cells, wanted))):
-            return at
-    return 0
+    def _named(self, cells: list[str]) -> int:
+        return sum(plain_name(cell) in self._wanted for cell in cells)
 
+    def _filled_lines(self, end: int) -> int:
+        return sum(bool(line.strip()) for line in self._lines[:end])
 
-def _is_header(first: list[str], rest: list[list[str]], wanted: Collection[str]) -> bool:
-    def shape(cell: str) -> str:
-        return re.sub(r"\d+", "0", cell)
+    def _cells(self, line: str, separator: str) -> list[str]:
+        return [cell for row in self._split([line], separator) for cell in row.cells]
 
-    if _named(first, wanted):
-        return True
-    below = [cell for cells in rest for cell in cells[:2]]
-    if first[0] and shape(first[0]) in map(shape, below):
-        return False
-    numbers = [cell for cell in first if NUMBER.fullmatch(cell)]
-    return not numbers or (bool(rest) and numbers == [str(i) for i in range(len(numbers))])  # as pandas names columns
+    def _split(self, lines: list[str], separator: str) -> list[_Row]:
+        """The first rows that have a filled cell."""
+        if separator == " ":
+            lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
+        elif separator == COLONS:
+            lines = [line.replace("::", COLONS) for line in lines]
+        quoting = csv.QUOTE_NONE if self._quotes == "none" else csv.QUOTE_MINIMAL
+        escape = "\\" if self._quotes == "backslash" else None
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting, escapechar=escape)
+        rows, start = [], 0
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                rows.append(_Row(start, reader.line_num, [cell.strip() for cell in cells]))
+            if len(rows) == SAMPLE_ROWS:
+                break
+            start = reader.line_num
+        return rows

@@ -1,5 +1,7 @@
 """Decides what a column holds, and turns its cells into numbers."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -11,10 +13,12 @@ import pyarrow.compute as pc
 from distgnn.data.tables.dates import DATE, day_comes_first, parse_times
 from distgnn.data.tables.names import FALSE, MISSING, NO_NUMBER, TRUE
 from distgnn.data.tables.spool import TableSpool
-from distgnn.data.tables.table import HEAD_ROWS
+from distgnn.data.tables.table import HEAD_ROWS, SAMPLE_BYTES
 from distgnn.errors import DataError
 
 MARKS = {"point": (".", ","), "comma": (",", ".")}  # for decimals, and between thousands
+CURRENCIES = "$€£¥"
+ENOUGH_PROOFS = 100
 SPACERS = " '\u00a0\u202f\u2019"
 
 
@@ -52,7 +56,7 @@ def parse_numbers(text: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray]:
         except pa.ArrowInvalid:
             pass
     text = pc.replace_substring(words(text, NO_NUMBER), "\u2212", "-")
-    text = pc.replace_substring_regex(text, f"[{SPACERS}]*[$€£¥][{SPACERS}]*|^'", "")
+    text = pc.replace_substring_regex(text, f"[{SPACERS}]*[{CURRENCIES}][{SPACERS}]*|^'", "")
     text = pc.replace_substring_regex(text, r"^\((.*)\)$|^(.*\d)-$", r"-\1\2")  # as accountants write it
     percent, text = flags(pc.ends_with(text, "%")), pc.utf8_rtrim(text, "%" + SPACERS)
     whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands}{SPACERS}]\d{{3}})+)"
@@ -71,6 +75,7 @@ class Values:
         self.spool, self.table = spool, spool.table
         self.kept = spool
         self._marks: dict[str, str] = {}
+        self._units: dict[str, set[str]] = {}
         self._day_first: dict[str, bool | None] = {}
 
     def sample(self, name: str) -> pa.Array:
@@ -78,16 +83,20 @@ class Values:
         cells = pa.array([], self.spool.schema.field(name).type)
         for batch in self.spool.batches([name]):
             more = batch[name].drop_null()
-            more = words(more.slice(0, 20 * HEAD_ROWS), NO_NUMBER).drop_null() if more.type == pa.string() else more
-            if len(cells := pa.concat_arrays([cells, more.slice(0, HEAD_ROWS - len(cells))])) == HEAD_ROWS:
+            if more.type == pa.string():
+                more = words(more.slice(0, 20 * HEAD_ROWS), NO_NUMBER).drop_null()
+            cells = pa.concat_arrays([cells, more.slice(0, HEAD_ROWS - len(cells))])
+            if len(cells) == HEAD_ROWS or cells.nbytes > SAMPLE_BYTES:
                 break
         return cells
 
     def kind(self, name: str) -> str:
-        if len(cells := self.sample(name)) == 0:
+        cells = self.sample(name)
+        if len(cells) == 0:
             return "empty"
         if is_list(cells.type):
-            return "vector" if is_number(inner := cells.type.value_type) or pa.types.is_boolean(inner) else "other"
+            inner = cells.type.value_type
+            return "vector" if is_number(inner) or pa.types.is_boolean(inner) else "other"
         if not pa.types.is_string(cells.type):
             known = {"number": is_number, "boolean": pa.types.is_boolean, "time": pa.types.is_temporal}
             return next((kind for kind, test in known.items() if test(cells.type)), "other")
@@ -115,7 +124,8 @@ class Values:
     def width(self, name: str) -> int:
         """That of the first vector that is not empty."""
         cells = self.sample(name)
-        return next(filter(None, (len(self._lists(cells[i : i + 1])[0].values or ()) for i in range(len(cells)))), 0)
+        widths = (len(self._lists(cells[i : i + 1])[0].values or ()) for i in range(len(cells)))
+        return next((width for width in widths if width), 0)
 
     def convert(self, cells: pa.Array, name: str, kind: str, start: int, width: int = 1) -> np.ndarray:
         """float64 with NaN for none: `[n]`, or `[n, width]` for vectors. `start` is the first cell's row."""
@@ -136,6 +146,8 @@ class Values:
             values, bad = np.where(yes | no, yes, np.nan), flags(text.is_valid()) & ~(yes | no)
         else:
             values, bad = parse_numbers(cells, self._mark(name))
+            if not bad.any():
+                self._require_one_unit(cells, name, start)
         self.refuse(bad, cells, name, start, "is not true or false" if kind == "boolean" else "is not a number")
         return values
 
@@ -188,41 +200,76 @@ class Values:
             half = len(cells) // 2
             return np.append(self._times(cells[:half], name, start), self._times(cells[half:], name, start + half))
 
+    def _require_one_unit(self, cells: pa.Array, name: str, start: int) -> None:
+        """A bare number is in the column's currency, but among percentages it may be a share. Zero fits any unit."""
+        seen = self._units.setdefault(name, set())
+        raw = b"".join(chunk.buffers()[2] for chunk in pa.chunked_array(cells).chunks)  # far quicker to search
+        if "%" not in seen and raw.isascii() and b"$" not in raw and b"%" not in raw:
+            if re.search(b"[1-9]", raw):
+                seen.add("")
+            return
+        units = pc.replace_substring_regex(cells, f"[^{CURRENCIES}%]", "")
+        units = pc.if_else(pc.match_substring_regex(cells, "[1-9]"), units, None)
+        for unit in units.drop_null().unique().to_pylist():
+            seen.add(unit)
+            if len(seen if "%" in seen else seen - {""}) > 1:
+                problem = "is in another currency or unit than the cells before it"
+                self.refuse(flags(pc.equal(units, unit)), cells, name, start, problem)
+
     def _mark(self, name: str) -> str:
         if name not in self._marks:
-            mark, doubt = (self.table.decimal, None) if self.table.decimal else self._evidence(name)
-            if mark is None and doubt is not None:
-                semicolons = getattr(getattr(self.table.first, "dialect", None), "delimiter", "") == ";"
-                if (mark := self._usual_mark) is None and (semicolons or "," in doubt[1]):
-                    raise DataError(
-                        f"{self.spool.where(doubt[0])}: {name} {doubt[1]!r} may have decimals or thousands. "
-                        "Set data.decimal to point or to comma."
-                    )
-            self._marks[name] = mark or "point"
+            self._marks[name] = self.table.decimal or self._infer_mark(name)
         return self._marks[name]
 
-    @cached_property
-    def _usual_mark(self) -> str | None:
-        """The mark on which the other columns agree."""
-        names = [field.name for field in self.spool.schema if field.type == pa.string()]
-        marks = {self._evidence(name)[0] for name in names if self.kind(name) == "number"} - {None}
-        return marks.pop() if len(marks) == 1 else None
-
-    def _evidence(self, name: str) -> tuple[str | None, tuple[int, str] | None]:
-        """The mark that the column's numbers prove, or else the row and text of one that fits both."""
-        start, doubt = 0, None
-        for batch in self.spool.batches([name]):
-            rows = np.flatnonzero(
-                flags(pc.match_substring(batch[name], ".")) | flags(pc.match_substring(batch[name], ","))
+    def _infer_mark(self, name: str) -> str:
+        """A cell such as 1.234 fits both marks. Several others must show what a point means, never a single one."""
+        proofs = Counter[tuple[str, str]]()  # cells that hold this sign, and fit only this mark
+        start, doubts, doubt = 0, 0, None
+        for cells in self._in_slices(name):
+            rows, point, comma = _readings(cells)
+            for mark, only in (("point", point & ~comma), ("comma", comma & ~point)):
+                for sign in ".,":
+                    proofs[sign, mark] += int(flags(pc.match_substring(cells.take(rows[only]), sign)).sum())
+            both = rows[point & comma]
+            if doubt is None and len(both):
+                doubt = start + int(both[0]), cells[int(both[0])].as_py()
+            start, doubts = start + len(cells), doubts + len(both)
+            if proofs.total() > doubts + ENOUGH_PROOFS:
+                break
+        signs = ".," if doubt is None else set(doubt[1]) & {".", ","}
+        votes = {mark: sum(proofs[sign, mark] for sign in signs) for mark in MARKS}
+        mark = max(votes, key=votes.__getitem__)
+        if doubt is None or votes[mark] >= max(2, doubts / 100):
+            return mark
+        usual = {mark for other, mark in self._proven_marks.items() if other != name}
+        if len(usual) == 1:
+            return usual.pop()
+        if "," in doubt[1] or self.table.separator == ";":
+            raise DataError(
+                f"{self.spool.where(doubt[0])}: {name} {doubt[1]!r} may have decimals or thousands. "
+                "Set data.decimal to point or to comma."
             )
-            for some in (rows[:100], rows[100:]):
-                cells = batch[name].take(some)
-                point, comma = (
-                    (~np.isnan(parse_numbers(cells, mark)[0]) for mark in MARKS) if len(some) else (some,) * 2
-                )
-                if (point != comma).any():
-                    return "point" if point.sum() >= comma.sum() else "comma", None
-                if doubt is None and point.any():
-                    doubt = start + int(some[np.argmax(point)]), cells[int(np.argmax(point))].as_py()
-            start += len(batch)
-        return None, doubt
+        return "point"
+
+    def _in_slices(self, name: str) -> Iterator[pa.Array]:
+        for batch in self.spool.batches([name]):
+            yield batch[name].slice(0, HEAD_ROWS)  # these mostly suffice
+            yield batch[name].slice(HEAD_ROWS)
+
+    @cached_property
+    def _proven_marks(self) -> dict[str, str]:
+        """For the columns of which several of the first cells fit only one mark."""
+        marks = {}
+        for field in self.spool.schema:
+            if field.type == pa.string() and self.kind(field.name) == "number":
+                _, point, comma = _readings(self.sample(field.name))
+                if abs(point.sum() - comma.sum()) > 1:
+                    marks[field.name] = "point" if point.sum() > comma.sum() else "comma"
+        return marks
+
+
+def _readings(cells: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows that have a point or a comma, and which of them are numbers by each decimal mark."""
+    rows = np.flatnonzero(flags(pc.match_substring(cells, ".")) | flags(pc.match_substring(cells, ",")))
+    point, comma = (~np.isnan(parse_numbers(cells.take(rows), mark)[0]) for mark in MARKS)
+    return rows, point, comma
