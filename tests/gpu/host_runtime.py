@@ -1,5 +1,6 @@
 """A stand-in for `Runtime` on the CPU, for the logic around the kernels. The kernels run in the emulator."""
 
+import mmap
 import threading
 from contextlib import contextmanager
 
@@ -28,14 +29,14 @@ class Event:
 
 
 class HostRuntime:
-    """With `lazy`, an upload happens as late as CUDA allows: when something waits for an event that follows it."""
+    """With `lazy`, an upload on another stream happens as late as CUDA allows: when an event after it is awaited."""
 
     device = torch.device("cpu")
 
     def __init__(self, free=1 << 30, refuse=False, lazy=False):
         self._free, self._refuse, self._lazy = free, refuse, lazy
         self._default, self._local = Stream(), threading.local()
-        self.registered, self.pinned = [], []
+        self.registered, self._pinned = [], set()
 
     def free_bytes(self):
         return self._free
@@ -61,16 +62,22 @@ class HostRuntime:
             ready.synchronize()
 
     def pinned_bytes(self, size):
-        self.pinned.append(torch.empty(size, dtype=torch.uint8))
-        return self.pinned[-1]
+        buffer = torch.empty(size, dtype=torch.uint8)
+        self._pinned.add(buffer.data_ptr())
+        return buffer
 
     def start_upload(self, pinned):
-        if not self._lazy:
+        assert pinned.data_ptr() in self._pinned, "a copy from pageable memory would make the host wait"
+        if not self._lazy or self._current() is self._default:
             return pinned.clone()
         self._current().copies.append((torch.full_like(pinned, 0xEE), pinned))
         return self._current().copies[-1][0]
 
+    def keeps_host_addresses(self):
+        return True
+
     def register(self, memory):
+        assert memory.data_ptr() % mmap.PAGESIZE == 0, "CUDA refuses pieces that share a page"
         if self._refuse:
             raise PinRefused("refused for the test")
         self.registered.append(memory)
