@@ -71,9 +71,10 @@ def link_store(graph: Path) -> Path:
 
 def _schedule(store: Any) -> Any:
     from distgnn.sampling.link_config import LinkConfig
-    from distgnn.sampling.link_schedule import LinkSchedule
+    from distgnn.sampling.negatives import WithNegatives
+    from distgnn.sampling.schedule import Schedule
 
-    return LinkSchedule(store, LinkConfig(), BATCH_SIZE, 0)
+    return Schedule(WithNegatives(store, 0, LinkConfig()), BATCH_SIZE)
 
 
 def save_examples(graph: Path, store: Path, file: Path) -> None:
@@ -81,7 +82,7 @@ def save_examples(graph: Path, store: Path, file: Path) -> None:
     from distgnn.graph import Store
 
     schedule, indptr, indices = _schedule(Store.open(store)), load(graph, "indptr"), load(graph, "indices")
-    examples = np.stack([schedule.seeds(step + 1).reshape(-1, 3) for step in range(STEPS + 1)]).astype(np.int64)
+    examples = np.stack([schedule.seeds(step + 1).nodes for step in range(STEPS + 1)]).astype(np.int64)
 
     def position(src: int, dst: int) -> int:
         return indptr[dst] + np.searchsorted(indices[indptr[dst] : indptr[dst + 1]], src)
@@ -100,7 +101,7 @@ def sampling_ms(path: str, kind: str, threads: int) -> tuple[float, float]:
     times = []
     for step in range(1, 141):
         seeds, started = schedule.seeds(step), time.perf_counter()
-        sampler._sample(seeds, step, excluded=None if step % 2 else schedule.excluded(step))
+        sampler._sample(seeds.nodes.ravel(), step, excluded=None if step % 2 else schedule.exclusion(seeds))
         times.append(1e3 * (time.perf_counter() - started))
     return statistics.median(times[20::2]), statistics.median(times[21::2])
 

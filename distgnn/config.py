@@ -26,6 +26,7 @@ from distgnn.nn.config import ModelConfig
 from distgnn.sampling.config import SamplerConfig
 from distgnn.sampling.link_config import LinkConfig
 from distgnn.training.config import EvalConfig, OptimConfig, RunConfig, TrainConfig
+from distgnn.training.tasks.choice import store_kind
 
 T = TypeVar("T")
 Overrides = Mapping[str, Any] | Sequence[str] | str | None
@@ -62,14 +63,20 @@ class Config:
     resume: str | None = None
     """A run folder or checkpoint to go on from. Its saved config applies, with overrides on top."""
 
+    @property
+    def store_kind(self) -> str:
+        """What the data is prepared for: "node" or "link"."""
+        return store_kind(self.train.task)
+
     def check(self, has_own_data: bool = False) -> None:
         for section in vars(self).values():
             if hasattr(section, "check") and section is not self.data:
                 section.check()
-        for key, value in vars(self.link).items() if self.train.task != "link" else ():
-            require(value == getattr(LinkConfig, key), f"link.{key}", value, "left out unless train.task=link")
-        on_cpu = self.gpu.sampling == "cpu" or self.train.task != "link" or not self.link.exclude
-        require(on_cpu, "gpu.sampling", self.gpu.sampling, "cpu, since only the CPU excludes a step's edges")
+        if self.store_kind == "link":
+            on_cpu = self.gpu.sampling == "cpu" or not self.link.exclude
+            require(on_cpu, "gpu.sampling", self.gpu.sampling, "cpu, since only the CPU excludes a step's edges")
+        else:
+            self.link.check_unused()
         self.data.check(has_own_data)  # late: a wrong value says more than missing data
         require(0 <= self.seed < 2**63, "seed", self.seed, "at least 0 and below 2**63")
         hops = len(self.sampler.fanouts)

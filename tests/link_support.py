@@ -5,6 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 
 from distgnn import Graph
+from distgnn.graph import Seeds
+from distgnn.sampling.link_config import LinkConfig
+from distgnn.sampling.negatives import WithNegatives
+from distgnn.sampling.schedule import Schedule
 from tests.support import SMALL
 
 # A generated graph of 8 communities. An epoch has about 10 steps.
@@ -17,18 +21,23 @@ LINKS = SMALL | {
 }
 
 
-def outline(train, num_nodes, undirected=False, valid=(), negatives=None, negative_pairs=None):
+def outline(train, num_nodes, undirected=False, valid=(), test=(), negatives=None, negative_pairs=None):
     """All that a schedule or a task may read of a store: it has no in-edges and no features."""
-    train, valid = (np.asarray(edges, np.int32).reshape(-1, 2) for edges in (train, valid))
+    train, valid, test = (np.asarray(edges, np.int32).reshape(-1, 2) for edges in (train, valid, test))
     edges = np.concatenate([train, train[:, ::-1]]) if undirected else train
     return SimpleNamespace(
-        graph=SimpleNamespace(indptr=Graph.from_edges(*edges.T, num_nodes).indptr, num_nodes=num_nodes),
+        indptr=Graph.from_edges(*edges.T, num_nodes).indptr,
+        num_nodes=num_nodes,
         num_edges=len(edges),
         undirected=undirected,
-        splits={"train": train, "valid": valid, "test": valid[:0]},
+        seeds={"train": Seeds(train), "valid": Seeds(valid), "test": Seeds(test)},
         negatives={} if negatives is None else {"valid": negatives},
         negative_pairs={} if negative_pairs is None else {"valid": negative_pairs},
     )
+
+
+def link_schedule(store, batch_size, seed=0, locality=None, **options):
+    return Schedule(WithNegatives(store, seed, LinkConfig(**options)), batch_size, locality)
 
 
 def distinct_edges(nodes, count, seed=0):

@@ -8,7 +8,8 @@ from typing import Any
 
 from distgnn.api.predictions import predict
 from distgnn.api.resolve import resolve_config, trained_on
-from distgnn.api.run import Result, Run
+from distgnn.api.result import Result
+from distgnn.api.run import Run
 from distgnn.cluster.stores import StoreSpec
 from distgnn.config import Overrides
 from distgnn.graph import Store
@@ -47,4 +48,4 @@ def prepare(config: str | os.PathLike[str] | None = None, overrides: Overrides =
 def store_spec_of(config: str | os.PathLike[str] | None, overrides: Overrides) -> StoreSpec:
     resolved, resumed = resolve_config(config, overrides)
     data = None if resumed is None else trained_on(resumed.checkpoint)
-    return StoreSpec(resolved.data, resolved.train.task, trained_on=data)
+    return StoreSpec(resolved.data, resolved.store_kind, trained_on=data)

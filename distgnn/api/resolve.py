@@ -19,12 +19,11 @@ from distgnn.errors import DataError, require
 from distgnn.graph import Store
 from distgnn.nn.config import KINDS
 from distgnn.partition import PartitionSpec
-from distgnn.sampling import link_schedule
 from distgnn.training.config import OPTIMIZERS
 from distgnn.training.folder.checkpoint import Checkpoint
 from distgnn.training.folder.run_files import checkpoints_in
-from distgnn.training.tasks.class_weights import checked_class_weights
-from distgnn.training.tasks.metric_names import check_metric_fits, default_metric
+from distgnn.training.tasks.choice import choose_task
+from distgnn.training.tasks.task import Options, Task
 from distgnn.training.workers import Own, TrainerSpec
 
 
@@ -121,28 +120,42 @@ def resolve_own(config: Config, given: Own) -> Own:
     )
 
 
-def resolve_spec(config: Config, store: Store, device: str, own: Own | None = None) -> TrainerSpec:
-    """Check the config against the data, before any worker starts."""
-    entry, train = None if config.data.name is None else lookup(config.data.name), config.train
-    link = config.link if train.task == "link" else None
-    metric = config.eval.metric or (entry.metric if entry and entry.task == "link" else default_metric(store))
-    check_metric_fits(metric, store)
-    checked_class_weights(train.class_weights, store)
-    if entry is not None and link is None and entry.labels != (store.labels.shape[1] if store.multilabel else 1):
-        raise DataError(
-            f"{store.name} does not have the {entry.labels} label(s) per node of {entry.name}. Set data.name=null."
-        )
-    for warning in link_schedule.warnings(store, link, train.batch_size) if link else ():
-        say(f"warning: {warning}")
+def resolve_task(config: Config, store: Store) -> Task:
+    """What the task settles goes into `config`, so that the run keeps it whatever a later release would choose."""
+    metric = config.eval.metric
+    if config.data.name is not None:
+        entry = lookup(config.data.name)
+        if entry.task == store.task:
+            metric = metric or entry.metric
+        if entry.task == store.task == "node" and entry.labels != store.labels[0].size:
+            raise DataError(
+                f"{store.name} does not have the {entry.labels} label(s) per node of {entry.name}. Set data.name=null."
+            )
+    task = choose_task(Options(config.train, config.link, metric), store)
+    for key, value in task.settled_keys().items():
+        section, name = key.split(".")
+        setattr(getattr(config, section), name, value)
+    return task
 
-    options = train.feature_precision == "float16", train.balanced_seeds, link
-    data = PartitionSpec(store, config.sampler, config.model.edge_weight, train.batch_size, config.seed, *options)
+
+def resolve_spec(
+    config: Config, store: Store, device: str, own: Own | None = None, task: Task | None = None
+) -> TrainerSpec:
+    """Check the config against the data, before any worker starts."""
+    train, task = config.train, task or resolve_task(config, store)
+    data = PartitionSpec(
+        store,
+        config.sampler,
+        config.model.edge_weight,
+        train.batch_size,
+        config.seed,
+        half=train.feature_precision == "float16",
+        order=task.order,
+    )
     if len(store.features) > 0:  # so the whole store is here: build what is kept with it
         data.build_sampler(usable_cores())
         data.features()
     else:
         data.build_sampler(1, data.trial_graph(2))
     model = replace(config.model, layers=len(config.sampler.fanouts))
-    ogb_name = entry.name if entry is not None and entry.metric == metric else None
-    parts = replace(train, device=device), config.optim, config.gpu, metric, ogb_name, own or Own()
-    return TrainerSpec(data, model, *parts)
+    return TrainerSpec(data, model, replace(train, device=device), config.optim, config.gpu, task, own or Own())

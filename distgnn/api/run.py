@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from distgnn._console import say
 from distgnn.api.first_weights import first_weights
-from distgnn.api.resolve import Resumed, resolve_config, resolve_own, resolve_spec, trained_on
+from distgnn.api.resolve import Resumed, resolve_config, resolve_own, resolve_spec, resolve_task, trained_on
+from distgnn.api.result import Result
 from distgnn.cluster import open_site
 from distgnn.cluster.stores import StoreSpec
 from distgnn.config import Config, Overrides, differences, to_yaml
@@ -29,22 +29,8 @@ from distgnn.training.folder.checkpoint import Checkpoint
 from distgnn.training.folder.migration import format_1_metric
 from distgnn.training.folder.run_files import checkpoints_in
 from distgnn.training.folder.run_folder import RunFolder, new_folder
+from distgnn.training.tasks.task import SCORED_SPLITS, Task
 from distgnn.training.workers import Own
-
-
-@dataclass(frozen=True)
-class Result:
-    """The scores of the model at the best validation epoch, by metric. They are empty unless `finished`.
-
-    `run_dir` is a Path, or the URL of a run on S3.
-    """
-
-    run_dir: Any
-    step: int
-    finished: bool
-    best_epoch: int | None = None
-    valid: Mapping[str, float] = field(default_factory=dict)
-    test: Mapping[str, float] = field(default_factory=dict)
 
 
 class Run:
@@ -103,25 +89,27 @@ class Run:
         config, resumed = self._config, self._resumed
         self._site = self._stack.enter_context(open_site(config.cluster))
         device = self._site.device(config.train.device)
-        wanted = StoreSpec(config.data, config.train.task, own=graph)
+        wanted = StoreSpec(config.data, config.store_kind, own=graph)
         store = self._site.prepare(wanted) if resumed is None else self._resumed_store(wanted, resumed)
         if resumed is not None and resumed.checkpoint.version == 1 and not _is_ogb_link_data(config):
             config.eval.metric = config.eval.metric or format_1_metric(store, resumed.checkpoint.encoding)
-        say(_describe(store))
-        spec = resolve_spec(config, store, device, own)
+        task = resolve_task(config, store)
+        say(_describe(store, task))
+        _check_task(task, store, config.train.batch_size)
+        spec = resolve_spec(config, store, device, own, task)
         initial = first_weights(spec, None if resumed else config.train.init_from)
         self._folder = folder or self._lock(new_folder(Path("runs").absolute()))
         self.dir: Any = self._folder.location
         config.run.dir = str(self.dir)
         say(f"run: {self.dir}" + (f", going on from step {self.step:,}" if resumed else ""))
 
-        self.steps_per_epoch = steps = spec.data.schedule().steps_per_epoch
+        self.steps_per_epoch = steps = spec.data.steps_per_epoch
         retries, saved_config = config.cluster.max_retries, dataclasses.asdict(config)
         self._plan = Plan(spec, steps, config.eval, config.run, retries, saved_config, initial)
         self.last_step = min(self._plan.last_step, config.run.max_steps or self._plan.last_step)
         saved = self._folder.read_result()
         if saved is not None and saved["step"] == self.step and self._has_ended():
-            self._result = Result(self.dir, finished=True, **saved)
+            self._result = Result.of_finished(self.dir, saved)
 
     def _resumed_store(self, wanted: StoreSpec, resumed: Resumed) -> Store:
         data = trained_on(resumed.checkpoint)
@@ -179,7 +167,7 @@ class Run:
         self.train(self.last_step)
         with self._closing_on_error():
             if self._result is None and self._has_ended():
-                self._result = Result(self.dir, finished=True, **self._started().finish())
+                self._result = Result.of_finished(self.dir, self._started().finish())
             elif self._result is None and (self._coordinator or not checkpoints_in(self._folder.path)):
                 self._started().save()
         return self._result or Result(self.dir, self.step, finished=False)
@@ -250,11 +238,18 @@ def _another_run(folder: str, difference: str) -> RunError:
     )
 
 
-def _describe(store: Store) -> str:
-    splits = " / ".join(f"{len(examples):,} {split}" for split, examples in store.splits.items())
-    classes = f"{store.num_classes} {'labels' if store.multilabel else 'classes'}"
-    target = "links" if store.task == "link" else "a number" if store.regression else classes
+def _describe(store: Store, task: Task) -> str:
+    splits = " / ".join(f"{len(seeds):,} {split}" for split, seeds in store.seeds.items())
     return (
-        f"data: {title_of(store)}; {store.graph.num_nodes:,} nodes, {store.num_edges:,} edges, "
-        f"{store.features.shape[1]:,} features, {target}; {splits}"
+        f"data: {title_of(store)}; {store.num_nodes:,} nodes, {store.num_edges:,} edges, "
+        f"{store.features.shape[1]:,} features, {task.title}; {splits}"
     )
+
+
+def _check_task(task: Task, store: Store, batch_size: int) -> None:
+    task.check(store)
+    for warning in task.warnings(store, batch_size):
+        say(f"warning: {warning}")
+    guesses = [f"{task.guessing(store, name):.4f} on {name}" for name in SCORED_SPLITS if len(store.seeds[name]) > 0]
+    if guesses:
+        say(f"metric: {task.metric}; always guessing would score {' and '.join(guesses)}")

@@ -2,6 +2,7 @@
 
 from distgnn.graph.batch import Batch, Block
 from distgnn.graph.graph import Graph
+from distgnn.graph.seeds import Seeds
 from distgnn.graph.store import Store
 
-__all__ = ["Batch", "Block", "Graph", "Store"]
+__all__ = ["Batch", "Block", "Graph", "Seeds", "Store"]

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from distgnn.graph.seeds import Seeds
+
 if TYPE_CHECKING:
     import torch
 
@@ -94,10 +96,12 @@ class Batch:
     Attributes:
         blocks: Input layer first. Each block's dst nodes are the next one's src nodes; the last ends at the seeds.
         seed_index: `[len(seeds)]` int64. Each given seed's row in the model's output; repeated seeds share one.
+        examples: In a run, what the step learns from. `seeds` are their nodes, end to end.
     """
 
     blocks: tuple[Block, ...]
     seed_index: Array
+    examples: Seeds | None = None
 
     @property
     def input_nodes(self) -> Array:
@@ -111,7 +115,8 @@ class Batch:
 
     def to(self, device: torch.device | str) -> Batch:
         """Return the same batch with tensors on `device`."""
-        return Batch(tuple(block.to(device) for block in self.blocks), _to_tensor(self.seed_index, device))
+        blocks = tuple(block.to(device) for block in self.blocks)
+        return replace(self, blocks=blocks, seed_index=_to_tensor(self.seed_index, device))
 
 
 def _to_tensor(array: Array, device: torch.device | str) -> torch.Tensor:

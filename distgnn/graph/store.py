@@ -19,6 +19,7 @@ from distgnn.graph.column_names import AnyCase
 from distgnn.graph.derived import Derived
 from distgnn.graph.folder import map_arrays, read_manifest, under
 from distgnn.graph.graph import Graph
+from distgnn.graph.seeds import Seeds
 from distgnn.storage.manifest import MANIFEST, damaged
 
 if TYPE_CHECKING:
@@ -116,6 +117,26 @@ class Store:
             _arrays=arrays,
         )
 
+    @cached_property
+    def seeds(self) -> Mapping[str, Seeds]:
+        """The examples of each split."""
+        if self.task == "link":
+            return {name: Seeds(edges) for name, edges in self.splits.items()}
+        return {name: Seeds(nodes[:, None], self.labels, label_rows=nodes) for name, nodes in self.splits.items()}
+
+    @property
+    def indptr(self) -> np.ndarray:
+        return self.graph.indptr
+
+    @property
+    def num_nodes(self) -> int:
+        return self.graph.num_nodes
+
+    @property
+    def input_rows(self) -> np.ndarray:
+        """The rows that the input had, in its order. A store that is numbered like an earlier one may have others."""
+        return self._arrays["input_rows"] if "input_rows" in self._arrays else np.arange(self.num_rows)
+
     @property
     def num_edges(self) -> int:
         return int(self.graph.indptr[-1])
@@ -159,7 +180,17 @@ class Store:
     def nodes_of(self, rows: np.ndarray) -> np.ndarray:
         """The node that predicts for each row. Under time cuts, it lies in the copy of the row's split, or the last."""
         rows = np.asarray(rows, np.int64)
-        return rows + self._arrays["copy"][rows].astype(np.int64) * self.num_rows if "copy" in self._arrays else rows
+        if "copy" not in self._arrays:
+            return rows
+        return rows + self._copies[rows].astype(np.int64) * self.num_rows
+
+    @cached_property
+    def _copies(self) -> np.ndarray:
+        copies = np.full(self.num_rows, self.num_nodes // self.num_rows - 1, np.int8)
+        for nodes in self.splits.values():
+            rows = self.rows_of_nodes(nodes)
+            copies[rows] = self._arrays["copy"][rows]
+        return copies
 
     def rows_of_nodes(self, nodes: np.ndarray) -> np.ndarray:
         return np.asarray(nodes, np.int64) % self.num_rows

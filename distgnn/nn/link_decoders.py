@@ -1,21 +1,62 @@
 """Decoders: from two nodes' embeddings to the score of a link between them, as a logit."""
 
+import math
+
+import torch
 from torch import Tensor, nn
 
 
-class DotDecoder(nn.Module):
-    """`score = src · dst`, from `[..., dim]` twice, which broadcast, to `[...]`."""
+class Decoder(nn.Module):
+    """`forward(src, dst)` maps `[..., dim]` twice, which broadcast, to `[...]`."""
+
+    def all_pairs(self, src: Tensor, dst: Tensor) -> Tensor:
+        """`[n, m]` from `[n, dim]` and `[m, dim]`."""
+        return self(src.unsqueeze(1), dst)
+
+    def numbers_per_pair(self, dim: int) -> int:
+        """How many numbers `all_pairs` holds at once for each pair."""
+        return dim
+
+
+class DotDecoder(Decoder):
+    """`score = src · dst`."""
 
     def forward(self, src: Tensor, dst: Tensor) -> Tensor:
         return (src * dst).sum(-1)
 
     def all_pairs(self, src: Tensor, dst: Tensor) -> Tensor:
-        """`[n, m]` from `[n, dim]` and `[m, dim]`."""
         return src @ dst.T
 
+    def numbers_per_pair(self, dim: int) -> int:
+        return 1
 
-class MLPDecoder(nn.Module):
-    """`score = MLP(src * dst)`, with ReLU between its layers, as in OGB's baselines. Shapes are `DotDecoder`'s."""
+
+class ComplexDecoder(DotDecoder):
+    """`score = Re(sum(src * relation * conj(dst)))`, as in ComplEx, which tells (a, b) from (b, a).
+
+    An embedding holds its real parts, and then its imaginary ones. With an odd width, the last number is real.
+    """
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        # Near angle 0 a component scores both directions alike, and near a right angle oppositely. It starts with both.
+        angles = (torch.arange(dim // 2) + 1) / (dim // 2 + 1) * math.pi / 2
+        self.relation = nn.Parameter(torch.stack([angles.cos(), angles.sin()]))
+
+    def forward(self, src: Tensor, dst: Tensor) -> Tensor:
+        return super().forward(self._turned(src), dst)
+
+    def all_pairs(self, src: Tensor, dst: Tensor) -> Tensor:
+        return super().all_pairs(self._turned(src), dst)
+
+    def _turned(self, src: Tensor) -> Tensor:
+        cos, sin = self.relation
+        real, imaginary, rest = src.tensor_split([len(cos), 2 * len(cos)], dim=-1)
+        return torch.cat([real * cos - imaginary * sin, real * sin + imaginary * cos, rest], dim=-1)
+
+
+class MLPDecoder(Decoder):
+    """`score = MLP(src * dst)`, with ReLU between its layers, as in OGB's baselines."""
 
     def __init__(self, dim: int, layers: int) -> None:
         super().__init__()
@@ -27,6 +68,3 @@ class MLPDecoder(nn.Module):
         for layer in self.hidden:
             h = layer(h).relu()
         return self.out(h).squeeze(-1)
-
-    def all_pairs(self, src: Tensor, dst: Tensor) -> Tensor:
-        return self(src.unsqueeze(1), dst)

@@ -1,6 +1,7 @@
 """Serves one partition: whole batches for this host's trainers, and picks and rows for other hosts."""
 
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -46,8 +47,8 @@ class Partition:
     def batch(self, step: int, rank: int, num_ranks: int) -> Sampled:
         """One trainer's part of a training step."""
         started, seeds = time.perf_counter(), self._schedule.seeds(step, rank, num_ranks)
-        batch, moved = self._graph.sample(seeds, step, self._hops, None, self._schedule.excluded(step))
-        return Sampled(batch, time.perf_counter() - started, moved)
+        batch, moved = self._graph.sample(seeds.nodes.ravel(), step, self._hops, None, self._schedule.exclusion(seeds))
+        return Sampled(replace(batch, examples=seeds), time.perf_counter() - started, moved)
 
     def evaluation_batch(self, nodes: np.ndarray, fanouts: tuple[int, ...], hops: range, step: int) -> Sampled:
         """Some hops from `nodes`, over the edges that are eligible at `step`, with draws apart from training's."""

@@ -17,12 +17,9 @@ from distgnn.graph.folder import open_folder
 from distgnn.graph.half import half_features
 from distgnn.graph.store import reopen
 from distgnn.sampling.assemble import Picked
-from distgnn.sampling.balanced import BalancedSchedule
 from distgnn.sampling.config import SamplerConfig
-from distgnn.sampling.link_config import LinkConfig
-from distgnn.sampling.link_schedule import LinkSchedule
 from distgnn.sampling.sampler import Sampler
-from distgnn.sampling.schedule import Schedule
+from distgnn.sampling.schedule import Order, Schedule, shuffled_training_seeds, steps_for
 
 T = TypeVar("T")
 
@@ -107,9 +104,10 @@ class PartitionSpec:
     batch_size: int
     seed: int
     half: bool = False
-    balanced: bool = False
-    link: LinkConfig | None = None
+    order: Callable[[Store, int], Order] = shuffled_training_seeds  # the task's
     spread: Spread | None = field(default=None, compare=False)
+
+    link = None
 
     def build_sampler(self, threads: int, graph: Graph | None = None) -> Sampler:
         return self.sampler.build(graph or self.store.graph, seed=self.seed, threads=threads, values=self.values)
@@ -127,18 +125,13 @@ class PartitionSpec:
     def features(self) -> np.ndarray:
         return half_features(self.store) if self.half else self.store.features
 
-    def schedule(self) -> Schedule | LinkSchedule:
-        store = self.store
-        schedule: Schedule | LinkSchedule
-        if self.link is not None:
-            schedule = LinkSchedule(store, self.link, self.batch_size, self.seed)
-        elif self.balanced:
-            schedule = BalancedSchedule(store.splits["train"], store.labels, self.batch_size, self.seed)
-        else:
-            schedule = Schedule(store.splits["train"], self.batch_size, self.seed)
-        if self.spread is not None:
-            schedule.locality = self.spread.host_of
-        return schedule
+    @property
+    def steps_per_epoch(self) -> int:
+        return steps_for(len(self.store.seeds["train"]), self.batch_size)
+
+    def schedule(self) -> Schedule:
+        locality = None if self.spread is None else self.spread.host_of
+        return Schedule(self.order(self.store, self.seed), self.batch_size, locality)
 
     def packed(self) -> Packed:
         return Packed(replace(self, store=None), self.store.fingerprint, self.store._random_edge_seed)  # type: ignore[arg-type]

@@ -1,37 +1,34 @@
-"""Seeds in which all classes are equally frequent."""
+"""An order of seeds in which all classes are equally frequent."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from distgnn import _native
-from distgnn.errors import ConfigError
-from distgnn.sampling.schedule import Schedule, shuffled
+from distgnn.graph import Seeds
+from distgnn.sampling.schedule import Shuffled, shuffled_rows
 
 
-class BalancedSchedule(Schedule):
-    """An epoch has as many seeds as there are `nodes`, and the classes take turns to supply them.
+class Balanced(Shuffled):
+    """An epoch has as many places as there are seeds, and the groups take turns to fill them.
 
-    A class goes through its nodes in a new order each epoch, and starts over if it runs out. With several labels per
-    node, each label's positives are a class, and so are the nodes with none. `labels` is `Store.labels`.
+    A group goes through its seeds in a new order each epoch, and starts over if it runs out.
+
+    Args:
+        groups_of: Gives the rows of each group, none of which is empty. A seed may be in several.
     """
 
-    def __init__(self, nodes: np.ndarray, labels: np.ndarray, batch_size: int, seed: int) -> None:
-        super().__init__(nodes, batch_size, seed)
-        if labels.dtype.kind == "f":
-            raise ConfigError("Balanced seeds need classes, but the labels are numbers. Train without balancing.")
-        labels = labels[nodes]
-        if labels.ndim == 2:
-            classes = [nodes[has] for has in (*(labels == 1).T, ~(labels == 1).any(1))]
-        else:
-            order = np.argsort(labels, kind="stable")
-            classes = np.split(nodes[order], np.flatnonzero(np.diff(labels[order])) + 1)
-        self._classes = [members for members in classes if len(members) > 0]
+    def __init__(self, seeds: Seeds, seed: int, groups_of: Callable[[Seeds], list[np.ndarray]]) -> None:
+        super().__init__(seeds, seed)
+        self._groups = groups_of(seeds)
 
-    def _draw_order(self, key: int) -> np.ndarray:
-        classes = len(self._classes)
-        rounds = -(-len(self._nodes) // classes)
-        table = np.empty((rounds, classes), self._nodes.dtype)
-        for i, members in enumerate(self._classes):
-            table[:, i] = np.resize(shuffled(members, _native.draw(key, i)), rounds)
-        # Each round has its own order of classes, since a batch may be smaller than a round.
-        turns = _native.draw_each(_native.draw(key, classes), np.arange(table.size)).reshape(table.shape)
-        return np.take_along_axis(table, turns.argsort(1), 1).ravel()[: len(self._nodes)]
+    def _draw_rows(self, key: int) -> np.ndarray:
+        groups = len(self._groups)
+        rounds = -(-len(self.seeds) // groups)
+        table = np.empty((rounds, groups), np.int64)
+        for i, rows in enumerate(self._groups):
+            order = shuffled_rows(self.seeds.nodes[rows, 0], _native.draw(key, i))
+            table[:, i] = np.resize(rows[order], rounds)
+        # Each round has its own order of groups, since a batch may be smaller than a round.
+        turns = _native.draw_each(_native.draw(key, groups), np.arange(table.size)).reshape(table.shape)
+        return np.take_along_axis(table, turns.argsort(1), 1).ravel()[: len(self.seeds)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from distgnn.errors import require, require_choice
 
 NEGATIVE_KINDS = ("uniform", "degree", "in-batch")
-DECODERS = ("dot", "mlp")
+DECODERS = ("dot", "complex", "mlp")
 LOSSES = ("bce", "bpr", "margin", "softmax")
 MOST_NEGATIVES = 100_000
 
@@ -23,8 +23,8 @@ class LinkConfig:
     """Leave a step's edges and their reverses out of its blocks."""
     dim: int = 128
     """The width of a node's embedding, which is the model's output."""
-    decoder: str = "dot"
-    """Score a pair by its embeddings' `dot` product, or by an `mlp` of their elementwise product."""
+    decoder: str | None = None
+    """`dot`, `mlp`, or `complex`, which tells (a, b) from (b, a). Default: that for a directed graph, else `dot`."""
     decoder_layers: int = 2
     """For `mlp`: its linear layers. The hidden ones are `link.dim` wide."""
     loss: str = "bce"
@@ -41,7 +41,8 @@ class LinkConfig:
         require_choice("link.negative_kind", self.negative_kind, NEGATIVE_KINDS)
         require_choice("link.corrupt", self.corrupt, ("dst", "either"))
         require(self.dim >= 1, "link.dim", self.dim, "at least 1")
-        require_choice("link.decoder", self.decoder, DECODERS)
+        if self.decoder is not None:
+            require_choice("link.decoder", self.decoder, DECODERS)
         require(self.decoder_layers >= 1, "link.decoder_layers", self.decoder_layers, "at least 1")
         require_choice("link.loss", self.loss, LOSSES)
         require(0 < self.margin < math.inf, "link.margin", self.margin, "above 0 and finite")
@@ -49,3 +50,9 @@ class LinkConfig:
             value, default = getattr(self, key), getattr(LinkConfig, key)
             rule = f"{default!r} unless link.{owner}={kind}"
             require(value == default or getattr(self, owner) == kind, f"link.{key}", value, rule)
+
+    def check_unused(self) -> None:
+        for key, value in vars(self).items():
+            # The config.yaml of any run from before the decoder went by the graph has `dot`.
+            is_default = value == getattr(LinkConfig, key) or (key, value) == ("decoder", "dot")
+            require(is_default, f"link.{key}", value, "left out unless train.task=link")

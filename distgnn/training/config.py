@@ -16,7 +16,7 @@ OPTIMIZERS = ("adam", "adamw", "sgd")
 @dataclass
 class TrainConfig:
     task: str = "node"
-    """`node`: predict each node's class, labels or number. `link`: predict edges."""
+    """`node`: predict each node's class, labels or number. `link`: predict edges. Or a task's `module:Class`."""
     epochs: int = 10
     """Passes over the training nodes or edges."""
     batch_size: int = 1024
@@ -39,7 +39,9 @@ class TrainConfig:
     """A run folder (its best model) or a checkpoint, whose weights a new run starts from."""
 
     def check(self) -> None:
-        require_choice("train.task", self.task, ["node", "link"])
+        require(
+            self.task in ("node", "link") or is_name(self.task), "train.task", self.task, "node, link or module:Class"
+        )
         require(self.epochs >= 1, "train.epochs", self.epochs, "at least 1")
         require(self.batch_size >= 1, "train.batch_size", self.batch_size, "at least 1")
         require_choice("train.device", self.device, ["auto", "cpu", "cuda"])
@@ -47,8 +49,6 @@ class TrainConfig:
         require_choice("train.feature_precision", self.feature_precision, ["float32", "float16"])
         require(self.loss is None or is_name(self.loss), "train.loss", self.loss, "of the form module:function")
         require(self.patience is None or self.patience >= 1, "train.patience", self.patience, "at least 1")
-        balances = self.balanced_seeds
-        require(not balances or self.task == "node", "train.balanced_seeds", balances, "false unless train.task=node")
         weights = self.class_weights
         listed = isinstance(weights, list) and all(type(weight) in (int, float) for weight in weights)
         require(
@@ -90,7 +90,7 @@ class OptimConfig:
 @dataclass
 class EvalConfig:
     metric: str | None = None
-    """`accuracy`, `auroc`, `average_precision`, `f1`, `precision@K`, `rmse`, `mrr` or `hits@K`. Default: by task."""
+    """`accuracy`, `auroc`, `average_precision`, `f1`, `precision@K`, `rmse`, `mae`, `mrr` or `hits@K`; else by task."""
     every: int = 1
     """Validate after every this many epochs, and after the last."""
     fanouts: list[int] | None = None

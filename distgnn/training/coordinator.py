@@ -5,7 +5,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,7 +20,9 @@ from distgnn.training.folder.journal import Journal
 from distgnn.training.folder.run_files import DETAILS
 from distgnn.training.folder.run_folder import RunFolder
 from distgnn.training.recovery import Retries, Termination
+from distgnn.training.tasks.choice import task_from
 from distgnn.training.tasks.metric_names import lower_is_better
+from distgnn.training.tasks.task import SCORED_SPLITS, Scored, Task
 from distgnn.training.worker_group import Workers
 from distgnn.training.workers import State, TrainerSpec
 
@@ -104,16 +106,22 @@ class Coordinator:
     def finish(self) -> dict[str, Any]:
         """Score the best model over all neighbours and write the result. The trainers cannot train after this."""
 
-        def score() -> dict[str, Any]:
+        def score() -> Scored:
             self._save()
+            task = self._plan.spec.task
             if self._best is not None:
                 self._workers.load_state(self.step, self._best.model)
-            return self._evaluate(["valid", "test"], None)
+                task = task if self._best.target is None else task_from(self._best.target)
+            return self._evaluate(task, final=True)
 
-        scores = self._reliably(score)
-        if details := scores.pop("details", None):
-            self._folder.write_file(DETAILS, json.dumps(details, indent=1).encode())
-        result = {**scores, "best_epoch": self._best.epoch if self._best else self._epoch, "step": self.step}
+        scored = self._reliably(score)
+        if self._saved is not None and self._best is not None and self._best.target is None:  # begun in format 1
+            self._saved = replace(self._saved, best=replace(self._best, target=scored.task.describe()))
+            self._folder.write_checkpoint(self._saved, False, self._plan.run.keep_checkpoints)
+        if scored.details:
+            self._folder.write_file(DETAILS, json.dumps(scored.details, indent=1).encode())
+        result: dict[str, Any] = {name: scored.scores.get(name, {}) for name in SCORED_SPLITS}
+        result |= {"best_epoch": self._best.epoch if self._best else self._epoch, "step": self.step}
         self._folder.write_result(result)
         return result
 
@@ -160,26 +168,30 @@ class Coordinator:
         """Validate if that is due, and write a checkpoint. All calls to workers come before anything is recorded."""
         plan, epoch, seconds = self._plan, self._epoch, self._journal.epoch_seconds
         validates = epoch % plan.eval.every == 0 or epoch == plan.spec.train.epochs
-        scores = self._evaluate(["valid"], plan.eval.fanouts)["valid"] if validates else {}
+        task = plan.spec.task
+        scored = self._evaluate(task, final=False) if validates else Scored(task)
+        scores = scored.scores.get("valid", {})
         state, changes = self._collect()
         self._journal.epoch(self.step, epoch, seconds, scores, repeated=self._is_saved)
-        sign, score = -1 if lower_is_better(plan.spec.metric) else 1, scores.get(plan.spec.metric)
-        if improved := score is not None and (self._best is None or sign * score > sign * self._best.score):
-            self._best = Best(epoch, score, state.model)
+        sign, score = -1 if lower_is_better(task.metric) else 1, scores.get(task.metric)
+        improved = False
+        if score is not None and (self._best is None or sign * score > sign * self._best.score):
+            self._best, improved = Best(epoch, score, state.model, scored.task.describe()), True
         self._due = False
-        self._write(state, changes, improved)
+        self._write(state, changes, improved, scored.task)
         if self._best is not None and self.step < plan.last_step and self.ended:
             say(f"stopping early: no better validation since epoch {self._best.epoch} (train.patience)")
 
-    def _evaluate(self, splits: list[str], fanouts: list[int] | None) -> dict[str, Any]:
-        fanouts = fanouts or [-1] * len(self._plan.spec.data.sampler.fanouts)
+    def _evaluate(self, task: Task, final: bool) -> Scored:
+        all_neighbours = [-1] * len(self._plan.spec.data.sampler.fanouts)
+        fanouts = all_neighbours if final else self._plan.eval.fanouts or all_neighbours
         with progress("evaluating", None) as bar:
 
             def show(note: str) -> None:
                 bar(0, note)
                 self._stop_if_asked()
 
-            return self._workers.score(splits, tuple(fanouts), self.step, self._folder.path, show)
+            return self._workers.score(task, final, tuple(fanouts), self.step, self._folder.path, show)
 
     @property
     def _epoch(self) -> int:
@@ -194,12 +206,23 @@ class Coordinator:
     def _collect(self) -> tuple[State, list[Change]]:
         return self._workers.state(), self._workers.weight_changes(self.step)
 
-    def _write(self, state: State, changes: list[Change], is_best: bool = False) -> None:
+    def _write(self, state: State, changes: list[Change], is_best: bool = False, tuned: Task | None = None) -> None:
+        """`tuned` is the task as a validation of these very weights has left it."""
         if not all(np.isfinite(array).all() for array in _must_be_finite(state, self._saved)):
             raise self._diverged(f"The model's weights or gradients are not finite after step {self.step}")
         plan, store = self._plan, self._plan.spec.data.store
-        parts = state.model, state.optimizer, self._best, changes
-        checkpoint = Checkpoint(self.step, plan.config, store.fingerprint, *parts, self._due, store.encoding)
+        checkpoint = Checkpoint(
+            step=self.step,
+            config=plan.config,
+            data=store.fingerprint,
+            model=state.model,
+            optimizer=state.optimizer,
+            best=self._best,
+            weight_changes=changes,
+            due=self._due,
+            encoding=store.encoding,
+            target=(tuned or plan.spec.task).describe(),
+        )
         self._folder.write_checkpoint(checkpoint, is_best, plan.run.keep_checkpoints)
         self._saved, self._is_saved, self._changes = checkpoint, True, changes
 

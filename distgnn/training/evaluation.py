@@ -11,8 +11,10 @@ from distgnn.partition import PartitionSpec
 from distgnn.partition.client import Partitions
 from distgnn.training.device import Device
 from distgnn.training.group import Group
-from distgnn.training.inference import Inference, Reporting
+from distgnn.training.inference import FinalOutputs, Inference, Reporting
 from distgnn.training.replica import Replica
+from distgnn.training.tasks.query import Lookup, Reduce
+from distgnn.training.tasks.task import SCORED_SPLITS, Scored, Task
 from distgnn.training.workers import Progress
 
 
@@ -33,8 +35,9 @@ class Evaluator:
         self._partitions, self._group, self._device = partitions, group, device
         self._work: Reporting[Any] | None = None
 
-    def start_scoring(self, splits: list[str], fanouts: tuple[int, ...], step: int, folder: Path) -> None:
-        self._work = self._score(splits, self._inference(fanouts, step, folder))
+    def start_scoring(self, task: Task, final: bool, fanouts: tuple[int, ...], step: int, folder: Path) -> None:
+        """Validate, or if `final` measure every metric on the validation and test splits."""
+        self._work = self._score(task, final, self._inference(fanouts, step, folder))
 
     def start_outputs(self, nodes: np.ndarray, hidden: bool, step: int, folder: Path) -> None:
         """Compute the outputs of these distinct nodes over all neighbours, for `rows` to hand out."""
@@ -63,13 +66,37 @@ class Evaluator:
         scratch, out_dim = self._scratch or folder, self._replica.task.out_dim
         return Inference(self._data, self._partitions, self._group, self._device, fanouts, step, scratch, out_dim)
 
-    def _score(self, splits: list[str], inference: Inference) -> Reporting[dict[str, Any]]:
-        task = self._replica.task
-        if len(nodes := task.nodes(splits)) == 0:
-            return {name: {} for name in splits}
-        outputs = yield from inference.run(self._replica.model, self._features, nodes, task.reduce)
-        if self._group.rank > 0:
-            return {}
-        scores = yield from task.score(outputs.rows, splits)
-        outputs.release()
-        return scores
+    def _score(self, task: Task, final: bool, inference: Inference) -> Reporting[Scored]:
+        store = self._data.store
+        splits = [name for name in (SCORED_SPLITS if final else ["valid"]) if len(store.seeds[name]) > 0]
+        if not splits:
+            return Scored(task)
+        model = _ScoredModel(self._replica, self._features, inference, task.scored_nodes(store, splits), self._group)
+        is_first = self._group.rank == 0
+        scored = yield from task.score(model, store, splits if is_first else [], every_metric=final)
+        model.release()
+        return scored
+
+
+class _ScoredModel:
+    """A replica as a task's scoring sees it. It keeps one table of outputs at a time."""
+
+    def __init__(
+        self, replica: Replica, features: RowSource, inference: Inference, nodes: np.ndarray, group: Group
+    ) -> None:
+        self.nodes, self.head = nodes, replica.head
+        self._model, self._features, self._inference, self._group = replica.model, features, inference, group
+        self._outputs: FinalOutputs | None = None
+
+    def outputs(self, reduce: Reduce | None = None) -> Reporting[Lookup]:
+        if self._outputs is not None:
+            self.release()
+            self._group.barrier()  # or a new table could replace the one that is still being read
+        self._outputs = yield from self._inference.run(self._model, self._features, self.nodes, reduce)
+        return self._outputs.rows
+
+    def release(self) -> None:
+        """Only the first trainer reads the table, and the others may be done long before it."""
+        if self._outputs is not None and self._group.rank == 0:
+            self._outputs.release()
+        self._outputs = None

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -67,9 +68,7 @@ class GpuDevice(Device):
     def _start_engine(self) -> None:
         spread = self._spec.data.spread
         if spread is not None and not spread.replicated:
-            self.notes.append(
-                "the partitions sample: gpu.sampling on several hosts needs cluster.replicate_graph"
-            )
+            self.notes.append("the partitions sample: gpu.sampling on several hosts needs cluster.replicate_graph")
             return
         pin = partial(pin_shared, runtime=self._runtime, trainers=self._group)
         is_pinned = self._spec.gpu.sampling == "pinned"
@@ -114,10 +113,11 @@ class GpuDevice(Device):
 
         def sample() -> Sampled:
             started = time.perf_counter()
+            seeds = self._schedule.seeds(step, rank, num_ranks)
             with self._runtime.on(self._sampling_stream):
-                batch = engine.sample(self._schedule.seeds(step, rank, num_ranks), step)
+                batch = engine.sample(seeds.nodes.ravel(), step)
                 self._runtime.mark().synchronize()
-            return Sampled(batch, time.perf_counter() - started)
+            return Sampled(replace(batch, examples=seeds), time.perf_counter() - started)
 
         return self._sampling_thread.submit(sample).result
 

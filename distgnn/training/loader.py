@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from distgnn.errors import require
-from distgnn.graph import Batch
+from distgnn.graph import Batch, Seeds
 from distgnn.graph.arrays import as_ids
 from distgnn.sampling.sampler import Sampler, checked_int
-from distgnn.sampling.schedule import Schedule
+from distgnn.sampling.schedule import Order, Schedule, Shuffled
 from distgnn.training.workers import run_ahead
 
 if TYPE_CHECKING:
@@ -44,7 +44,8 @@ class Loader:
     ) -> None:
         require(isinstance(sampler, Sampler), "sampler", type(sampler).__name__, "a NeighborSampler or LaborSampler")
         nodes = as_ids(seeds, "seeds", sampler.graph.num_nodes).copy()
-        self._schedule = Schedule(nodes, checked_int("batch_size", batch_size, 1), sampler.seed, shuffle)
+        order = (Shuffled if shuffle else Order)(Seeds(nodes[:, None]), sampler.seed)
+        self._schedule = Schedule(order, checked_int("batch_size", batch_size, 1))
         self._sampler, self._device, self._prefetch = sampler, _with_index(device), checked_int("prefetch", prefetch, 1)
         self._share = checked_int("rank", rank, 0, checked_int("num_ranks", num_ranks, 1) - 1), num_ranks
         self.step = step
@@ -80,7 +81,7 @@ class Loader:
 
     def _sample(self, step: int) -> tuple[int, Batch]:
         version = self._sampler._history.version(step)
-        batch = self._sampler._sample(self._schedule.seeds(step, *self._share), step)
+        batch = self._sampler._sample(self._schedule.seeds(step, *self._share).nodes[:, 0], step)
         return version, batch if self._device is None else batch.to(self._device)
 
 

@@ -2,9 +2,8 @@
 
 import copy
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,15 +11,16 @@ import torch
 from torch import Tensor, nn
 
 from distgnn.errors import ConfigError, WorkerLost
-from distgnn.graph import Block
+from distgnn.graph import Block, Seeds
 from distgnn.graph.derived import Arrays
 from distgnn.nn.aggregate import Features
 from distgnn.nn.models import accepts_rows, build_model, build_own_model
+from distgnn.training.batch_norm import allow_single_rows
 from distgnn.training.buffers import Buffers
 from distgnn.training.group import Group
 from distgnn.training.optimizers import build_optimizer, load_optimizer_state, optimizer_state, step_at
 from distgnn.training.state_arrays import from_arrays, to_arrays
-from distgnn.training.tasks.task import build_task
+from distgnn.training.tasks.task import Step
 from distgnn.training.trial import check_output, materialise
 from distgnn.training.workers import Own, TrainerSpec
 
@@ -31,13 +31,13 @@ class Replica:
     """`is_own` says that a step runs a user's code."""
 
     def __init__(self, spec: TrainerSpec, device: torch.device, dtype: torch.dtype) -> None:
-        self._spec = spec
+        self._spec, self.task = spec, spec.task
         with seeded(spec.data.seed):
-            self.task = build_task(_with_loss_on(spec, device, dtype))
+            self._own_loss, self.head = _own_loss_on(spec, device, dtype), self.task.build_head()
             self.model = _new_model(spec, self.task.out_dim)
-        self._parts = {"": self.model} | ({} if self.task.head is None else {HEAD: self.task.head})
+        self._parts = {"": self.model} | ({} if self.head is None else {HEAD: self.head})
         # A user's model may have a `_head` too, so only these very names are the task's.
-        self._head_names = {HEAD + name for name in (() if self.task.head is None else self.task.head.state_dict())}
+        self._head_names = {HEAD + name for name in (() if self.head is None else self.head.state_dict())}
         if clash := self._head_names & self.model.state_dict().keys():
             raise ConfigError(f"{min(clash)} of {spec.model.kind} has the name of the decoder's. Rename that layer.")
         self._all = nn.ModuleList(self._parts.values()).to(device, dtype)
@@ -83,6 +83,10 @@ class Replica:
         wanted, outputs = [blocks[-1].num_dst, self.task.out_dim], self.model(blocks, x)
         check_output(f"The model {self._spec.model.kind}", outputs, wanted, "[blocks[-1].num_dst, out_dim]")
         return outputs
+
+    def loss(self, outputs: Tensor, seeds: Seeds, tensor: Callable[[np.ndarray], Tensor]) -> tuple[Tensor, float]:
+        """The sum over `seeds` and what it is divided by. `outputs` has a row for each of their nodes in turn."""
+        return self.task.loss(Step(outputs, seeds, tensor, self.head, self._own_loss))
 
     def backward(self, loss: Tensor | None, count: float) -> None:
         """`loss` is this trainer's sum, or None if it has no seeds."""
@@ -165,6 +169,7 @@ def _new_model(spec: TrainerSpec, out_dim: int) -> nn.Module:
     else:
         model = _copy_of(own)
     materialise(model, spec)
+    allow_single_rows(model)
     return model
 
 
@@ -178,15 +183,16 @@ def _copy_of(model: nn.Module) -> nn.Module:
         ) from error
 
 
-def _with_loss_on(spec: TrainerSpec, device: torch.device, dtype: torch.dtype) -> TrainerSpec:
+def _own_loss_on(spec: TrainerSpec, device: torch.device, dtype: torch.dtype) -> Callable[..., Tensor] | None:
     """A loss that is a module may hold tensors, such as class weights."""
-    if not isinstance(loss := spec.own.loss, nn.Module):
-        return spec
+    loss = spec.own.loss
+    if not isinstance(loss, nn.Module):
+        return loss
     if any(parameter.requires_grad for parameter in loss.parameters()):
         raise ConfigError(
             f"The loss {spec.train.loss} has parameters, which would not be trained. Move them to the model."
         )
-    return replace(spec, own=replace(spec.own, loss=copy.deepcopy(loss).to(device, dtype)))
+    return copy.deepcopy(loss).to(device, dtype)
 
 
 def _mark(flag: Tensor, _: Tensor) -> None:

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from distgnn import _native
@@ -34,7 +33,7 @@ class Trainer:
         keep_freed_memory()
         self._spec, self._partitions, self._group, self._prefetch = spec, partitions, group, prefetch
         self._device = device = _open_device(spec, partitions, group)
-        self._schedule, self._scratch = spec.data.schedule(), scratch
+        self._last_step, self._scratch = spec.train.epochs * spec.data.steps_per_epoch, scratch
         with device.working():
             self._replica = Replica(spec, device.torch_device, device.dtype)
         self._batches: Iterator[Loaded] | None = None
@@ -63,26 +62,27 @@ class Trainer:
                 with self._timing("wait"):
                     loaded = next(self._batches)
                 self._costs.update(loaded.costs)
-                self._losses.append(self._step(step, loaded, self._schedule.seeds(step, *share)))
+                self._losses.append(self._step(step, loaded))
                 self.step = step
             with self._timing("compute"):
                 return Span(torch.stack(self._losses).tolist(), self._costs)
 
-    def _step(self, step: int, loaded: Loaded, seeds: np.ndarray) -> torch.Tensor:
+    def _step(self, step: int, loaded: Loaded) -> torch.Tensor:
         replica, optim = self._replica, self._spec.optim
         with replica.undoable():
             with self._timing("compute"):
-                replica.backward(*self._loss(step, loaded, seeds))
+                replica.backward(*self._loss(step, loaded))
             with self._timing("sync"):
                 replica.synchronise(self._group)
         with self._timing("compute"):
             if replica.is_own:  # an optimizer that draws noise must draw the same on all trainers
                 self._device.seed(step_key(self._spec.data.seed, _native.Stream.dropout, step, OPTIMIZER_DRAWS))
-            steps = self._spec.train.epochs * self._schedule.steps_per_epoch
-            return replica.update(lr_factor(optim.schedule, step, steps, optim.warmup_steps))
+            return replica.update(lr_factor(optim.schedule, step, self._last_step, optim.warmup_steps))
 
-    def _loss(self, step: int, loaded: Loaded, seeds: np.ndarray) -> tuple[torch.Tensor | None, float]:
+    def _loss(self, step: int, loaded: Loaded) -> tuple[torch.Tensor | None, float]:
         device, replica, batch = self._device, self._replica, loaded.batch
+        seeds = batch.examples
+        assert seeds is not None
         if len(seeds) == 0:
             return None, 0
         if replica.is_own:  # so that its random layers repeat after a resume
@@ -90,9 +90,9 @@ class Trainer:
         inputs = device.inputs(loaded, replica.model)
         with device.forward_pass():
             outputs = replica.forward(*inputs).to(device.dtype)
-        if len(seeds) > batch.blocks[-1].num_dst:
+        if seeds.nodes.size > batch.blocks[-1].num_dst:
             outputs = outputs.index_select(0, device.tensor(batch.seed_index))
-        return replica.task.loss(outputs, seeds, device.tensor)
+        return replica.loss(outputs, seeds, device.tensor)
 
     @contextmanager
     def _timing(self, stage: str) -> Iterator[None]:

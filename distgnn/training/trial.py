@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from distgnn.errors import ConfigError
-from distgnn.graph import Block
+from distgnn.graph import Block, Seeds
 from distgnn.partition import PartitionSpec
 from distgnn.training.workers import TrainerSpec
 
@@ -22,7 +22,7 @@ class Trial(NamedTuple):
 
     blocks: list[Block]
     x: Tensor
-    seeds: np.ndarray
+    seeds: Seeds
     rows: Tensor
 
 
@@ -50,20 +50,20 @@ def _made_up(data: PartitionSpec, dtype: torch.dtype) -> Trial:
         if block.edge_ids is not None:
             block.edge_ids.remainder_(max(1, store.num_edges))
     x = torch.from_numpy(np.random.default_rng(0).random((len(batch.input_nodes), store.features.shape[1])))
-    seeds = _first_seeds(data)[: SEEDS * (2 + data.link.negatives if data.link else 1)]
-    return Trial(list(batch.blocks), x.to(dtype), seeds, torch.arange(len(seeds)) % SEEDS)
+    seeds = _first_seeds(data)[:SEEDS]
+    return Trial(list(batch.blocks), x.to(dtype), seeds, torch.arange(seeds.nodes.size) % SEEDS)
 
 
 def _first(data: PartitionSpec, dtype: torch.dtype) -> Trial:
     seeds = _first_seeds(data)
-    sampled = data.build_sampler(torch.get_num_threads()).sample(seeds, 1)
+    sampled = data.build_sampler(torch.get_num_threads()).sample(seeds.nodes.ravel(), 1)
     x, batch = torch.from_numpy(data.features()[sampled.input_nodes]).to(dtype), sampled.to("cpu")
     return Trial(list(batch.blocks), x, seeds, batch.seed_index)
 
 
-def _first_seeds(data: PartitionSpec) -> np.ndarray:
+def _first_seeds(data: PartitionSpec) -> Seeds:
     if len(data.store.splits["train"]) == 0:  # a new graph, on which lazy layers need their sizes to predict
-        return np.arange(min(data.batch_size, data.store.graph.num_nodes))
+        return Seeds(np.arange(min(data.batch_size, data.store.num_nodes))[:, None])
     return data.schedule().seeds(1)
 
 

@@ -55,10 +55,11 @@ def _try(spec: TrainerSpec, replica: Replica, trial: Trial) -> None:
     replica.set_training(True)
     with _blaming(f"The model {name} fails on a batch, with sampler.fanouts={fanouts}", FORWARD), _autocast(spec):
         outputs = replica.forward(list(blocks), x.clone())
-    if not outputs.requires_grad and replica.task.head is None:
+    trains_head = replica.head is not None and len(list(replica.head.parameters())) > 0
+    if not outputs.requires_grad and not trains_head:
         raise ConfigError(f"The output of {name} has no gradient. Compute it from its parameters, with torch.")
     with _blaming(f"The loss {spec.train.loss or f'of {name}'} fails", LOSS):
-        loss = replica.task.loss(outputs.to(x.dtype)[rows], seeds, torch.tensor)
+        loss = replica.loss(outputs.to(x.dtype)[rows], seeds, torch.tensor)
     with _blaming(f"The backward pass of {name} fails", "Keep no tensor with a gradient from one step to the next"):
         replica.backward(*loss)
     with _blaming(f"The optimizer {spec.optim.kind} fails", "Its step() gets dense gradients and no closure"):

@@ -13,6 +13,7 @@ from distgnn._console import say
 from distgnn.graph.derived import Arrays
 from distgnn.partition import Partition
 from distgnn.sampling.history import Change
+from distgnn.training.tasks.task import Scored, Task
 from distgnn.training.workers import Span, State
 
 if TYPE_CHECKING:  # the driver does not import torch
@@ -84,10 +85,10 @@ class Workers(ABC):
         return [change for part in parts for change in part]
 
     def score(
-        self, splits: list[str], fanouts: tuple[int, ...], step: int, scratch: Path, show: Callable[[str], None]
-    ) -> dict[str, Any]:
-        """Return the scores by split. `show` is given a note after each piece of the work."""
-        self.on_trainers(lambda trainer: trainer.evaluator.start_scoring(splits, fanouts, step, scratch))
+        self, task: Task, final: bool, fanouts: tuple[int, ...], step: int, scratch: Path, show: Callable[[str], None]
+    ) -> Scored:
+        """Validate, or if `final` measure every metric on both splits. `show` is given a note after each piece."""
+        self.on_trainers(lambda trainer: trainer.evaluator.start_scoring(task, final, fanouts, step, scratch))
         return self._finish_evaluation(show)
 
     def compute_outputs(

@@ -12,6 +12,7 @@ from distgnn.nn.config import ModelConfig
 from distgnn.partition import PartitionSpec
 from distgnn.partition.spec import Pending
 from distgnn.training.config import OptimConfig, TrainConfig
+from distgnn.training.tasks.task import Task
 
 T = TypeVar("T")
 
@@ -34,8 +35,7 @@ class TrainerSpec:
     train: TrainConfig  # with its device resolved
     optim: OptimConfig
     gpu: GpuConfig
-    metric: str
-    ogb_name: str | None  # score with OGB's Evaluator for this data set
+    task: Task
     own: Own = field(default_factory=Own)
 
 

@@ -46,7 +46,7 @@ def assert_same_batches(spec, hosts, whole, steps=(1, 6)):
     for step in steps:
         for index, partition in hosts.partitions.items():
             batch = partition.batch(step, index, len(hosts.partitions)).batch
-            same = whole._graph.sample(batch.seeds, step, range(2), None, spec.schedule().excluded(step))[0]
+            same = whole._graph.sample(batch.seeds, step, range(2), None, spec.schedule().exclusion(batch.examples))[0]
             assert arrays_of(batch) == arrays_of(same)
             request = np.arange(0, 300, 7), (2, -1), range(2), step
             assert arrays_of(partition.evaluation_batch(*request).batch) == arrays_of(
@@ -89,8 +89,8 @@ def test_the_partitions_edges_together_are_the_inputs(store, tmp_path, monkeypat
 def test_the_shares_together_are_the_step_and_stay_mostly_at_home(store, tmp_path):
     spec = spec_of(store)
     spread = Hosts(spec, tmp_path, (1, 0, 2)).specs[0]
-    shares = [spread.schedule().seeds(2, rank, 3) for rank in range(3)]
-    assert sorted(np.concatenate(shares)) == sorted(spec.schedule().seeds(2))
+    shares = [spread.schedule().seeds(2, rank, 3).nodes[:, 0] for rank in range(3)]
+    assert sorted(np.concatenate(shares)) == sorted(spec.schedule().seeds(2).nodes[:, 0])
     assert np.mean([spread.spread.host_of(share) == rank for rank, share in enumerate(shares)]) > 0.6
 
 

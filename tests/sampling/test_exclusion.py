@@ -10,9 +10,7 @@ from distgnn.data.prepare import prepare_store
 from distgnn.errors import DataError
 from distgnn.sampling import LaborSampler, NeighborSampler
 from distgnn.sampling.exclusion import Exclusion
-from distgnn.sampling.link_config import LinkConfig
-from distgnn.sampling.link_schedule import LinkSchedule
-from tests.link_support import both_ways, distinct_edges, outline, pairs_in
+from tests.link_support import both_ways, distinct_edges, link_schedule, outline, pairs_in
 from tests.sampling.modes import MODES
 from tests.support import arrays_of, random_graph
 
@@ -32,10 +30,11 @@ def graph_of(edges, undirected, nodes=30):
 def test_no_rank_sees_a_target_edge_or_its_reverse_unless_exclusion_is_off(mode, exclude):
     graph, src, dst, _ = random_graph(60, 1500)  # with repeated edges, reverses and self-loops
     sampler = MODES[mode](graph, [8, 8, 8])
-    schedule = LinkSchedule(outline(np.stack([src, dst], 1), 60), LinkConfig(exclude=exclude), 150, 0)
+    schedule = link_schedule(outline(np.stack([src, dst], 1), 60), 150, exclude=exclude)
     for step, rank in product((1, 2), range(3)):
-        targets = both_ways(schedule.seeds(step).reshape(-1, 3)[:, :2])
-        batch = sampler._sample(schedule.seeds(step, rank, 3), step, excluded=schedule.excluded(step))
+        targets = both_ways(schedule.seeds(step).nodes[:, :2])
+        share = schedule.seeds(step, rank, 3)
+        batch = sampler._sample(share.nodes.ravel(), step, excluded=schedule.exclusion(share))
         assert [targets.isdisjoint(pairs_in(block)) for block in batch.blocks] == [exclude] * 3
 
 
@@ -112,7 +111,8 @@ def test_a_directed_stores_reverse_edges_are_counted_off_where_it_has_them(tmp_p
     edges = distinct_edges(30, 70)
     graph = Graph.from_edges(*np.concatenate([edges, edges[:40, ::-1]]).T, 30)
     store = prepare_store(DataConfig(cache=str(tmp_path)), "link", Dataset(graph, np.eye(30)))
-    schedule = LinkSchedule(store, LinkConfig(), 25, 0)
-    (block,) = NeighborSampler(store.graph, [-1])._sample(np.arange(30), 1, excluded=schedule.excluded(1)).blocks
+    schedule = link_schedule(store, 25)
+    excluded = schedule.exclusion(schedule.seeds(1))
+    (block,) = NeighborSampler(store.graph, [-1])._sample(np.arange(30), 1, excluded=excluded).blocks
     assert block.degrees.tolist() == np.diff(block.indptr).tolist()
     assert 25 < store.num_edges - block.num_edges < 50

@@ -6,19 +6,20 @@ from scipy.stats import chisquare
 
 from distgnn.errors import ConfigError
 from distgnn.sampling.link_config import NEGATIVE_KINDS, LinkConfig
-from distgnn.sampling.link_schedule import LinkSchedule, permute, warnings
-from tests.link_support import distinct_edges, outline
+from distgnn.sampling.negatives import permute
+from distgnn.training.tasks.links import Links
+from tests.link_support import distinct_edges, link_schedule, outline
 
 pytestmark = pytest.mark.heavy
 EDGES = distinct_edges(30, 103)
 
 
 def schedule(batch_size=20, seed=0, edges=EDGES, **options):
-    return LinkSchedule(outline(edges, 30), LinkConfig(**options), batch_size, seed)
+    return link_schedule(outline(edges, 30), batch_size, seed, **options)
 
 
 def examples(schedule, step, *share):
-    return schedule.seeds(step, *share).reshape(-1, 2 + schedule._config.negatives)
+    return schedule.seeds(step, *share).nodes
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 5, 16, 17, 1000, 4097])
@@ -50,8 +51,8 @@ def test_each_epoch_has_each_edge_once_in_an_order_of_its_own():
 @pytest.mark.parametrize("kind", NEGATIVE_KINDS)
 @pytest.mark.parametrize("locality", [None, lambda nodes: nodes % 3])
 def test_the_shares_together_hold_the_same_examples_on_any_shape(kind, locality):
-    whole, shared = (schedule(negatives=3, negative_kind=kind, corrupt="either") for _ in range(2))
-    shared.locality = locality
+    options = {"negatives": 3, "negative_kind": kind, "corrupt": "either"}
+    whole, shared = schedule(**options), schedule(locality=locality, **options)
     for step in (1, 6):  # step 6 has 3 edges for the 4 trainers
         together = np.concatenate([examples(shared, step, rank, 4) for rank in range(4)])
         expected = examples(whole, step)
@@ -86,6 +87,9 @@ def test_corrupting_either_end_turns_about_half_of_the_edges():
 
 
 def test_a_batch_that_removes_most_edges_gets_a_warning():
+    def warnings(store, config, batch_size):
+        return Links(metric="auroc", link=config).warnings(store, batch_size)
+
     store = outline(EDGES, 30, undirected=True)
     (warning,) = warnings(store, LinkConfig(), 80)
     assert "train.batch_size=80 leaves 78%" in warning

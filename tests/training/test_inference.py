@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from sklearn.metrics import accuracy_score, roc_auc_score
+from sklearn.metrics import roc_auc_score
 
 from distgnn import prepare, train
 from distgnn.nn import SAGEConv
@@ -9,7 +9,6 @@ from distgnn.nn.config import ModelConfig
 from distgnn.nn.models import build_model
 from distgnn.training import inference
 from distgnn.training.folder.run_files import read_latest
-from distgnn.training.tasks import metrics
 from tests.support import SMALL, records, shared_data, tiny_ogb
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -51,29 +50,15 @@ def test_final_scores_are_those_of_a_whole_graph_pass_without_masked_edges(monke
     assert records(result.run_dir)[-1]["valid"] != result.valid  # which was sampled
 
 
-def test_metrics_match_scikit_learn_and_ogb():
-    rng = np.random.default_rng(0)
-    classes, guesses = rng.integers(0, 5, 999), rng.integers(0, 6, (999, 1)).astype(np.float32)
-    assert metrics.accuracy(guesses, classes) == accuracy_score(classes, guesses)
-    assert metrics.ogb_score("ogbn-arxiv", guesses, classes) == pytest.approx(accuracy_score(classes, guesses))
-
-    labels = rng.integers(-1, 2, (300, 112)).astype(np.int8)
-    labels[:, 3] = 0
-    scores = (100 * (rng.normal(size=labels.shape) + labels)).astype(np.float32)
-    assert metrics.auroc(scores, labels) == pytest.approx(metrics.ogb_score("ogbn-proteins", scores, labels), abs=1e-6)
-    assert metrics.accuracy(scores, labels) == pytest.approx(np.mean(((scores > 0) == labels)[labels >= 0]))
-
-
 @pytest.mark.parametrize(
     "config",
     ["products_sage", "products_sage_prob", "products_sage_mask", "products_labor", "arxiv_gcn", "papers100m_sage"],
 )
-def test_ogb_configs_run_on_their_layout_and_score_with_ogbs_evaluator(tmp_path, monkeypatch, config):
+def test_ogb_configs_run_on_their_layout_and_are_scored_by_ogbs_metric(tmp_path, config):
     name = {"pr": "products", "ar": "arxiv", "pa": "papers100M"}[config[:2]]
     tiny_ogb(tmp_path / "dataset" / f"ogbn_{name}", binary=name == "papers100M")
-    monkeypatch.delattr(metrics, "accuracy")
     settings = {"cluster.mode": "local", "train.epochs": 1, "data.mirror": "http://127.0.0.1:1"}
-    assert 0 <= train(config, settings).test["accuracy"] <= 1
+    assert list(train(config, settings).test) == ["accuracy"]
 
 
 def test_gcn_on_cora_nears_its_published_score():

@@ -5,10 +5,11 @@ import torch
 from distgnn import Loader, prepare
 from distgnn.api.resolve import resolve_config, resolve_spec
 from distgnn.data.prepare import prepare_store
+from distgnn.graph import Seeds
 from distgnn.partition import Partition, PartitionSpec
 from distgnn.sampling import NeighborSampler
 from distgnn.sampling.config import SamplerConfig
-from distgnn.sampling.schedule import Schedule
+from distgnn.sampling.schedule import Schedule, Shuffled
 from tests.support import SMALL, arrays_of, random_graph
 
 
@@ -48,18 +49,18 @@ def test_changed_weights_overrule_what_was_prefetched(sampler):
 
 
 def test_seven_nodes_in_batches_of_three_over_four_ranks():
-    schedule = Schedule(np.arange(7), 3, seed=0)
-    shares = [[schedule.seeds(step, rank, 4).tolist() for rank in range(4)] for step in (1, 2, 3)]
+    schedule = Schedule(Shuffled(Seeds(np.arange(7)[:, None]), seed=0), 3)
+    shares = [[schedule.seeds(step, rank, 4).nodes[:, 0].tolist() for rank in range(4)] for step in (1, 2, 3)]
     assert [[node for share in step for node in share] for step in shares] == [
-        schedule.seeds(s).tolist() for s in (1, 2, 3)
+        schedule.seeds(s).nodes[:, 0].tolist() for s in (1, 2, 3)
     ]
     assert sorted(node for step in shares for share in step for node in share) == list(range(7))
 
 
 def test_nodes_sorted_by_label_are_shuffled_over_the_whole_set():
-    schedule = Schedule(np.arange(8000), 1000, seed=0)
+    schedule = Schedule(Shuffled(Seeds(np.arange(8000)[:, None]), seed=0), 1000)
     for rank in (0, 1):
-        assert np.bincount(schedule.seeds(1, rank, 2) // 2000) == pytest.approx([125] * 4, abs=35)
+        assert np.bincount(schedule.seeds(1, rank, 2).nodes[:, 0] // 2000) == pytest.approx([125] * 4, abs=35)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from distgnn.graph import Store
 from distgnn.graph.arrays import slices
 from distgnn.graph.folder import damaged
 from distgnn.graph.store import SPLITS
-from distgnn.training.tasks.metric_names import RARE
+from distgnn.training.tasks.classification import RARE
 
 MOST_ROWS = 20
 

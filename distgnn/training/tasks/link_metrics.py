@@ -1,39 +1,50 @@
-"""Scores of link prediction. MRR and Hits@K treat ties as OGB's Evaluator does, and AUC counts a tie as half.
+"""Scores of link prediction, from how many of an edge's negatives outscore it or tie with it.
 
-Negatives are either shared by all edges, or each edge's own.
+A tie counts as it would on average if it were broken at random, so a model that scores all pairs alike gets the metric
+of guessing. torchmetrics' retrieval metrics break ties by position, and need all scores at once.
 """
 
 import numpy as np
 
 from distgnn.training.tasks.metric_names import cutoff
+from distgnn.training.tasks.metrics import ranking_scores
 
 
-def against_shared(metric: str, positive: np.ndarray, negative: np.ndarray) -> float:
-    """From the scores of `[n]` edges and `[m]` negatives."""
-    if metric == "auroc":
-        return _area(np.sort(positive), negative)
+def against_shared(names: list[str], positive: np.ndarray, negative: np.ndarray) -> dict[str, float]:
+    """From the scores of `[n]` edges, and of `[m]` negatives that all of them share."""
     ascending = np.sort(negative)
-    above, not_below = (len(negative) - np.searchsorted(ascending, positive, side) for side in ("right", "left"))
-    # Unlike ranks, OGB's Hits@K over shared negatives gives a tie to the negative.
-    return _of_ranks(metric, 1 + ((above + not_below) / 2 if metric == "mrr" else not_below))
+    below, not_above = np.searchsorted(ascending, positive, "left"), np.searchsorted(ascending, positive, "right")
+    found = {}
+    for name in names:
+        if name == "auroc":
+            is_edge = np.arange(len(positive) + len(negative)) < len(positive)
+            found |= ranking_scores([name], np.concatenate([positive, negative]), is_edge)
+        else:
+            found[name] = of_ranks(name, above=len(negative) - not_above, tied=not_above - below)
+    return found
 
 
-def against_own(metric: str, positive: np.ndarray, negative: np.ndarray, all_ascending: np.ndarray) -> float:
-    """From the scores of `[n]` of the edges and their `[n, k]` negatives. AUC sets those against all edges' scores.
+def against_own(
+    names: list[str], positive: np.ndarray, negative: np.ndarray, all_ascending: np.ndarray
+) -> dict[str, float]:
+    """From the scores of `[n]` of the edges and their `[n, k]` negatives. AUROC sets those against all edges' scores.
 
     The score of a whole split is the mean over its parts, weighed by their n.
     """
-    if metric == "auroc":
-        return _area(all_ascending, negative)
-    own = positive[:, None]
-    return _of_ranks(metric, 1 + ((negative > own).sum(1) + (negative >= own).sum(1)) / 2)
+    above, tied = (negative > positive[:, None]).sum(1), (negative == positive[:, None]).sum(1)
+    return {name: _area(all_ascending, negative) if name == "auroc" else of_ranks(name, above, tied) for name in names}
+
+
+def of_ranks(name: str, above: np.ndarray, tied: np.ndarray) -> float:
+    """`mrr` or `hits@K` of edges whose ranks are equally likely to be `above + 1` to `above + tied + 1`."""
+    if name != "mrr":
+        return float(np.mean(np.clip(cutoff(name) - above, 0, tied + 1) / (tied + 1)))
+    worst = above + tied + 1
+    harmonic = np.concatenate([[0], np.cumsum(1 / np.arange(1, worst.max() + 1))])
+    return float(np.mean((harmonic[worst] - harmonic[above]) / (tied + 1)))
 
 
 def _area(ascending: np.ndarray, negative: np.ndarray) -> float:
     """The share of all pairs of an edge and a negative in which the edge scores higher."""
     beaten = sum(int(np.searchsorted(ascending, negative, side).sum()) for side in ("left", "right")) / 2
     return 1 - beaten / (ascending.size * negative.size)
-
-
-def _of_ranks(metric: str, ranks: np.ndarray) -> float:
-    return float(np.mean(1 / ranks if metric == "mrr" else ranks <= cutoff(metric)))

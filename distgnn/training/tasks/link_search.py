@@ -8,7 +8,7 @@ import torch
 
 from distgnn.graph import Store
 from distgnn.graph.arrays import slices
-from distgnn.nn.link_decoders import DotDecoder, MLPDecoder
+from distgnn.nn.link_decoders import Decoder
 
 # A tile has at most this many sources, and its intermediate results about this many numbers.
 TILE_SOURCES, TILE = 1024, 1 << 22
@@ -24,14 +24,14 @@ class Found(NamedTuple):
 
 
 def best_new_links(
-    store: Store, decoder: DotDecoder | MLPDecoder, embeddings: np.ndarray, sources: np.ndarray, k: int
+    store: Store, decoder: Decoder, embeddings: np.ndarray, sources: np.ndarray, k: int
 ) -> Iterator[tuple[int, Found]]:
     """Up to `k` links from each of `sources`, which are distinct: in parts, each with the sources done so far.
 
     `embeddings` has a row for every node. A link is new if it is no self-loop, no edge of the graph, and no validation
     or test edge.
     """
-    held = np.concatenate([store.splits[name].reshape(-1, 2) for name in ("valid", "test")])
+    held = np.concatenate([store.seeds[name].nodes for name in ("valid", "test")])
     held = np.concatenate([held, held[:, ::-1]]) if store.undirected else held
     held = held[np.argsort(held[:, 1])].T.copy()
     k = min(k, store.graph.num_nodes)
@@ -43,7 +43,7 @@ def best_new_links(
 
 @torch.no_grad()
 def _best(
-    store: Store, held: np.ndarray, decoder: DotDecoder | MLPDecoder, table: np.ndarray, sources: np.ndarray, k: int
+    store: Store, held: np.ndarray, decoder: Decoder, table: np.ndarray, sources: np.ndarray, k: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """`[len(sources), k]` scores and targets. A link that is not new scores minus infinity."""
     graph, left = store.graph, torch.from_numpy(table[sources])
@@ -51,7 +51,7 @@ def _best(
     row_of[sources] = np.arange(len(sources))
     best, targets = left.new_empty(len(sources), 0), torch.empty(len(sources), 0, dtype=torch.int64)
     dim = table.shape[1]
-    per_target = len(sources) * dim if isinstance(decoder, MLPDecoder) else len(sources) + dim
+    per_target = len(sources) * decoder.numbers_per_pair(dim) + dim
     for tile in slices(graph.num_nodes, max(TILE // per_target, 1)):
         scores, nodes = decoder.all_pairs(left, torch.tensor(table[tile])), np.arange(tile.start, tile.stop)
         offsets = graph.indptr[tile.start : tile.stop + 1]

@@ -1,136 +1,183 @@
-"""Scores over a whole split. Labels are as in `Store.labels`. The libraries load late, as each takes seconds."""
+"""Scores over a whole split, from torchmetrics. It takes seconds to load, so each function imports it by itself."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
-import torch
 
-# From one class's `[n]` scores, and `[n]` labels of 0 and 1.
-BinaryScore = Callable[[np.ndarray, np.ndarray], float]
+from distgnn._progress import report_progress
+from distgnn.training.tasks.metric_names import cutoff
 
 
-def accuracy(predictions: np.ndarray, labels: np.ndarray) -> float:
-    from torchmetrics.functional.classification import binary_stat_scores, multiclass_stat_scores
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -logits))
 
-    given, wanted = torch.from_numpy(predictions), torch.from_numpy(labels).long()
-    if labels.ndim == 2:
-        true_positives, _, true_negatives, *_ = binary_stat_scores((given > 0).long(), wanted, ignore_index=-1)
-        return int(true_positives + true_negatives) / np.count_nonzero(labels >= 0)
-    classes = 2 + int(max(predictions.max(), labels.max()))
+
+def errors(predicted: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """RMSE and MAE, and R² unless all labels are the same."""
+    import torch
+    from torchmetrics.functional.regression import mean_absolute_error, mean_squared_error, r2_score
+
+    # R² comes from sums of squares, in which a large mean would drown the rest and a small spread count as none.
+    labels = labels.astype(np.float64)
+    mean, spread = labels.mean(), labels.std()
+    given, wanted = torch.from_numpy(predicted - mean), torch.from_numpy(labels - mean)
+    found = {"rmse": mean_squared_error(given, wanted, squared=False), "mae": mean_absolute_error(given, wanted)}
+    if labels.min() < labels.max():
+        found["r2"] = r2_score(given / spread, wanted / spread)
+    return {name: float(score) for name, score in found.items()}
+
+
+def accuracy(predicted: np.ndarray, labels: np.ndarray, classes: int) -> float:
+    import torch
+    from torchmetrics.functional.classification import multiclass_stat_scores
+
+    given, wanted = torch.from_numpy(predicted), torch.from_numpy(labels)
     # From the counts, since torchmetrics would divide them in float32.
-    right, *_, total = multiclass_stat_scores(given[:, 0].long(), wanted, classes, "micro", validate_args=False)
+    right, *_, total = multiclass_stat_scores(given, wanted, classes, "micro", validate_args=False)
     return int(right) / int(total)
 
 
-def auroc(predictions: np.ndarray, labels: np.ndarray) -> float:
-    from torchmetrics.functional.classification import binary_auroc
+def ranking_scores(names: list[str], logits: np.ndarray, positive: np.ndarray) -> dict[str, float]:
+    """`auroc`, `average_precision` or `precision@K` of `[n]` logits, where `positive` has both True and False."""
+    import torch
+    from torchmetrics.functional.classification import binary_auroc, binary_average_precision
 
-    return _mean_over_classes(partial(_on_ranks, binary_auroc), predictions, labels)
-
-
-def average_precision(predictions: np.ndarray, labels: np.ndarray) -> float:
-    from torchmetrics.functional.classification import binary_average_precision
-
-    return _mean_over_classes(partial(_on_ranks, binary_average_precision), predictions, labels)
-
-
-def precision_at(k: int, predictions: np.ndarray, labels: np.ndarray) -> float:
-    """The share of positives among the k highest scores. Nodes that tie for the last places share them."""
-
-    def precision(scores: np.ndarray, positive: np.ndarray) -> float:
-        places = min(k, len(scores))
-        last = np.partition(scores, -places)[-places]
-        above = scores > last
-        return (positive[above].sum() + (places - above.sum()) * positive[scores == last].mean()) / places
-
-    return _mean_over_classes(precision, predictions, labels)
+    # Ranks in [0, 1], since torchmetrics would pass logits through a sigmoid, which ties large ones.
+    ranks = torch.from_numpy(np.unique(logits, return_inverse=True)[1] / len(logits))
+    wanted, areas = (
+        torch.from_numpy(positive).long(),
+        {"auroc": binary_auroc, "average_precision": binary_average_precision},
+    )
+    found = {}
+    for name in names:
+        if name in areas:
+            found[name] = float(areas[name](ranks, wanted, validate_args=False))
+        else:
+            found[name] = precision_at(cutoff(name), logits, positive)
+    return found
 
 
-def rmse(predictions: np.ndarray, labels: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(np.square(predictions[:, 0].astype(np.float64) - labels))))
+def precision_at(k: int, logits: np.ndarray, positive: np.ndarray) -> float:
+    """The share of positives among the k highest. Ties share the last places, which in torchmetrics go by position."""
+    places = min(k, len(logits))
+    last = np.partition(logits, -places)[-places]
+    above = logits > last
+    shared = (places - above.sum()) * positive[logits == last].mean()
+    return float((positive[above].sum() + shared) / places)
+
+
+class Ranking:
+    """The means of some ranking metrics over the classes that have both positive and negative nodes."""
+
+    def __init__(self, names: list[str]) -> None:
+        self._names = names
+        self._by_class: list[dict[str, float]] = []
+
+    def add(self, logits: np.ndarray, labels: np.ndarray) -> None:
+        """One class's `[n]` logits, with labels of 1, 0, or -1 for unknown."""
+        if self._names and (labels == 1).any() and (labels == 0).any():
+            known = labels >= 0
+            self._by_class.append(ranking_scores(self._names, logits[known], labels[known] == 1))
+            report_progress(f"ranking class {len(self._by_class):,}")
+
+    def means(self) -> dict[str, float]:
+        if not self._by_class:
+            return {}
+        return {name: float(np.mean([scores[name] for scores in self._by_class])) for name in self._names}
 
 
 @dataclass(frozen=True)
 class Counts:
-    """Per class: the nodes rightly given it, all that were given it, and all that have it."""
+    """Per class: the nodes rightly given it, all that were given it, all that have it, and all with a known label."""
 
     right: np.ndarray
     given: np.ndarray
     support: np.ndarray
+    known: np.ndarray
 
     @classmethod
-    def of(cls, decisions: np.ndarray, labels: np.ndarray, classes: int) -> Counts:
-        """`decisions` has the form of `labels`."""
-        if labels.ndim == 2:
-            given, wanted = (decisions == 1) & (labels >= 0), labels == 1
-            return cls((given & wanted).sum(0), given.sum(0), wanted.sum(0))
-        return cls(*(np.bincount(x, minlength=classes) for x in (labels[decisions == labels], decisions, labels)))
+    def of_classes(cls, predicted: np.ndarray, labels: np.ndarray, classes: int) -> Counts:
+        """torchmetrics would count these in a table of classes × classes."""
+        return cls(
+            right=np.bincount(labels[predicted == labels], minlength=classes),
+            given=np.bincount(predicted, minlength=classes),
+            support=np.bincount(labels, minlength=classes),
+            known=np.full(classes, len(labels)),
+        )
 
-    def precision(self) -> np.ndarray:
-        return self.right / np.maximum(self.given, 1)
+    @classmethod
+    def of_labels(cls, predicted: np.ndarray, labels: np.ndarray) -> Counts:
+        """From `[n, labels]` booleans, and labels of 1, 0, or -1 for unknown."""
+        import torch
+        from torchmetrics.functional.classification import multilabel_stat_scores
 
-    def recall(self) -> np.ndarray:
-        return self.right / np.maximum(self.support, 1)
+        given, wanted = torch.from_numpy(predicted.astype(np.int8)), torch.from_numpy(labels)
+        table = multilabel_stat_scores(
+            given, wanted, labels.shape[1], average=None, ignore_index=-1, validate_args=False
+        )
+        right, wrongly_given, rightly_withheld, _, support = table.reshape(-1, 5).numpy().T
+        return cls(right, right + wrongly_given, support, known=support + wrongly_given + rightly_withheld)
+
+    @classmethod
+    def joined(cls, parts: list[Counts]) -> Counts:
+        return cls(**{f.name: np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(cls)})
 
     def f1(self) -> np.ndarray:
         return 2 * self.right / np.maximum(self.given + self.support, 1)
 
     def macro_f1(self) -> float:
-        """The mean over the classes that occur, in the labels or the decisions."""
+        """The mean over the classes that occur, in the labels or the predictions."""
         return float(self.f1()[self.given + self.support > 0].mean())
 
     def micro_f1(self) -> float:
         return float(2 * self.right.sum() / max(self.given.sum() + self.support.sum(), 1))
 
+    def micro_accuracy(self) -> float:
+        wrong = self.given.sum() + self.support.sum() - 2 * self.right.sum()
+        return float((self.known.sum() - wrong) / max(self.known.sum(), 1))
 
-def best_threshold(probabilities: np.ndarray, labels: np.ndarray) -> float:
-    """The threshold with the highest F1 over all of `[n, labels]`, where a probability that reaches it means yes.
-
-    It lies midway between two probabilities, so that rounding in a later forward pass changes no decision.
-    """
-    known = labels >= 0
-    values, places = np.unique(probabilities[known], return_inverse=True)
-    positive = labels[known] == 1
-    if not positive.any():
-        return 0.5
-    right, given = (np.bincount(x, minlength=len(values))[::-1].cumsum()[::-1] for x in (places[positive], places))
-    best = int(np.argmax(right / (given + positive.sum())))
-    below = values[best - 1] if best > 0 else 0.0
-    return float(max((below + values[best]) / 2, np.nextafter(below, values[best])))
+    def by_class(self, names: list[str]) -> list[dict[str, Any]]:
+        precision, recall = self.right / np.maximum(self.given, 1), self.right / np.maximum(self.support, 1)
+        columns = {"precision": precision, "recall": recall, "f1": self.f1(), "support": self.support}
+        return [
+            {"class": name, **{key: column[i].item() for key, column in columns.items()}}
+            for i, name in enumerate(names)
+        ]
 
 
-def _mean_over_classes(score: BinaryScore, predictions: np.ndarray, labels: np.ndarray) -> float:
-    """The mean over the classes or labels that have both positive and negative nodes."""
-    scores = []
-    for column in range(predictions.shape[1]):
-        wanted = labels[:, column] if labels.ndim == 2 else (labels == column).astype(np.int8)
-        if (wanted == 0).any() and (wanted == 1).any():
-            scores.append(score(predictions[:, column][wanted >= 0], wanted[wanted >= 0]))
-    return float(np.mean(scores))
+class ThresholdSearch:
+    """Finds the logit from which answering yes gives the highest F1. It keeps only the highest `MOST` logits."""
+
+    MOST = 1 << 24
+
+    def __init__(self) -> None:
+        self._logits, self._positive, self._positives = np.empty(0), np.empty(0, bool), 0
+
+    def add(self, logits: np.ndarray, labels: np.ndarray) -> None:
+        """Any number of logits, with labels of 1, 0, or -1 for unknown."""
+        known = labels >= 0
+        self._positives += np.count_nonzero(labels == 1)
+        self._logits = np.concatenate([self._logits, logits[known]])
+        self._positive = np.concatenate([self._positive, labels[known] == 1])
+        if len(self._logits) > self.MOST:
+            highest = np.argpartition(self._logits, -self.MOST)[-self.MOST :]
+            self._logits, self._positive = self._logits[highest], self._positive[highest]
+
+    def best(self) -> float | None:
+        """It lies midway between two logits, so that rounding in a later forward pass changes no prediction."""
+        if not self._positive.any():
+            return None
+        values, places = np.unique(self._logits, return_inverse=True)
+        right = np.bincount(places[self._positive], minlength=len(values))[::-1].cumsum()[::-1]
+        given = np.bincount(places)[::-1].cumsum()[::-1]
+        best = int(np.argmax(right / (given + self._positives)))
+        below = values[best - 1] if best > 0 else values[0] - 1
+        return float(max((below + values[best]) / 2, np.nextafter(below, values[best])))
 
 
-def _on_ranks(metric: Callable[..., torch.Tensor], scores: np.ndarray, positive: np.ndarray) -> float:
-    # Ranks in [0, 1], since torchmetrics would pass other scores through a sigmoid, which ties large ones.
-    ranks = np.unique(scores, return_inverse=True)[1] / len(scores)
-    return float(metric(torch.from_numpy(ranks), torch.from_numpy(positive).long(), validate_args=False))
-
-
-def ogb_score(name: str, predictions: np.ndarray, labels: np.ndarray) -> float:
-    # Without "outdated", importing ogb does not ask PyPI for updates. The other two would load PyG and DGL.
-    blocked = ("outdated", "ogb.nodeproppred.dataset_pyg", "ogb.nodeproppred.dataset_dgl")
-    added = [module for module in blocked if module not in sys.modules]
-    sys.modules.update(dict.fromkeys(added))  # type: ignore[arg-type]
-    try:
-        from ogb.nodeproppred import Evaluator
-    finally:
-        for module in added:
-            del sys.modules[module]
-
-    wanted = np.where(labels >= 0, labels, np.nan).reshape(len(labels), -1)
-    (score,) = Evaluator(name).eval({"y_true": wanted, "y_pred": predictions}).values()
-    return float(score)
+def threshold_details(logit: float | None) -> dict[str, Any]:
+    """For reports, which give a threshold as a probability."""
+    return {} if logit is None else {"outputs": {"threshold": float(sigmoid(np.array(logit)))}}

@@ -1,12 +1,19 @@
 """Checks what a user's loss function returns."""
 
-from torch import Tensor
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from distgnn.errors import ConfigError
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def checked_losses(losses: object, outputs: Tensor, *shapes: list[int]) -> Tensor:
     """`losses` must have one of `shapes`, and a gradient if `outputs`, which they were computed from, have one."""
+    from torch import Tensor
+
     if not isinstance(losses, Tensor) or list(losses.shape) not in shapes:
         got = f"shape {list(losses.shape)}" if isinstance(losses, Tensor) else f"a {type(losses).__name__}"
         raise ConfigError(

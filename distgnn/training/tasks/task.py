@@ -1,42 +1,215 @@
-"""What a trainer needs to know about the thing that is predicted."""
+"""What all tasks have in common."""
 
-from collections.abc import Callable, Generator
-from typing import Any, Protocol
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
-from torch import Tensor, nn
 
-from distgnn.training.tasks.link_task import LinkTask
-from distgnn.training.tasks.node_task import NodeTask
-from distgnn.training.workers import TrainerSpec
+from distgnn._console import progress
+from distgnn.errors import require
+from distgnn.graph import Seeds, Store
+from distgnn.graph.arrays import slices
+from distgnn.sampling.link_config import LinkConfig
+from distgnn.sampling.schedule import Order
+from distgnn.training.config import TrainConfig
+from distgnn.training.tasks.metric_names import family
+from distgnn.training.tasks.query import Columns, Lookup, Predictor, Query, Reduce
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+T = TypeVar("T")
+# Long work, which yields a note on its progress now and then.
+Reporting = Generator[str, None, T]
+
+SCORED_SPLITS = ("valid", "test")
+# A file is written in parts of about this many numbers.
+NUMBERS_AT_ONCE = 1 << 23
 
 
-class Task(Protocol):
-    """`out_dim` is the width of the model's output, and `head` holds the task's own parameters."""
+@dataclass(frozen=True)
+class Options:
+    """What the user has said about the task. `metric` is None for the task's own default."""
 
-    out_dim: int
+    train: TrainConfig = field(default_factory=TrainConfig)
+    link: LinkConfig = field(default_factory=LinkConfig)
+    metric: str | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a trainer has for one loss.
+
+    Attributes:
+        outputs: `[n * k, out_dim]`, a row for each of `seeds.nodes` in turn. There is at least one.
+        tensor: Brings an array to the device.
+        head: What `Task.build_head` built.
+        own_loss: The user's, which takes the place of the task's.
+    """
+
+    outputs: Tensor
+    seeds: Seeds
+    tensor: Callable[[np.ndarray], Tensor]
+    head: nn.Module | None = None
+    own_loss: Callable[[Tensor, Tensor], Tensor] | None = None
+
+
+class Model(Protocol):
+    """The model as scoring sees it. `nodes` are those that `Task.scored_nodes` named."""
+
+    nodes: np.ndarray
     head: nn.Module | None
 
-    def loss(self, outputs: Tensor, seeds: np.ndarray, tensor: Callable[[np.ndarray], Tensor]) -> tuple[Tensor, float]:
-        """The summed loss, and what it is divided by once all trainers' are added up. Row i is that of `seeds[i]`."""
+    def outputs(self, reduce: Reduce | None = None) -> Reporting[Lookup]:
+        """Run inference, which all trainers do together. Earlier lookups become invalid."""
 
-    def nodes(self, splits: list[str]) -> np.ndarray:
-        """The sorted, distinct nodes whose outputs `score` asks for."""
 
-    def reduce(self, outputs: Tensor) -> Tensor:
-        """As little per node as `score` needs."""
+@dataclass(frozen=True)
+class Scored:
+    """
+    Attributes:
+        task: The task with what it has tuned on the validation split for these weights, such as F1's threshold.
+        scores: By split and metric, the deciding one first. An empty split has no entry.
+        details: For reports, as JSON.
+    """
 
-    def score(
-        self, outputs_of: Callable[[np.ndarray], np.ndarray], splits: list[str]
-    ) -> Generator[str, None, dict[str, Any]]:
-        """Return each split's scores by metric, and perhaps "details" for reports.
+    task: Task
+    scores: dict[str, dict[str, float]] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
 
-        Long work yields a note on its progress now and then, so that each piece has a deadline.
+
+@dataclass(frozen=True, kw_only=True)
+class Task(ABC):
+    """Seeds, head, loss, metrics and output columns. Its fields are JSON, and with `kind` they describe it whole.
+
+    Attributes:
+        kind: Its name in a checkpoint. Default: `module:Class`.
+        reads: The kind of store that it learns from, "node" or "link".
+        holds_out_edges: Whether that store's graph lacks the validation and test seeds, which are edges.
+        unit: What its seeds are called in messages.
+        metrics: Those that may decide, of which `metric` picks the best epoch.
+    """
+
+    kind: ClassVar[str]
+    reads: ClassVar[str]
+    holds_out_edges: ClassVar[bool] = False
+    unit: ClassVar[str]
+    metrics: ClassVar[tuple[str, ...]]
+
+    metric: str
+
+    def __init_subclass__(cls) -> None:
+        if "kind" not in vars(cls):
+            cls.kind = f"{cls.__module__}:{cls.__qualname__}"
+
+    # Choosing
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, store: Store, options: Options) -> Self:
+        """The task for this data, with its defaults settled."""
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        return cls(**fields)
+
+    def describe(self) -> dict[str, Any]:
+        """What `task_from` takes."""
+        return {"kind": self.kind, **asdict(self)}
+
+    def settled_keys(self) -> dict[str, Any]:
+        """The config's keys whose defaults depend on the data, with the values that `fit` has given them."""
+        return {"eval.metric": self.metric}
+
+    def check(self, store: Store) -> None:
+        """Refuse a metric that this data cannot have, before training rather than at the first validation."""
+        choices = f"one of {', '.join(self.metrics)} for {self.title}"
+        require(family(self.metric) in self.metrics, "eval.metric", self.metric, choices)
+
+    def warnings(self, store: Store, batch_size: int) -> list[str]:
+        """What the user should know before a run starts."""
+        return []
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """What is predicted, such as "7 classes"."""
+
+    # Training
+
+    @property
+    @abstractmethod
+    def out_dim(self) -> int:
+        """The width of the model's output."""
+
+    @property
+    def nodes_per_seed(self) -> int:
+        """In a training batch."""
+        return 1
+
+    @abstractmethod
+    def order(self, store: Store, seed: int) -> Order:
+        """How an epoch goes through the training seeds."""
+
+    def build_head(self) -> nn.Module | None:
+        """The task's own layers, which are trained and saved with the model."""
+        return None
+
+    @abstractmethod
+    def loss(self, step: Step) -> tuple[Tensor, float]:
+        """The summed loss, and what it is divided by once all trainers' are added up."""
+
+    # Scoring
+
+    @abstractmethod
+    def scored_nodes(self, store: Store, splits: list[str]) -> np.ndarray:
+        """The sorted, distinct nodes whose outputs `score` needs."""
+
+    @abstractmethod
+    def score(self, model: Model, store: Store, splits: list[str], every_metric: bool) -> Reporting[Scored]:
+        """Measure `metric`, or else every metric that applies, on `splits`, none of which is empty.
+
+        Only the first trainer is given splits, and the others help with the outputs. So the calls of `model.outputs`
+        must not depend on `splits`, and notes may be yielded only after the last of them.
         """
 
+    @abstractmethod
+    def guessing(self, store: Store, split: str) -> float:
+        """The `metric` of a model that gives the same answer to everything."""
 
-def build_task(spec: TrainerSpec) -> Task:
-    store, link = spec.data.store, spec.data.link
-    if link is not None:
-        return LinkTask(store, link, spec.metric, spec.own.loss)
-    return NodeTask(store, spec.metric, spec.ogb_name, spec.train.class_weights, spec.own.loss)
+    # Predicting
+
+    @abstractmethod
+    def check_query(self, query: Query, layers: int) -> None:
+        """Refuse what this task has no answer to."""
+
+    @abstractmethod
+    def columns(
+        self, query: Query, rows: np.ndarray | None, pairs: np.ndarray | None, predictor: Predictor
+    ) -> Iterator[Columns]:
+        """A file of predictions in parts, at least one. `rows` and `[n, 2]` `pairs` are those that the user listed."""
+
+
+def node_columns(
+    store: Store,
+    rows: np.ndarray,
+    outputs: Callable[[np.ndarray], Lookup],
+    columns_of: Callable[[np.ndarray], Columns],
+    rows_per_pass: int | None = None,
+) -> Iterator[Columns]:
+    """Each row's id and what `columns_of` makes of its output. `outputs` computes `rows_per_pass` nodes at a time."""
+    if len(rows) == 0:  # an empty file has its columns too
+        yield {"id": store.ids(rows), **columns_of(outputs(rows)(rows))}
+        return
+    with progress("writing", len(rows)) as bar:
+        for some in slices(len(rows), rows_per_pass or len(rows)):
+            nodes = store.nodes_of(rows[some])
+            outputs_of = outputs(nodes)
+            width = outputs_of(nodes[:1]).shape[1]
+            for part in slices(len(nodes), max(1, NUMBERS_AT_ONCE // max(width, 32))):
+                yield {"id": store.ids(rows[some][part]), **columns_of(outputs_of(nodes[part]))}
+                bar(some.start + part.stop)

@@ -1,0 +1,49 @@
+"""A set of examples, such as a split or the seeds of a batch."""
+
+from __future__ import annotations
+
+import numpy as np
+
+
+class Seeds:
+    """n examples, each about k nodes: one node, a pair, or in a training batch a pair and its negatives.
+
+    Args:
+        nodes: `[n, k]` ids.
+        labels: `[n, ...]`, where the examples have labels.
+        times: `[n]` int64, where each example is asked at a time of its own.
+        edges: `[m, 2]` edges that would give the answers away, and that no block may hold. A part of the seeds keeps
+            all of them, so that a step sees the same graph however it is shared out.
+        label_rows: Each example's row, where `labels` is a larger table. Only the rows that are asked for are read.
+    """
+
+    def __init__(
+        self,
+        nodes: np.ndarray,
+        labels: np.ndarray | None = None,
+        times: np.ndarray | None = None,
+        edges: np.ndarray | None = None,
+        *,
+        label_rows: np.ndarray | None = None,
+    ) -> None:
+        self.nodes, self.times, self.edges = nodes, times, edges
+        self._labels, self._label_rows = labels, label_rows
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Seeds:
+        """Some of the examples, with their own labels only."""
+        labels = None if self._labels is None else self.labels_of(rows)
+        times = None if self.times is None else self.times[rows]
+        return Seeds(self.nodes[rows], labels, times, self.edges)
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.labels_of(slice(None))
+
+    def labels_of(self, rows: np.ndarray | slice, columns: slice | None = None) -> np.ndarray:
+        """The labels of some examples, and of several labels per example only those in `columns`."""
+        assert self._labels is not None, "these seeds have no labels"
+        table = self._labels if columns is None else self._labels[:, columns]
+        return table[rows if self._label_rows is None else self._label_rows[rows]]

@@ -1,0 +1,216 @@
+"""Link prediction: whether a pair of nodes has an edge."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from distgnn import _native
+from distgnn.errors import ConfigError, require
+from distgnn.graph import Store
+from distgnn.graph.arrays import SLICE, id_dtype, slices
+from distgnn.sampling.link_config import LinkConfig
+from distgnn.sampling.negatives import WithNegatives
+from distgnn.sampling.schedule import Order, Schedule
+from distgnn.training.tasks import link_metrics
+from distgnn.training.tasks.link_negatives import Negatives
+from distgnn.training.tasks.metric_names import cutoff, family
+from distgnn.training.tasks.own_loss import checked_losses
+from distgnn.training.tasks.query import Columns, Predictor, Query
+from distgnn.training.tasks.task import SCORED_SPLITS, Model, Options, Reporting, Scored, Step, Task, node_columns
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+# Every result has hits@K for those of these that are below the number of negatives.
+USUAL_CUTOFFS = (1, 10, 100)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Links(Task):
+    """The model's outputs are embeddings, and the head is the decoder.
+
+    An own loss gets the scores of `[n]` edges and of their `[n, k]` negatives.
+    """
+
+    kind: ClassVar[str] = "link"
+    reads: ClassVar[str] = "link"
+    holds_out_edges: ClassVar[bool] = True
+    unit: ClassVar[str] = "edges"
+    metrics: ClassVar[tuple[str, ...]] = ("auroc", "mrr", "hits@K")
+
+    link: LinkConfig
+
+    @classmethod
+    def fit(cls, store: Store, options: Options) -> Self:
+        train, link = options.train, options.link
+        require(train.class_weights is None, "train.class_weights", train.class_weights, "left out: no classes here")
+        require(not train.balanced_seeds, "train.balanced_seeds", True, "false unless train.task=node")
+        require(train.loss is None or link.loss == LinkConfig.loss, "link.loss", link.loss, "left out for an own loss")
+        decoder = link.decoder or ("complex" if _is_directed(store) else "dot")
+        return cls(metric=options.metric or "auroc", link=replace(link, decoder=decoder))
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        return super().from_fields(fields | {"link": LinkConfig(**fields["link"])})
+
+    def settled_keys(self) -> dict[str, Any]:
+        return super().settled_keys() | {"link.decoder": self.link.decoder}
+
+    def check(self, store: Store) -> None:
+        super().check(store)
+        for name in SCORED_SPLITS:
+            if family(self.metric) == "hits@K" and len(store.seeds[name]) > 0:
+                count = self._negatives(store, name).count
+                if count <= cutoff(self.metric):
+                    raise ConfigError(
+                        f"eval.metric={self.metric} needs more than {cutoff(self.metric):,} negatives, and a {name} "
+                        f"edge has {count:,}. Lower K, or draw more with link.eval_negatives."
+                    )
+
+    def warnings(self, store: Store, batch_size: int) -> list[str]:
+        notes, size = [], len(store.seeds["train"])
+        schedule = Schedule(self.order(store, 0), batch_size)
+        excluded = schedule.exclusion(schedule.seeds(1))
+        if excluded is not None:
+            # Repeats go with their edge, but are not counted in `excluded`.
+            removed = max(excluded.num_edges / store.num_edges, min(batch_size / size, 1))
+            if removed > 0.5:
+                notes.append(
+                    f"train.batch_size={batch_size} leaves {removed:.0%} of the graph's edges out of a step's blocks, "
+                    "so the model trains on a much sparser graph than it is evaluated on. "
+                    f"Set train.batch_size to {max(size // 10, 1)} or less."
+                )
+        if self.link.negative_kind == "in-batch" and batch_size == 1:
+            notes.append(
+                "A batch of one edge has no other targets, so its negatives are uniform. Raise train.batch_size."
+            )
+        return notes
+
+    @property
+    def title(self) -> str:
+        return "links"
+
+    @property
+    def out_dim(self) -> int:
+        return self.link.dim
+
+    @property
+    def nodes_per_seed(self) -> int:
+        return 2 + self.link.negatives
+
+    def order(self, store: Store, seed: int) -> Order:
+        return WithNegatives(store, seed, self.link)
+
+    def build_head(self) -> nn.Module:
+        from distgnn.nn.link_decoders import ComplexDecoder, DotDecoder, MLPDecoder
+
+        if self.link.decoder == "mlp":
+            return MLPDecoder(self.link.dim, self.link.decoder_layers)
+        return ComplexDecoder(self.link.dim) if self.link.decoder == "complex" else DotDecoder()
+
+    def loss(self, step: Step) -> tuple[Tensor, float]:
+        assert step.head is not None
+        count, size = step.seeds.nodes.shape
+        src, others = step.outputs.reshape(count, size, self.out_dim).split([1, size - 1], dim=1)
+        scores = step.head(src, others)
+        losses = (step.own_loss or self._losses)(scores[:, 0], scores[:, 1:])
+        return checked_losses(losses, scores, [count]).sum(), count
+
+    def _losses(self, positive: Tensor, negative: Tensor) -> Tensor:
+        from torch.nn.functional import softplus
+
+        if self.link.loss == "bce":  # an edge weighs as much as its negatives together
+            return softplus(-positive) + softplus(negative).mean(1)
+        lead = negative - positive.unsqueeze(1)
+        if self.link.loss == "softmax":
+            return softplus(lead.logsumexp(1))
+        if self.link.loss == "bpr":
+            return softplus(lead).mean(1)
+        return (lead + self.link.margin).relu().mean(1)
+
+    def _negatives(self, store: Store, split: str) -> Negatives:
+        return Negatives(store, split, self.link.eval_negatives)
+
+    def scored_nodes(self, store: Store, splits: list[str]) -> np.ndarray:
+        needed = np.zeros(store.num_nodes, bool)
+        for name in splits:
+            needed[store.seeds[name].nodes] = True
+            negatives = self._negatives(store, name)
+            if negatives.shared is not None:
+                needed[negatives.shared] = True
+            else:
+                for _, targets in negatives.own(SLICE):
+                    needed[targets] = True
+        return np.flatnonzero(needed).astype(id_dtype(store.num_nodes))
+
+    def score(self, model: Model, store: Store, splits: list[str], every_metric: bool) -> Reporting[Scored]:
+        from distgnn.training.tasks.link_scoring import PairScorer
+
+        assert model.head is not None
+        embeddings = yield from model.outputs()
+        scorer, scored = PairScorer(model.head, embeddings, self.out_dim), Scored(self)
+        for name in splits:
+            negatives, names = self._negatives(store, name), [self.metric]
+            if every_metric:
+                hits = [f"hits@{k}" for k in USUAL_CUTOFFS if k < negatives.count]
+                names = list(dict.fromkeys([self.metric, "auroc", "mrr", *hits]))
+            if negatives.count > 0:
+                scored.scores[name] = yield from scorer.measure(names, name, store.seeds[name].nodes, negatives)
+        return scored
+
+    def guessing(self, store: Store, split: str) -> float:
+        if self.metric == "auroc":
+            return 0.5
+        count = self._negatives(store, split).count
+        return link_metrics.of_ranks(self.metric, above=np.array([0]), tied=np.array([count]))
+
+    def check_query(self, query: Query, layers: int) -> None:
+        if query.output == "embeddings":
+            require(query.split is None, "split", query.split, "left out for embeddings, since the splits are edges")
+            require(not query.has_pairs, "pairs", "given", "left out, unless a link run is asked for scores")
+            require(query.top_k is None, "top_k", query.top_k, "left out, unless a link run is asked for scores")
+        elif query.top_k is not None:
+            require(not query.has_pairs, "top_k", query.top_k, "left out where pairs are given")
+            require(query.split is None, "split", query.split, "left out with top_k, which lists only new links")
+        elif not query.has_pairs and query.split is None:
+            raise ConfigError(
+                "This run predicts links. Give either pairs=FILE to score those pairs, top_k=K to list each node's "
+                "K best new links, or split=test for that split's edges and negatives."
+            )
+        elif query.has_nodes:
+            raise ConfigError("pairs names its own nodes. Leave out the list of nodes, or use it with top_k.")
+
+    def columns(
+        self, query: Query, rows: np.ndarray | None, pairs: np.ndarray | None, predictor: Predictor
+    ) -> Iterator[Columns]:
+        from distgnn.training.tasks.link_columns import best_links, scored_pairs
+
+        store = predictor.store
+        if pairs is not None:
+            return scored_pairs(predictor, pairs, self.out_dim)
+        if query.split is not None:
+            edges = store.seeds[query.split].nodes
+            negatives = edges[:0] if query.split == "train" else self._negatives(store, query.split).pairs()
+            labels = np.repeat(np.array([1, 0], np.int8), [len(edges), len(negatives)])
+            return scored_pairs(predictor, np.concatenate([edges, negatives]), self.out_dim, labels)
+        rows = store.input_rows if rows is None else rows
+        if query.top_k is not None:
+            return best_links(predictor, rows, query.top_k, self.out_dim)
+        return node_columns(store, rows, predictor.outputs, lambda outputs: {"embedding": outputs})
+
+
+def _is_directed(store: Store) -> bool:
+    """Whether some training edge lacks its reverse. If none does, the edges and their reverses hash to the same sum."""
+    if store.undirected:
+        return False
+    edges, difference = store.seeds["train"].nodes, 0
+    for part in slices(len(edges)):
+        src, dst = edges[part].astype(np.int64).T
+        forth = _native.draw_each(0, src * store.num_nodes + dst)
+        back = _native.draw_each(0, dst * store.num_nodes + src)
+        difference += int((forth - back).sum())
+    return difference % 2**64 != 0

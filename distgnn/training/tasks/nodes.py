@@ -1,0 +1,78 @@
+"""What the tasks that label single nodes have in common."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from distgnn._console import say
+from distgnn.errors import require
+from distgnn.graph import Store
+from distgnn.graph.arrays import id_dtype
+from distgnn.sampling.schedule import Order, shuffled_training_seeds
+from distgnn.training.tasks.query import Columns, Predictor, Query
+from distgnn.training.tasks.task import Task, node_columns
+
+# A table of outputs holds at most this many numbers, unless it is no wider than a hidden layer tends to be. Outputs
+# beyond that are computed in several passes.
+TABLE_NUMBERS, LAYER_WIDTH = 1 << 25, 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeTask(Task):
+    """`names` has one for each of the model's outputs."""
+
+    reads: ClassVar[str] = "node"
+    unit: ClassVar[str] = "nodes"
+
+    names: list[str]
+
+    @property
+    def out_dim(self) -> int:
+        return len(self.names)
+
+    def order(self, store: Store, seed: int) -> Order:
+        return shuffled_training_seeds(store, seed)
+
+    def scored_nodes(self, store: Store, splits: list[str]) -> np.ndarray:
+        needed = np.zeros(store.num_nodes, bool)
+        for name in splits:
+            needed[store.seeds[name].nodes] = True
+        return np.flatnonzero(needed).astype(id_dtype(store.num_nodes))
+
+    def check_query(self, query: Query, layers: int) -> None:
+        require(not query.has_pairs, "pairs", "given", "left out, unless a link run is asked for scores")
+        require(query.top_k is None, "top_k", query.top_k, "left out, unless a link run is asked for scores")
+        require(layers > 1 or query.output != "embeddings", "output", query.output, "scores for a model of one layer")
+
+    def columns(
+        self, query: Query, rows: np.ndarray | None, pairs: np.ndarray | None, predictor: Predictor
+    ) -> Iterator[Columns]:
+        store = predictor.store
+        if query.split is not None:
+            rows = store.rows_of_nodes(store.seeds[query.split].nodes[:, 0])
+        elif rows is None:
+            rows = store.input_rows
+        earlier = np.count_nonzero(store.nodes_of(rows) < store.num_nodes - store.num_rows)
+        if earlier > 0:
+            say(
+                f"{earlier:,} nodes see only the edges before their split's time cut, as in training. "
+                "To use all edges, name the edge table again with data.edges."
+            )
+        if query.output == "embeddings":
+            return node_columns(store, rows, partial(predictor.outputs, hidden=True), lambda x: {"embedding": x})
+        return self.predictions(rows, predictor, with_scores=query.output == "scores")
+
+    def predictions(self, rows: np.ndarray, predictor: Predictor, with_scores: bool) -> Iterator[Columns]:
+        rows_per_pass = max(1, TABLE_NUMBERS // self.out_dim) if self.out_dim > LAYER_WIDTH else None
+        columns_of = partial(self.columns_of, with_scores=with_scores)
+        return node_columns(predictor.store, rows, predictor.outputs, columns_of, rows_per_pass)
+
+    @abstractmethod
+    def columns_of(self, outputs: np.ndarray, with_scores: bool) -> Columns:
+        """The `prediction` for `[n, out_dim]` outputs, and any scores."""

@@ -1,0 +1,78 @@
+"""Regression: a number for each node."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+
+from distgnn.errors import require
+from distgnn.graph import Store
+from distgnn.training.tasks import metrics
+from distgnn.training.tasks.nodes import NodeTask
+from distgnn.training.tasks.own_loss import checked_losses
+from distgnn.training.tasks.query import Columns
+from distgnn.training.tasks.task import Model, Options, Reporting, Scored, Step
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Number(NodeTask):
+    """The model learns `(number - mean) / scale`. An own loss gets `[n]` predicted and true numbers in their units."""
+
+    kind: ClassVar[str] = "number"
+    metrics: ClassVar[tuple[str, ...]] = ("rmse", "mae")
+
+    mean: float = 0.0
+    scale: float = 1.0
+
+    @classmethod
+    def fit(cls, store: Store, options: Options) -> Self:
+        train = options.train
+        require(store.regression, "train.task", train.task, "node, or be given data.label_kind=number")
+        require(train.class_weights is None, "train.class_weights", train.class_weights, "left out: no classes here")
+        require(not train.balanced_seeds, "train.balanced_seeds", True, "false, since the labels are numbers")
+        numbers = store.seeds["train"].labels.astype(np.float64)
+        mean, scale = (float(numbers.mean()), float(numbers.std())) if len(numbers) > 0 else (0.0, 0.0)
+        return cls(metric=options.metric or "rmse", names=store.class_names, mean=mean, scale=scale or 1.0)
+
+    @property
+    def title(self) -> str:
+        return "a number"
+
+    def numbers(self, outputs: np.ndarray) -> np.ndarray:
+        """`[n]` predictions from `[n, 1]` outputs, in float64, which keeps a small signal on a large mean."""
+        return outputs[:, 0].astype(np.float64) * self.scale + self.mean
+
+    def loss(self, step: Step) -> tuple[Tensor, float]:
+        from torch.nn.functional import mse_loss
+
+        outputs, labels = step.outputs[:, 0], step.seeds.labels.astype(np.float64)
+        if step.own_loss is None:
+            targets = step.tensor((labels - self.mean) / self.scale).to(outputs.dtype)
+            return mse_loss(outputs, targets, reduction="sum"), len(labels)
+        if abs(self.mean) > 1000 * self.scale:  # in float32, the mean would leave few digits for the rest
+            outputs = outputs.double()
+        losses = step.own_loss(outputs * self.scale + self.mean, step.tensor(labels).to(outputs.dtype))
+        return checked_losses(losses, outputs, [len(labels)]).sum(), len(labels)
+
+    def score(self, model: Model, store: Store, splits: list[str], every_metric: bool) -> Reporting[Scored]:
+        outputs_of = yield from model.outputs()
+        scored = Scored(self)
+        for name in splits:
+            seeds = store.seeds[name]
+            errors = metrics.errors(self.numbers(outputs_of(seeds.nodes[:, 0])), seeds.labels)
+            scored.scores[name] = {self.metric: errors[self.metric]} | (errors if every_metric else {})
+        return scored
+
+    def guessing(self, store: Store, split: str) -> float:
+        labels = store.seeds[split].labels.astype(np.float64)
+        if self.metric == "mae":
+            return float(np.abs(labels - np.median(store.seeds["train"].labels)).mean())
+        return float(np.sqrt(np.square(labels - self.mean).mean()))
+
+    def columns_of(self, outputs: np.ndarray, with_scores: bool) -> Columns:
+        return {"prediction": self.numbers(outputs)}

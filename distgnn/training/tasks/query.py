@@ -1,0 +1,48 @@
+"""What `predict` asks of a task, and what it lends the task to answer with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from distgnn.graph import Store
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+# Arrow or NumPy arrays by name, for some rows of a file.
+Columns = Mapping[str, Any]
+# From node ids to their rows of a table of outputs.
+Lookup = Callable[[np.ndarray], np.ndarray]
+# From some nodes' `[n, out_dim]` outputs to the `[n, width]` floats that are kept of them.
+Reduce = Callable[["Tensor"], "Tensor"]
+
+
+@dataclass(frozen=True)
+class Query:
+    """The arguments of `predict`, as far as they are known before any data is read."""
+
+    output: str = "scores"
+    split: str | None = None
+    has_nodes: bool = False
+    has_pairs: bool = False
+    top_k: int | None = None
+
+
+class Predictor(Protocol):
+    """A trained model on a graph."""
+
+    @property
+    def store(self) -> Store: ...
+
+    def whole_store(self) -> Store:
+        """The store with its edges, which may first have to be brought to this host."""
+
+    def head(self) -> nn.Module:
+        """What `Task.build_head` builds, with the run's weights."""
+
+    def outputs(self, nodes: np.ndarray, reduce: Reduce | None = None, hidden: bool = False) -> Lookup:
+        """Compute these nodes' outputs, or with `hidden` the last layer's inputs. Earlier lookups become invalid."""

@@ -1,0 +1,81 @@
+"""One of two classes for each node, of which the second is the positive one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from distgnn.graph import Store
+from distgnn.training.tasks import metrics
+from distgnn.training.tasks.classes import Classes
+from distgnn.training.tasks.classification import RARE, Tally
+from distgnn.training.tasks.nodes import NodeTask
+from distgnn.training.tasks.query import Columns, Predictor
+from distgnn.training.tasks.task import Model, Reporting, Scored
+
+
+@dataclass(frozen=True, kw_only=True)
+class TwoClasses(Classes):
+    """They are learnt like any classes, and scored by the log-odds of the positive one.
+
+    Attributes:
+        threshold_logit: The log-odds from which it is predicted, as tuned for F1. None: the larger output wins.
+    """
+
+    kind: ClassVar[str] = "binary"
+
+    threshold_logit: float | None = None
+
+    def default_metric(self, store: Store) -> str:
+        if self.split_without_ranking(store) is not None:
+            return "accuracy"
+        train = store.seeds["train"]
+        return "average_precision" if self.tally(train).positives[1] < RARE * len(train) else "auroc"
+
+    def score(self, model: Model, store: Store, splits: list[str], every_metric: bool) -> Reporting[Scored]:
+        outputs_of = yield from model.outputs()
+        task = self
+        if self.metric == "f1" and self.threshold_logit is None and "valid" in splits:
+            valid = store.seeds["valid"]
+            search = metrics.ThresholdSearch()
+            search.add(self._log_odds(outputs_of(valid.nodes[:, 0])), valid.labels)
+            task = replace(self, threshold_logit=search.best())
+
+        scored = Scored(task, details=metrics.threshold_details(task.threshold_logit))
+        for name in splits:
+            seeds = store.seeds[name]
+            outputs, labels = outputs_of(seeds.nodes[:, 0]), seeds.labels
+            ranking = metrics.Ranking(self.ranking_metrics(every_metric))
+            ranking.add(self._log_odds(outputs), labels)
+            predicted = task._predicted(outputs)
+            counts = metrics.Counts.of_classes(predicted, labels, 2)
+            found = {"accuracy": metrics.accuracy(predicted, labels, 2), "f1": float(counts.f1()[1])}
+            self.record(scored, name, ranking.means() | found, counts, every_metric)
+        return scored
+
+    def guessing(self, store: Store, split: str) -> float:
+        if self.metric == "accuracy":
+            return super().guessing(store, split)
+        negatives, positives = self.tally(store.seeds[split]).positives
+        if self.metric == "f1":  # of always answering yes
+            return float(2 * positives / (2 * positives + negatives))
+        return self.guessed_ranking(Tally(np.array([positives]), np.array([negatives])))
+
+    def predictions(self, rows: np.ndarray, predictor: Predictor, with_scores: bool) -> Iterator[Columns]:
+        return NodeTask.predictions(self, rows, predictor, with_scores)  # the threshold needs both outputs
+
+    def columns_of(self, outputs: np.ndarray, with_scores: bool) -> Columns:
+        scores = self.score_columns(self.probabilities(outputs)) if with_scores else {}
+        return {"prediction": self.as_given(self._predicted(outputs)), **scores}
+
+    def _log_odds(self, outputs: np.ndarray) -> np.ndarray:
+        outputs = outputs.astype(np.float64)
+        return outputs[:, 1] - outputs[:, 0] - (self._offsets[1] - self._offsets[0])
+
+    def _predicted(self, outputs: np.ndarray) -> np.ndarray:
+        if self.threshold_logit is None:
+            return outputs.argmax(1)
+        return (self._log_odds(outputs) >= self.threshold_logit).astype(np.int64)
