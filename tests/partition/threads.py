@@ -9,7 +9,6 @@ from threading import Event, Lock
 
 import torch.distributed as dist
 
-from distgnn.cluster.site import Site
 from distgnn.errors import WorkerLost
 from distgnn.training.group import Group
 from distgnn.training.trainer import Trainer
@@ -23,14 +22,15 @@ class ThreadWorkers(Workers):
     `fault(rank, trainer)` is called after each reduction, and kills that trainer by raising WorkerLost.
     """
 
-    def __init__(self, spec, folder, shapes, fault=None):
+    def __init__(self, spec, folder, shapes, fault=None, **shipments):
+        self._shipments = shipments  # options of `Hosts`
         self._spec, self._folder, self._shapes, self._fault = spec, folder, list(shapes), fault
         self._trainers, self._calls, self._halted, self.groups = [], [], Event(), 0
 
     def regroup(self):
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         (homes, ranks), folder = self._shapes[min(self.groups, len(self._shapes) - 1)], self._folder / uuid.uuid4().hex
-        self._hosts = Hosts(self._spec.data, folder, homes, hosts=max(*homes, *ranks) + 1)
+        self._hosts = Hosts(self._spec.data, folder, homes, hosts=max(*homes, *ranks) + 1, **self._shipments)
         self._halted, self._dead, self.groups = Event(), set(), self.groups + 1
         meeting, building = dist.HashStore(), Lock()
 
@@ -82,6 +82,8 @@ class ThreadWorkers(Workers):
 
 def use_threads(monkeypatch, folder, shapes, fault=None):
     """Make `train` use these workers. The list that is returned gets them once they exist."""
+    from distgnn.cluster.site import Site  # late, as the GPU's tests run without the packages that it needs
+
     made = []
 
     def workers(self, spec):
