@@ -32,6 +32,8 @@ from distgnn.sampling import LaborSampler, NeighborSampler
 from distgnn.sampling.config import SamplerConfig
 from distgnn.training.config import OptimConfig, TrainConfig
 from distgnn.training.group import Group
+from distgnn.training.tasks.choice import choose_task
+from distgnn.training.tasks.task import Options
 from distgnn.training.workers import TrainerSpec
 
 FANOUTS = [15, 10, 5]
@@ -43,7 +45,10 @@ class Bench:
         self._store, self._runtime, self._repeats = store, runtime, repeats
         self._data = PartitionSpec(store, SamplerConfig(fanouts=FANOUTS), None, batch_size, seed=0)
         self._schedule = self._data.schedule()
-        self._pin = partial(pin_shared, runtime=runtime, peers=Group())  # raises rather than fall back
+        self._pin = partial(pin_shared, runtime=runtime, trainers=Group())  # raises rather than fall back
+
+    def _seeds(self, step: int) -> np.ndarray:
+        return self._schedule.seeds(step).nodes.ravel()
 
     def _ms(self, work: Callable[[int], object]) -> float:
         def finished(i: int) -> None:
@@ -53,7 +58,7 @@ class Bench:
         return harness.median_ms(finished, self._repeats)
 
     def gather(self) -> list[Row]:
-        nodes = NeighborSampler(self._store.graph, FANOUTS).sample(self._schedule.seeds(1)).input_nodes
+        nodes = NeighborSampler(self._store.graph, FANOUTS).sample(self._seeds(1)).input_nodes
         table, ids = self._pin(self._store.features), torch.tensor(nodes, device=self._runtime.device)
         same_bytes = self._runtime.pinned_bytes(len(nodes) * table[0].nbytes)
         gather, copy = (
@@ -68,7 +73,7 @@ class Bench:
 
         def ms(pinned: bool, extract: bool) -> float:
             engine = GpuEngine(sampler, self._runtime.device, self._pin if pinned else None, extract)
-            return self._ms(lambda step: engine.sample(self._schedule.seeds(step), step))
+            return self._ms(lambda step: engine.sample(self._seeds(step), step))
 
         aligned, direct, resident = ms(True, True), ms(True, False), ms(False, True)
         return [
@@ -97,13 +102,14 @@ class Bench:
         return rows
 
     def _our_epoch(self, gpu: GpuConfig) -> float:
-        train, steps = TrainConfig(device="cuda"), self._schedule.steps_per_epoch
-        spec = TrainerSpec(self._data, ModelConfig(layers=3), train, OptimConfig(), gpu, "accuracy", None)
+        train, steps = TrainConfig(device="cuda"), self._data.steps_per_epoch
+        task = choose_task(Options(train), self._store)
+        spec = TrainerSpec(self._data, ModelConfig(layers=3), train, OptimConfig(), gpu, task)
         with local_workers(ClusterConfig(mode="local"), spec) as workers:
-            workers.trainers("load")
-            workers.trainers("train", 1, steps)
+            workers.load()
+            workers.train(1, steps)
             started = time.perf_counter()
-            workers.trainers("train", steps + 1, 2 * steps)  # returning the losses waits for the GPU
+            workers.train(steps + 1, 2 * steps)  # returning the losses waits for the GPU
             return time.perf_counter() - started
 
     def _pyg_epoch(self) -> float:

@@ -2,16 +2,21 @@ import threading
 
 import pytest
 
+from distgnn.data.generator import GeneratedSource, GeneratorConfig
+from distgnn.data.store_writer import write_store
+from distgnn.gpu import runtime as runtime_module
 from distgnn.gpu.runtime import Runtime
+from distgnn.graph import Store
 from tests.cuda.conftest import device, emulator, emulator_process, pytest_runtest_setup  # noqa: F401
 from tests.gpu.host_runtime import HostRuntime
+from tests.gpu.runs import NODES, WIDTH
 
 
 @pytest.fixture
-def runtime(device, request, monkeypatch):  # noqa: F811
-    """The real `Runtime` on a GPU, and its stand-in with the emulator."""
+def new_runtime(device, request, monkeypatch):  # noqa: F811
+    """Makes the real `Runtime` on a GPU, and its stand-in with the emulator. Trainers get theirs from it too."""
     if device.type == "cpu":
-        # Sampling launches kernels from a second thread, and the emulator runs one at a time.
+        # Several threads launch kernels, and the emulator runs one at a time.
         backend, lock = request.getfixturevalue("emulator"), threading.Lock()
 
         def launch_in_turn(*arguments, launch=backend.launch):
@@ -19,6 +24,28 @@ def runtime(device, request, monkeypatch):  # noqa: F811
                 launch(*arguments)
 
         monkeypatch.setattr(backend, "launch", launch_in_turn)
-    runtime = Runtime() if device.type == "cuda" else HostRuntime()
-    yield runtime
-    runtime.close()
+    made = []
+
+    def make():
+        made.append(Runtime() if device.type == "cuda" else HostRuntime())
+        return made[-1]
+
+    monkeypatch.setattr(runtime_module, "Runtime", make)
+    yield make
+    for each in made:
+        each.close()
+
+
+@pytest.fixture
+def runtime(new_runtime, monkeypatch):
+    """One runtime for the test and its trainer."""
+    only = new_runtime()
+    monkeypatch.setattr(runtime_module, "Runtime", lambda: only)
+    return only
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    path = tmp_path_factory.mktemp("store") / "store"
+    write_store(GeneratedSource(GeneratorConfig(NODES, 1500, features=WIDTH, classes=3)), path, True, "")
+    return Store.open(path, random_edge_seed=0)

@@ -1,75 +1,25 @@
 """A trainer on the GPU against one on the CPU. Without a GPU, the data path's kernels run in the emulator."""
 
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from distgnn.cluster.config import ClusterConfig
 from distgnn.cluster.local import local_workers
-from distgnn.data.generator import GeneratedSource, GeneratorConfig
-from distgnn.data.store_writer import write_store
 from distgnn.errors import RunError
 from distgnn.gpu import runtime as runtime_module
-from distgnn.gpu.config import GpuConfig
-from distgnn.graph import Store
-from distgnn.nn.config import ModelConfig
-from distgnn.partition import PartitionSpec
-from distgnn.sampling.config import SamplerConfig
-from distgnn.sampling.history import Change
-from distgnn.training.config import OptimConfig, TrainConfig
-from distgnn.training.device import Loaded
-from distgnn.training.tasks import node_task
-from distgnn.training.workers import TrainerSpec
+from distgnn.nn import SAGEConv
 from tests.gpu.host_runtime import HostRuntime
+from tests.gpu.runs import A_THIRD, LABOR, LOCAL, run, spec_of
 
 pytestmark = pytest.mark.cuda
 
-LOCAL = ClusterConfig(mode="local")
-A_THIRD = 2.4e-6  # GB, of the 7,200 bytes of features
-LABOR = SamplerConfig("labor", [3, 2], prob="prob", kappa=4)
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    path = tmp_path_factory.mktemp("store") / "store"
-    write_store(GeneratedSource(GeneratorConfig(300, 1500, features=6, classes=3)), path, True, "")
-    return Store.open(path, random_edge_seed=0)
-
 
 @pytest.fixture
-def spec(store, runtime, monkeypatch):
-    monkeypatch.setattr(runtime_module, "Runtime", lambda: runtime)
-
-    def score(self, rows, _):
-        """Predictions say more than a score would, and need no torchmetrics."""
-        yield "scoring"
-        return {"valid": rows(store.splits["valid"])}
-
-    monkeypatch.setattr(node_task.NodeTask, "score", score)
-
-    def make(device="cuda", kind="sage", sampler=None, precision="float64", optim="adam", **gpu):
-        data = PartitionSpec(store, sampler or SamplerConfig(fanouts=[3, 2]), None, 12, seed=1)
-        train, model = TrainConfig(device=device, precision=precision), ModelConfig(kind, 2, 8, 0.3)
-        return TrainerSpec(data, model, train, OptimConfig(optim, 0.01), GpuConfig(**gpu), "auroc", None)
-
-    return make
-
-
-def run(spec, folder, state=None, steps=(1, 6)):
-    with local_workers(LOCAL, spec) as workers:
-        notes = " ".join(workers.trainers("load"))
-        workers.trainers("load_state", steps[0] - 1, *((state.model, state.optimizer) if state else ()))
-        changes = [Change(5, np.arange(900), np.zeros(900, np.float32))]
-        workers.partitions("change_weights", changes, 0)
-        workers.trainers("change_weights", changes, 0)
-        losses = workers.trainers("train", *steps).losses
-        workers.trainers("evaluate", "start_scoring", ["valid"], (-1, -1), steps[1], folder)
-        while isinstance(reply := workers.trainers("evaluate", "go_on"), str):
-            pass
-        return np.concatenate([losses, reply["valid"].ravel()]), notes, workers.trainers("state")
+def spec(store, runtime):
+    return partial(spec_of, store)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +27,7 @@ def run(spec, folder, state=None, steps=(1, 6)):
     [
         ({}, {}, "all feature rows"),
         ({"kind": "gcn"}, {"cache_gb": A_THIRD, "features": "uva"}, "33% of the feature rows"),
-        ({"kind": "gat"}, {"cache_gb": 0, "features": "uva", "sampling": "resident"}, "through UVA"),
+        ({"kind": "gat", "half": True}, {"cache_gb": 0, "features": "uva", "sampling": "resident"}, "through UVA"),
         ({"sampler": LABOR}, {"cache_gb": A_THIRD, "features": "uva", "sampling": "pinned"}, "least recently used"),
         ({}, {"cache_gb": A_THIRD, "features": "staged", "sampling": "pinned"}, "staged copies"),
     ],
@@ -88,6 +38,16 @@ def test_every_data_path_gives_the_cpus_losses_and_predictions(spec, tmp_path, r
     assert note in notes
     assert "cannot be pinned" not in notes
     np.testing.assert_allclose(numbers, run(spec("cpu", **run_options), tmp_path)[0], rtol=0, atol=1e-9)
+
+
+def test_a_step_waits_for_its_upload_however_late_that_ends(store, monkeypatch):
+    monkeypatch.setattr(runtime_module, "Runtime", lambda: HostRuntime(lazy=True))
+    results = []
+    for device in ("cuda", "cpu"):
+        with local_workers(LOCAL, spec_of(store, device, precision="float32")) as workers:
+            workers.load()
+            results.append(workers.train(1, 6)[0].losses)
+    np.testing.assert_allclose(*results, rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("tf32", 0.02), ("bfloat16", 0.1)])
@@ -103,6 +63,30 @@ def test_state_moves_between_cpu_and_gpu(spec, tmp_path):
     state = run(spec(), tmp_path, state, (3, 4))[2]
     resumed, whole = run(spec("cpu"), tmp_path, state, (5, 6))[0], run(spec("cpu"), tmp_path)[0]
     np.testing.assert_allclose(resumed, whole[4:], rtol=0, atol=1e-9)
+
+
+class Scribbler(torch.nn.Module):
+    """Writes to a block's arrays after autograd has saved others, and reads torch's setting for TF32."""
+
+    def __init__(self, in_dim, out_dim):
+        super().__init__()
+        self.layers = torch.nn.ModuleList([SAGEConv(in_dim, 8), SAGEConv(8, out_dim)])
+
+    def forward(self, blocks, x):
+        assert torch.get_float32_matmul_precision() in ("high", "highest")
+        for layer, block in zip(self.layers, blocks, strict=True):
+            x = layer(block, x)
+            x = x + x.index_select(0, block.indices[:0]).sum()  # which saves a view of the indices
+            x = x / block.degrees.add_(1)[: block.num_dst, None]
+            block.src_nodes.zero_()
+        return x
+
+
+@pytest.mark.parametrize(("sampling", "precision", "tolerance"), [("cpu", "tf32", 0.02), ("resident", "float64", 1e-9)])
+def test_an_own_model_may_write_to_its_blocks_as_on_the_cpu(spec, tmp_path, sampling, precision, tolerance):
+    kind = f"{__name__}:Scribbler"
+    numbers = run(spec(kind=kind, precision=precision, optim="sgd", sampling=sampling), tmp_path)[0]
+    np.testing.assert_allclose(numbers, run(spec("cpu", kind, optim="sgd"), tmp_path)[0], rtol=0, atol=tolerance)
 
 
 class ReadBacks(TorchDispatchMode):
@@ -122,17 +106,18 @@ class ReadBacks(TorchDispatchMode):
         return op(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("kind", ["sage", "gcn", "gat"])
+@pytest.mark.parametrize("kind", ["sage", "gcn", "gat", f"{__name__}:Scribbler"])
 def test_a_step_reads_nothing_back(spec, runtime, kind):
     with local_workers(LOCAL, spec(kind=kind, sampler=LABOR, cache_gb=A_THIRD, features="uva")) as workers:
-        workers.trainers("load")
-        workers.trainers("train", 1, 2)
-        batch = workers.partitions("batch", 3, 0, 1)[0].batch
+        workers.load()
+        workers.train(1, 2)
+        (trainer,) = workers.on_trainers(lambda trainer: trainer)
+        loaded = next(trainer._batches)
         if runtime.device.type == "cuda":
             torch.cuda.set_sync_debug_mode("error")
         try:
             with ReadBacks() as watch:
-                loss = workers.trainers("_step", 3, Loaded(batch, workers._trainer._features, {}), batch.seeds)
+                loss = trainer._step(3, loaded)
                 assert watch.seen == set()
                 if runtime.device.type == "cpu":
                     assert loss.item() > 0
@@ -162,4 +147,4 @@ class Greedy(torch.nn.Linear):
 
 def test_running_out_of_gpu_memory_says_what_to_change(spec, tmp_path):
     with pytest.raises(RunError, match=r"(?s)ran out of memory.*gpu\.cache_gb.*train\.batch_size"):
-        run(replace(spec(), model=ModelConfig(f"{__name__}:Greedy")), tmp_path)
+        run(spec(kind=f"{__name__}:Greedy"), tmp_path)
