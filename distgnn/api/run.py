@@ -14,7 +14,7 @@ from distgnn._console import say
 from distgnn.api.first_weights import first_weights
 from distgnn.api.resolve import Resumed, resolve_config, resolve_own, resolve_spec, resolve_task, trained_on
 from distgnn.api.result import Result
-from distgnn.cluster import open_site
+from distgnn.cluster import open_cluster
 from distgnn.cluster.stores import StoreSpec
 from distgnn.config import Config, Overrides, differences, to_yaml
 from distgnn.data.ogb_catalog import lookup
@@ -24,11 +24,12 @@ from distgnn.graph.store import title_of
 from distgnn.sampling.history import Change
 from distgnn.sampling.sampler import checked_int
 from distgnn.storage import is_url
-from distgnn.training.coordinator import Coordinator, Plan
+from distgnn.training.coordinator import Coordinator
 from distgnn.training.folder.checkpoint import Checkpoint
 from distgnn.training.folder.migration import format_1_metric
 from distgnn.training.folder.run_files import checkpoints_in
 from distgnn.training.folder.run_folder import RunFolder, new_folder
+from distgnn.training.plan import Plan
 from distgnn.training.tasks.task import SCORED_SPLITS, Task
 from distgnn.training.workers import Own
 
@@ -87,10 +88,10 @@ class Run:
 
     def _open(self, folder: RunFolder | None, own: Own, graph: Any) -> None:
         config, resumed = self._config, self._resumed
-        self._site = self._stack.enter_context(open_site(config.cluster))
-        device = self._site.device(config.train.device)
+        self._cluster = self._stack.enter_context(open_cluster(config.cluster))
+        device = self._cluster.device(config.train.device)
         wanted = StoreSpec(config.data, config.store_kind, own=graph)
-        store = self._site.prepare(wanted) if resumed is None else self._resumed_store(wanted, resumed)
+        store = self._cluster.prepare(wanted) if resumed is None else self._resumed_store(wanted, resumed)
         if resumed is not None and resumed.checkpoint.version == 1 and not _is_ogb_link_data(config):
             config.eval.metric = config.eval.metric or format_1_metric(store, resumed.checkpoint.encoding)
         task = resolve_task(config, store)
@@ -114,7 +115,7 @@ class Run:
     def _resumed_store(self, wanted: StoreSpec, resumed: Resumed) -> Store:
         data = trained_on(resumed.checkpoint)
         wanted = dataclasses.replace(wanted, trained_on=data)
-        store = self._site.prepare(wanted)
+        store = self._cluster.prepare(wanted)
         if data.is_in(store):
             return store
         if changed := data.changed_keys(wanted.config):
@@ -133,7 +134,7 @@ class Run:
     @cached_property
     def graph(self) -> Graph:
         """The graph, whose positions are its edges' ids. On a cluster, this brings the whole store to this host."""
-        return self._site.whole_store().graph
+        return self._cluster.whole_store().graph
 
     @property
     def step(self) -> int:
@@ -192,7 +193,7 @@ class Run:
             raise RunError(f"This run is closed. Open it again with resume={self.dir}.")
         if self._coordinator is None:
             folder, resumed = self._folder, self._resumed
-            workers = self._stack.enter_context(self._site.workers(self._plan.spec))
+            workers = self._stack.enter_context(self._cluster.workers(self._plan.spec))
             coordinator = Coordinator(self._plan, workers, folder, resumed.checkpoint if resumed else None)
             self._stack.callback(coordinator.close)
             coordinator.start()

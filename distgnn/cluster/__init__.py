@@ -2,16 +2,36 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Protocol
 
 from distgnn.cluster.config import ClusterConfig
+from distgnn.cluster.ray_internals import in_job
 
+# The functions below import late, since local mode needs no Ray, and an actor needs none of the readers.
 if TYPE_CHECKING:
-    from distgnn.cluster.site import Site
+    from distgnn.cluster.stores import StoreSpec
+    from distgnn.graph import Store
+    from distgnn.training.worker_group import Workers
+    from distgnn.training.workers import TrainerSpec
+
+
+class Cluster(Protocol):
+    """The hosts that a run may use. Call `device`, `prepare` and `workers` in that order."""
+
+    def device(self, wanted: str) -> str:
+        """Return "cpu" or "cuda" for `train.device`."""
+
+    def prepare(self, store_spec: StoreSpec) -> Store:
+        """Return the store, or its outline if another host holds it."""
+
+    def whole_store(self) -> Store:
+        """The store that `prepare` made, brought to this host if need be."""
+
+    def workers(self, spec: TrainerSpec) -> AbstractContextManager[Workers]:
+        """They start with their first `regroup`."""
 
 
 @contextmanager
@@ -28,15 +48,17 @@ def open_ray() -> Iterator[None]:
 
 
 @contextmanager
-def open_site(config: ClusterConfig) -> Iterator[Site]:
-    # Imported late: local mode needs no Ray, and an actor needs none of the readers.
+def open_cluster(config: ClusterConfig) -> Iterator[Cluster]:
     is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    if config.mode == "ray" and (is_connected or config.address or "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ):
-        from distgnn.cluster.ray_site import joined_site
+    if config.mode == "ray" and (is_connected or config.address or in_job()):
+        from distgnn.cluster.ray_cluster import joined_cluster
 
-        with joined_site(config) as site:
-            yield site
+        with joined_cluster(config) as cluster:
+            yield cluster
     else:
-        from distgnn.cluster.site import Site
+        from distgnn.cluster.this_host import ThisHost
 
-        yield Site(config)
+        yield ThisHost(config)
+
+
+open_site = open_cluster

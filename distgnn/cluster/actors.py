@@ -1,175 +1,264 @@
 """The Ray actors: thin shells around `Partition` and `Trainer`. Each can be built again in the same process."""
 
+from __future__ import annotations
+
 import os
-import socket
 import sys
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from threading import Event, Semaphore
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import psutil
 import ray
 
-from distgnn.cluster.calls import result_of
+from distgnn._progress import Report, latest_report
+from distgnn.cluster.copies import hold
+from distgnn.cluster.devices import INTERFACE_VARIABLES, choose_interface, share_gpus
+from distgnn.cluster.output import own_output_files
+from distgnn.cluster.remote import THREAD_POOLS, Remote, in_pool, result_of, sendable_errors
 from distgnn.errors import WorkerLost
 from distgnn.partition import Partition
 from distgnn.partition.client import Partitions
-from distgnn.partition.spec import Holdings, Packed, Pending
-from distgnn.training.workers import TrainerSpec
+from distgnn.partition.spec import Holdings, Packed, PartitionSpec, Pending
+from distgnn.training.workers import State, TrainerSpec
 
-# Threads by purpose. Pings and other hosts' requests never queue behind work that waits for a third party.
-LANES = {"control": 2, "serve": 4, "sample": 16}
+if TYPE_CHECKING:  # the driver and the partitions do not import torch
+    from distgnn.training.trainer import Trainer
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Surroundings:
-    """What an actor takes over from the driver. A private Ray's daemons have a home of their own."""
+class DriverEnvironment:
+    """What an actor takes over from the driver. `home` is for a private Ray, whose daemons have one of their own."""
 
     home: str | None
     path: list[str]
 
 
 @dataclass(frozen=True)
-class Wiring:
-    """One group of workers, as a host sees it: its number, its data, and each host's partition actors."""
+class Status:
+    """An actor's answer to a ping. `lines` are for the user."""
+
+    progress: Report
+    output_files: list[Path]
+    lines: list[str]
+
+
+@dataclass(frozen=True)
+class HostSetup:
+    """What the workers of one host are built from.
+
+    Attributes:
+        generation: Counts the groups of workers that the run has had.
+        host: This host's number.
+        copies: The shipped folders that must not be pruned.
+        partitions: All partition actors, by index.
+        homes: Each partition's host.
+    """
 
     generation: int
     host: int
     data: Packed
     holdings: Holdings
-    partitions: Mapping[int, list[Any]]
-    threads: int
+    copies: list[Path]
+    partitions: list[Remote[PartitionActor]]
+    homes: tuple[int, ...]
+
+    def open_data(self) -> PartitionSpec:
+        for copy in self.copies:
+            hold(copy)
+        return self.data.at(self.holdings)
+
+
+@dataclass(frozen=True)
+class TrainerSetup:
+    """What all trainers are built from.
+
+    Attributes:
+        hosts: Each trainer's host.
+        first: The trainer with which the others leave their addresses.
+        timeout: `cluster.timeout`.
+    """
+
+    spec: TrainerSpec
+    hosts: tuple[int, ...]
+    first: Remote[TrainerActor]
+    prefetch: int
+    timeout: float
 
 
 class Actor:
-    """Its worker is built by a later call, so that a failure to build it is reported like any other."""
+    """Its work is set up by a later call, so that a failure in that is reported like any other."""
 
-    def __init__(self, surroundings: Surroundings) -> None:
-        if surroundings.home is not None:
-            os.environ["HOME"] = surroundings.home
-        sys.path += [folder for folder in surroundings.path if folder not in sys.path]  # for users' modules
-        self._worker: Any = None
-        self._halted, self._halted_generation = Event(), 0
+    def __init__(self, environment: DriverEnvironment) -> None:
+        if environment.home is not None:
+            os.environ["HOME"] = environment.home
+        sys.path += [folder for folder in environment.path if folder not in sys.path]  # for users' modules
+        self._output_files = own_output_files()
+        self._halted = Event()
+        self._halted_generation = 0
 
-    def call(self, call: Callable[[Any], Any]) -> Any:
-        return call(self._worker)
+    def run(self, method: Callable[..., T], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> T:
+        """Every call from a `Remote` comes in here."""
+        with sendable_errors():
+            return method(self, *args, **kwargs)
 
-    @ray.method(concurrency_group="control")
-    def ping(self) -> list[str]:
-        """Return any lines for the user."""
-        return []
+    @in_pool("control")
+    def ping(self) -> Status:
+        return Status(latest_report(), self._output_files, self._take_lines())
 
-    @ray.method(concurrency_group="control")
+    @in_pool("control")
     def halt(self, generation: int = 0) -> None:
         """End all waiting for other workers of this generation, even if its build has yet to begin."""
         self._halted_generation = generation
         self._halted.set()
 
-    def _start_afresh(self, generation: int) -> None:
-        self._halted.set()
-        self._worker, self._halted = None, Event()
+    def _take_lines(self) -> list[str]:
+        return []
+
+    def _begin_generation(self, generation: int) -> None:
+        self._halted.set()  # for what is left of the previous one
+        self._halted = Event()
         if generation <= self._halted_generation:
             self._halted.set()
 
 
 class PartitionActor(Actor):
-    def build(self, wiring: Wiring, index: int, count: int) -> None:
-        self._start_afresh(wiring.generation)
-        spec = wiring.data.at(wiring.holdings)
-        self._worker = Partition(spec, index, count, wiring.threads, RayPartitions(wiring, self._halted))
+    _partition: Partition
+
+    def build(self, setup: HostSetup, index: int, threads: int) -> None:
+        self._begin_generation(setup.generation)
+        with suppress(AttributeError):
+            del self._partition  # to free its memory first
+        spec = setup.open_data()
+        self._partition = Partition(spec, index, len(setup.homes), threads, RayPartitions(setup, self._halted))
         # Batches that wait for other hosts overlap. Others would only compete for the same cores.
-        self._turns = Semaphore(1 if spec.spread is None or spec.spread.replicated else LANES["sample"])
+        has_all_edges = spec.spread is None or spec.spread.replicated
+        self._turns = Semaphore(1 if has_all_edges else THREAD_POOLS["sample"])
 
-    @ray.method(concurrency_group="sample")
-    def sample(self, call: Callable[[Partition], Any]) -> Any:
+    def call(self, call: Callable[[Partition], T]) -> T:
+        return call(self._partition)
+
+    @in_pool("sample")
+    def sample(self, call: Callable[[Partition], T]) -> T:
         with self._turns:
-            return call(self._worker)
+            return call(self._partition)
 
-    @ray.method(concurrency_group="serve")
-    def serve(self, call: Callable[[Partition], Any]) -> Any:
-        return call(self._worker)
+    @in_pool("serve")
+    def serve(self, call: Callable[[Partition], T]) -> T:
+        return call(self._partition)
 
 
 class TrainerActor(Actor):
-    def __init__(self, surroundings: Surroundings) -> None:
-        super().__init__(surroundings)
-        self._notes: dict[str, bytes] = {}
-        self._interfaces = {name: os.environ.get(name) for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}
+    def __init__(self, environment: DriverEnvironment) -> None:
+        super().__init__(environment)
+        self._trainer: Trainer | None = None
+        self._addresses: dict[str, bytes] = {}
+        self._users_interfaces = {name: os.environ.get(name, "") for name in INTERFACE_VARIABLES}
 
-    def build(
-        self,
-        wiring: Wiring,
-        spec: TrainerSpec,
-        rank: int,
-        hosts: tuple[int, ...],
-        meeting: tuple[Any, str],
-        prefetch: int,
-        timeout: float,
-    ) -> None:
-        """`meeting` is the actor at which the trainers leave their addresses, and this group's name there."""
-        if self._worker is not None:
-            self._worker.close()
-        self._start_afresh(wiring.generation)
-        _choose_interface(hosts[0] == hosts[-1], self._interfaces)
-        os.environ["OMP_NUM_THREADS"] = str(wiring.threads)  # Ray set it from the CPUs reserved
+    def gpu(self) -> str:
+        """The GPU that Ray gave this actor, as CUDA_VISIBLE_DEVICES names it."""
+        return str(ray.get_gpu_ids()[0])
+
+    def build(self, setup: HostSetup, trainers: TrainerSetup, rank: int, threads: int, gpus: list[str]) -> None:
+        """`gpus` are those of all trainers on this host."""
+        if self._trainer is not None:
+            self._trainer.close()
+            self._trainer = None
+        self._begin_generation(setup.generation)
+
+        # Torch and NCCL read these variables once, so they are set before the import.
+        on_one_host = len(set(trainers.hosts)) == 1
+        choose_interface(None if on_one_host else ray.util.get_node_ip_address(), self._users_interfaces)
+        own_gpu = share_gpus(self.gpu(), gpus) if gpus else None
+        os.environ["OMP_NUM_THREADS"] = str(threads)  # Ray set it from the CPUs reserved
         import torch
 
         from distgnn.training.group import Group, Meeting
         from distgnn.training.trainer import Trainer
 
-        torch.set_num_threads(wiring.threads)
-        group, place = Group(rank, hosts), Meeting(partial(self._leave, *meeting), partial(self._await, *meeting))
-        # The coordinator's deadline comes first, as it can tell who is late.
-        group.join(place, 2 * timeout, spec.train.device == "cuda", self._halted)
-        spec, partitions = replace(spec, data=wiring.data.at(wiring.holdings)), RayPartitions(wiring, self._halted)
-        self._worker = Trainer(spec, partitions, group, prefetch, wiring.holdings.scratch)
+        torch.set_num_threads(threads)
+        if own_gpu is not None:
+            torch.cuda.set_device(own_gpu)
+        group = Group(rank, trainers.hosts)
+        addresses = SharedAddresses(trainers.first, setup.generation, self._halted)
+        group.join(Meeting(addresses.put, addresses.wait_for), trainers.timeout, bool(gpus), self._halted)
+        spec = replace(trainers.spec, data=setup.open_data())
+        partitions = RayPartitions(setup, self._halted)
+        self._trainer = Trainer(spec, partitions, group, trainers.prefetch, setup.holdings.scratch)
 
-    def progress(self) -> int | None:
+    def call(self, call: Callable[[Trainer], T]) -> T:
+        from distgnn.training.group import peer_errors_as_losses
+
+        assert self._trainer is not None
+        with peer_errors_as_losses():
+            return call(self._trainer)
+
+    def step(self) -> int | None:
         """The steps that this trainer's model has had, if it has a state."""
-        return None if self._worker is None else self._worker.step
+        return None if self._trainer is None else self._trainer.step
 
-    @ray.method(concurrency_group="serve")
-    def note(self, key: str, value: bytes | None = None) -> bytes | None:
-        return self._notes.get(key) if value is None else self._notes.setdefault(key, value)
+    def state(self) -> State | None:
+        return self.call(lambda trainer: trainer.state(rank=None))
 
-    def _leave(self, actor: Any, name: str, key: str, value: bytes) -> None:
-        result_of(actor.note.remote(f"{name}/{key}", value).future(), "trainer 0", self._halted)
+    @in_pool("serve")
+    def put_address(self, key: str, value: bytes) -> None:
+        self._addresses.setdefault(key, value)
 
-    def _await(self, actor: Any, name: str, key: str) -> bytes:
-        while (value := result_of(actor.note.remote(f"{name}/{key}").future(), "trainer 0", self._halted)) is None:
-            if self._halted.is_set():
-                raise WorkerLost("The wait for the other trainers was given up.")
+    @in_pool("serve")
+    def address(self, key: str) -> bytes | None:
+        return self._addresses.get(key)
+
+
+class SharedAddresses:
+    """What gloo and NCCL tell each other while one generation of trainers connects. The first trainer keeps it."""
+
+    def __init__(self, first: Remote[TrainerActor], generation: int, halted: Event) -> None:
+        self._first = first
+        self._generation = generation
+        self._halted = halted
+
+    def put(self, key: str, value: bytes) -> None:
+        call = self._first.start(TrainerActor.put_address, f"{self._generation}/{key}", value)
+        result_of(call, "trainer 0", self._halted)
+
+    def wait_for(self, key: str) -> bytes:
+        while not self._halted.is_set():
+            call = self._first.start(TrainerActor.address, f"{self._generation}/{key}")
+            value = result_of(call, "trainer 0", self._halted)
+            if value is not None:
+                return value
             time.sleep(0.02)
-        return value
+        raise WorkerLost("The wait for the other trainers was given up.")
 
 
 class RayPartitions(Partitions):
-    def __init__(self, wiring: Wiring, halted: Event) -> None:
-        self._by_host, self._halted, self._asked = wiring.partitions, halted, os.getpid()
-        self._near = self._by_host[wiring.host] or [actor for each in self._by_host.values() for actor in each]
+    def __init__(self, setup: HostSetup, halted: Event) -> None:
+        self._actors = setup.partitions
+        self._halted = halted
+        self._by_host: dict[int, list[int]] = {}
+        for index, host in enumerate(setup.homes):
+            self._by_host.setdefault(host, []).append(index)
+        self._nearby = self._by_host.get(setup.host) or range(len(setup.homes))
+        self._turn = os.getpid()  # so that different callers start with different partitions
 
-    def start_nearby(self, turn: int, call: Callable[[Partition], Any]) -> Pending[Any]:
-        return self._pending(self._near[turn % len(self._near)].sample.remote(call))
+    def start_nearby(self, turn: int, call: Callable[[Partition], T]) -> Pending[T]:
+        index = self._nearby[turn % len(self._nearby)]
+        return self._pending(index, self._actors[index].start(PartitionActor.sample, call))
 
-    def start_on(self, host: int, call: Callable[[Partition], Any]) -> Pending[Any]:
-        self._asked += 1
-        return self._pending(self._by_host[host][self._asked % len(self._by_host[host])].serve.remote(call))
+    def start_on(self, host: int, call: Callable[[Partition], T]) -> Pending[T]:
+        self._turn += 1
+        indices = self._by_host[host]
+        return self.start_at(indices[self._turn % len(indices)], call)
 
-    def _pending(self, call: Any) -> Pending[Any]:
-        return partial(result_of, call.future(), "a partition", self._halted)
+    def start_at(self, index: int, call: Callable[[Partition], T]) -> Pending[T]:
+        return self._pending(index, self._actors[index].start(PartitionActor.serve, call))
 
-
-def _choose_interface(one_host: bool, given: Mapping[str, str | None]) -> None:
-    """Trainers talk on loopback where they can, and otherwise on the user's interface or else Ray's."""
-    address = ray.util.get_node_ip_address()
-    interfaces = psutil.net_if_addrs().items()
-    families = (socket.AF_INET, socket.AF_INET6)
-    outward = [name for name, each in interfaces if any(a.family in families and a.address == address for a in each)]
-    for variable, users in given.items():
-        if name := "lo" if one_host else users or next(iter(outward), None):
-            os.environ[variable] = name
-        else:
-            os.environ.pop(variable, None)
+    def _pending(self, index: int, call: Future[Any]) -> Pending[Any]:
+        return partial(result_of, call, f"partition {index}", self._halted)

@@ -1,150 +1,173 @@
 """One actor per host, for its disk: it prepares the store, cuts shipments from it, or receives them."""
 
-import hashlib
 import io
-import shutil
 import sys
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from threading import Event
 from typing import Any
 
-import ray
-from filelock import FileLock
-
+from distgnn._progress import report_progress
 from distgnn._system import release_freed_memory
-from distgnn.cluster.actors import Actor, Surroundings
-from distgnn.cluster.calls import result_of
+from distgnn.cluster.actors import Actor, DriverEnvironment
+from distgnn.cluster.devices import gpu_problem
+from distgnn.cluster.output import tail_of
+from distgnn.cluster.remote import Remote, in_pool, result_of
 from distgnn.cluster.room import Room
+from distgnn.cluster.shipment_cache import ShipmentCache, StoreLocation
 from distgnn.cluster.stores import StoreSpec
-from distgnn.errors import DataError, RunError
 from distgnn.graph import Store
-from distgnn.graph.derived import LOCK_SECONDS, Arrays
-from distgnn.graph.folder import open_folder
-from distgnn.graph.store import reopen
-from distgnn.partition.shipments import Layout, Shipment, receive
+from distgnn.graph.derived import Arrays
+from distgnn.partition.shipments import Layout, Shipment
 
 
 @dataclass(frozen=True)
-class Kept:
-    """A whole store on the disk of one host, its keeper."""
+class Inputs:
+    """How well a host is placed to prepare a store.
 
-    path: Path
-    random_edge_seed: int | None
-    fingerprint: str
+    Attributes:
+        missing: A file that it lacks and cannot do without.
+        at_hand: Whether it would have nothing to download.
+    """
 
-    @classmethod
-    def of(cls, store: Store) -> "Kept":
-        return cls(store.path, store._random_edge_seed, store.fingerprint)
+    missing: Path | None
+    at_hand: bool
 
 
 @dataclass(frozen=True)
-class Shelf:
-    """Where a host keeps what it was sent of one store. A later version of that store clears it."""
+class Prepared:
+    """`durable` is a spec by which any other host can get the store, if there is one. `lines` are for the user."""
 
-    store_spec: StoreSpec
-    label: str
-    fingerprint: str
+    location: StoreLocation
+    durable: StoreSpec | None
+    lines: list[str]
 
-    @classmethod
-    def of(cls, store_spec: StoreSpec, kept: Kept) -> "Shelf":
-        return cls(store_spec, f"{kept.path.name}-{hashlib.sha256(bytes(kept.path)).hexdigest()[:8]}", kept.fingerprint)
 
-    @property
-    def path(self) -> Path:
-        return self.store_spec.local_cache / "shipped" / self.label / self.fingerprint[:16]
+@dataclass(frozen=True)
+class Order:
+    """A shipment, with the start of its manifest and its size in bytes."""
 
-    def has(self, shipment: Shipment) -> bool:
-        try:
-            return open_folder(self.path / shipment.name) is not None
-        except DataError:
-            return False
+    shipment: Shipment
+    meta: dict[str, Any]
+    size: int
 
-    def put(self, shipment: Shipment, meta: dict[str, Any], pieces: Iterator[Arrays]) -> None:
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            for older in (path for path in self.path.parent.iterdir() if path != self.path):
-                shutil.rmtree(older, ignore_errors=True)
-            with FileLock(self.path / f"{shipment.name}.lock", timeout=LOCK_SECONDS):
-                if not self.has(shipment):
-                    receive(self.path / shipment.name, meta, pieces)
-        except OSError as error:
-            raise RunError(
-                f"{self.path} cannot be written: {error.strerror or error}. Make room, or set data.cache elsewhere."
-            ) from None
+
+@dataclass(frozen=True)
+class Stock:
+    """What a host has of the shipments that it needs. They lie in `folder`."""
+
+    wanted: list[Shipment]
+    missing: list[Shipment]
+    bytes_present: int
+    folder: Path
+    room: Room
 
 
 class HostAgent(Actor):
-    def __init__(self, surroundings: Surroundings) -> None:
-        super().__init__(surroundings)
+    def __init__(self, environment: DriverEnvironment) -> None:
+        super().__init__(environment)
         self._transfers: dict[str, Iterator[Arrays]] = {}
-        sys.stderr = self._said = _Lines()
+        self._stderr = _Lines()
+        sys.stderr = self._stderr
 
-    @ray.method(concurrency_group="control")
-    def ping(self) -> list[str]:
-        return self._said.take()
+    def gpu_problem(self) -> str | None:
+        return gpu_problem()
 
-    def look(self, store_spec: StoreSpec) -> tuple[Path | None, bool]:
-        """An input that this host cannot do without, and whether it has the input itself or earlier downloads."""
-        if (missing := store_spec.missing_input()) is not None:
-            return None if store_spec.stored() else missing, False
-        return None, store_spec.config.name is None or Path(store_spec.config.root).is_dir()
+    @in_pool("control")
+    def output_of(self, files: list[Path]) -> str:
+        return tail_of(files)
 
-    def prepare(self, store_spec: StoreSpec) -> tuple[Kept, StoreSpec | None, list[str]]:
-        kept = Kept.of(store_spec.obtain())
+    # On the store host
+
+    def look(self, store_spec: StoreSpec) -> Inputs:
+        stored = store_spec.stored()
+        if isinstance(stored, Path):
+            return Inputs(missing=None, at_hand=True)
+        missing = store_spec.missing_input()
+        if missing is not None:
+            return Inputs(missing=None if stored else missing, at_hand=False)
+        return Inputs(missing=None, at_hand=store_spec.config.name is None or Path(store_spec.config.root).is_dir())
+
+    def prepare(self, store_spec: StoreSpec) -> Prepared:
+        location = StoreLocation.of(store_spec.obtain())
         release_freed_memory()
-        return kept, store_spec.durable(), self._said.take()
+        return Prepared(location, store_spec.durable(), self._take_lines())
 
-    def settle(self, kept: Kept, layout: Layout) -> Layout:
-        return layout.settled(_open(kept))
+    def settle(self, location: StoreLocation, layout: Layout) -> Layout:
+        return layout.settled(_open(location))
 
-    def describe(self, kept: Kept, shipments: list[Shipment]) -> list[tuple[dict[str, Any], int]]:
-        described = [shipment.describe(_open(kept)) for shipment in shipments]
+    def describe(self, location: StoreLocation, shipments: list[Shipment]) -> list[Order]:
+        orders = []
+        for shipment in shipments:
+            meta, size = shipment.describe(_open(location))
+            orders.append(Order(shipment, meta, size))
         release_freed_memory()
-        return described
+        return orders
 
-    @ray.method(concurrency_group="serve")
-    def next_piece(self, kept: Kept, shipment: Shipment, transfer: str) -> Arrays | None:
+    @in_pool("serve")
+    def next_piece(self, location: StoreLocation, shipment: Shipment, transfer: str) -> Arrays | None:
         if transfer not in self._transfers:
-            self._transfers[transfer] = shipment.pieces(_open(kept))
-        if (piece := next(self._transfers[transfer], None)) is None:
+            self._transfers[transfer] = shipment.pieces(_open(location))
+        piece = next(self._transfers[transfer], None)
+        if piece is None:
             del self._transfers[transfer]
         return piece
 
-    def take_stock(self, shelf: Shelf, shipments: list[Shipment]) -> tuple[Path, dict[str, int], Room]:
-        """The shelf's folder on this host, the size of each shipment that is there, and the room that is left."""
-        here = (shipment.name for shipment in shipments if shelf.has(shipment))
-        sizes = {name: sum(array.nbytes for array in open_folder(shelf.path / name).values()) for name in here}
-        return shelf.path, sizes, Room.here(shelf.path)
+    # On every host
+
+    def take_stock(self, cache: ShipmentCache, wanted: list[Shipment]) -> Stock:
+        """This first deletes the copies that no run uses, so that their space counts as free."""
+        cache.reserve(wanted)
+        cache.prune_other_shipments()
+        sizes = [cache.size_of(shipment) for shipment in wanted]
+        missing = [shipment for shipment, size in zip(wanted, sizes, strict=True) if size is None]
+        return Stock(wanted, missing, sum(size or 0 for size in sizes), cache.path, Room.here(cache.path))
 
     def fetch(
-        self, shelf: Shelf, keeper: Any, kept: Kept, wanted: list[tuple[Shipment, dict[str, Any]]], patience: float
+        self,
+        cache: ShipmentCache,
+        source: "Remote[HostAgent]",
+        location: StoreLocation,
+        orders: list[Order],
+        piece_timeout: float,
     ) -> None:
-        """`patience` is in seconds, for each piece."""
-        self._halted = halted = Event()
+        halted = Event()
+        self._halted = halted
 
-        def wait(call: Any) -> Arrays | None:
-            return result_of(call.future(), "the host with the store", halted, patience)
+        def wait(call: Future[Arrays | None]) -> Arrays | None:
+            return result_of(call, "the host with the store", halted, piece_timeout)
 
-        for shipment, meta in wanted:
-            shelf.put(shipment, meta, pieces_from(keeper, kept, shipment, wait))
+        for order in orders:
+            cache.put(order.shipment, order.meta, pieces_from(source, location, order, wait))
+
+    def _take_lines(self) -> list[str]:
+        return self._stderr.take()
 
 
-def pieces_from(keeper: Any, kept: Kept, shipment: Shipment, wait: Callable[[Any], Arrays | None]) -> Iterator[Arrays]:
-    """The keeper cuts the next piece while the caller writes this one."""
-    ask = partial(keeper.next_piece.remote, kept, shipment, uuid.uuid4().hex)
-    call = ask()
+def pieces_from(
+    source: Remote[HostAgent],
+    location: StoreLocation,
+    order: Order,
+    wait: Callable[[Future[Arrays | None]], Arrays | None],
+) -> Iterator[Arrays]:
+    """The store host cuts the next piece while the caller writes this one."""
+    transfer = uuid.uuid4().hex
+    received = 0
+    call = source.start(HostAgent.next_piece, location, order.shipment, transfer)
     while (piece := wait(call)) is not None:
-        call = ask()
+        call = source.start(HostAgent.next_piece, location, order.shipment, transfer)
         yield piece
+        received += sum(array.nbytes for array in piece.values())
+        report_progress(f"received {received / 1e6:,.0f} of {order.size / 1e6:,.0f} MB")
 
 
 @lru_cache(1)
-def _open(kept: Kept) -> Store:
-    return reopen(kept.path, kept.random_edge_seed, kept.fingerprint)
+def _open(location: StoreLocation) -> Store:
+    return location.open()
 
 
 class _Lines(io.TextIOBase):

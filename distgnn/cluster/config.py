@@ -41,7 +41,7 @@ class ClusterConfig:
     heartbeat_timeout: float = 30.0
     """Seconds for which a worker may leave a ping unanswered before it counts as frozen or cut off."""
     timeout: float = 300.0
-    """Seconds to wait for a step or a piece of evaluation before the workers regroup; at least 120 while starting."""
+    """Seconds without progress before the workers regroup; at least 120 while starting. It is NCCL's timeout too."""
     max_retries: int = 3
     """How often in a row to regroup after losing workers. A further saved step starts the count again."""
     resource_timeout: float = 30.0
@@ -50,7 +50,7 @@ class ClusterConfig:
     """Seconds to wait for hosts while there are fewer than `cluster.min_hosts`."""
 
     def batches_ahead(self, hosts: int) -> int:
-        return self.prefetch or 2 + (hosts > 1)
+        return self.prefetch or (3 if hosts > 1 else 2)
 
     @property
     def start_timeout(self) -> float:

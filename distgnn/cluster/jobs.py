@@ -2,7 +2,6 @@
 
 import copy
 import io
-import logging
 import os
 import signal
 import time
@@ -11,9 +10,10 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from ray.exceptions import AuthenticationError
-from ray.job_submission import JobStatus, JobSubmissionClient
+from ray.job_submission import JobStatus
 
 from distgnn._console import say
+from distgnn.cluster.ray_internals import job_client
 from distgnn.errors import ConfigError, RunError
 
 CONNECT_SECONDS, ANSWER_SECONDS = 10.0, 60.0
@@ -30,26 +30,25 @@ class Unanswered(RunError):
     """The job server cannot be reached, or has failed a request."""
 
 
-class _Client(JobSubmissionClient):
-    def _do_request(self, *arguments: Any, data: bytes | None = None, **options: Any) -> Any:
-        if data is not None and len(data) > MOST_UPLOAD_BYTES:
-            raise ConfigError(
-                f"The job's upload is {len(data) >> 20:,} MiB, and Ray takes at most {MOST_UPLOAD_BYTES >> 20} MiB.\n"
-                "List data and other large files in .rayignore, and give the job their path on the cluster or on S3."
-            )
-        # Bytes would have to be sent whole within the connect timeout. A file gets that long for each block.
-        options["data"] = None if data is None else io.BytesIO(data)
-        options.setdefault("timeout", (CONNECT_SECONDS, ANSWER_SECONDS))
-        return super()._do_request(*arguments, **options)
+def _adjust_request(options: dict[str, Any]) -> None:
+    options.setdefault("timeout", (CONNECT_SECONDS, ANSWER_SECONDS))
+    data = options.get("data")
+    if data is None:
+        return
+    if len(data) > MOST_UPLOAD_BYTES:
+        raise ConfigError(
+            f"The job's upload is {len(data) >> 20:,} MiB, and Ray takes at most {MOST_UPLOAD_BYTES >> 20} MiB.\n"
+            "List data and other large files in .rayignore, and give the job their path on the cluster or on S3."
+        )
+    # Bytes would have to be sent whole within the connect timeout. A file gets that long for each block.
+    options["data"] = io.BytesIO(data)
 
 
 class Jobs:
     def __init__(self, address: str) -> None:
         self._address = os.environ["RAY_API_SERVER_ADDRESS"] = address  # Ray lets the variables win over an argument
         with self._asking():
-            self._client = _Client(address)
-        for module in ("dashboard.modules.dashboard_sdk", "_private.runtime_env.packaging"):
-            logging.getLogger(f"ray.{module}").setLevel(logging.WARNING)
+            self._client = job_client(address, _adjust_request)
 
     def submit(self, command: str, runtime_env: dict[str, Any]) -> str:
         with self._asking():

@@ -38,6 +38,9 @@ class LocalPartitions(Partitions):
     def start_on(self, host: int, call: Callable[[Partition], T]) -> Pending[T]:
         return self.start_nearby(0, call)
 
+    def start_at(self, index: int, call: Callable[[Partition], T]) -> Pending[T]:
+        return self.start_nearby(0, call)
+
 
 class LocalWorkers(Workers):
     def __init__(self, spec: TrainerSpec, shape: Shape, prefetch: int, thread: ThreadPoolExecutor | None) -> None:
@@ -62,10 +65,12 @@ class LocalWorkers(Workers):
 
 @contextmanager
 def local_workers(config: ClusterConfig, spec: TrainerSpec) -> Iterator[Workers]:
-    usual_threads, thread = torch.get_num_threads(), ThreadPoolExecutor(1)
-    shape = Shape.of(config, 1, 1, usual_threads, spec.train.device == "cuda")
+    usual_threads = torch.get_num_threads()
+    thread = ThreadPoolExecutor(1)
+    shape = Shape.of(config, partitions=1, trainers=1, host_cpus=usual_threads, cuda=spec.train.device == "cuda")
     # On shared cores, a sampler that works beside the trainer stalls its parallel ops, so they take turns.
-    if in_turn := spec.train.device == "cpu" and config.partition_cpus is None:
+    in_turn = spec.train.device == "cpu" and config.partition_cpus is None
+    if in_turn:
         shape = replace(shape, partitions=replace(shape.partitions, threads=shape.trainers.threads))
     say(f"cluster: this process; {shape}")
     try:

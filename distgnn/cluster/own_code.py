@@ -11,10 +11,11 @@ from distgnn.training.workers import Own
 
 def make_sendable(own: Own) -> None:
     """Ray sends a script's classes by value, and what they use from modules by name."""
-    # PyG generates such a module for each of a user's layers, and no other process can import it.
-    for name, module in list(sys.modules.items()) if "torch_geometric" in sys.modules else ():
-        if name.endswith(("_propagate", "_edge_updater")) and hasattr(module, "CollectArgs"):
-            cloudpickle.register_pickle_by_value(module)
+    if "torch_geometric" in sys.modules:
+        # PyG generates such a module for each of a user's layers, and no other process can import it.
+        for name, module in list(sys.modules.items()):
+            if name.endswith(("_propagate", "_edge_updater")) and hasattr(module, "CollectArgs"):
+                cloudpickle.register_pickle_by_value(module)
     for part, code in vars(own).items():
         try:
             cloudpickle.dumps(code)

@@ -1,12 +1,14 @@
 """Partitions and trainers as Ray actors, in one placement group per host."""
 
+from __future__ import annotations
+
 import contextlib
 import math
 import time
-import uuid
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import ray
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
@@ -14,200 +16,307 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from distgnn._console import say
 from distgnn._system import ONE_ARENA
-from distgnn.cluster.actors import PartitionActor, TrainerActor, Wiring
+from distgnn.cluster import ray_internals
+from distgnn.cluster.actors import Actor, HostSetup, PartitionActor, TrainerActor, TrainerSetup
 from distgnn.cluster.config import ClusterConfig
 from distgnn.cluster.hosts import Hosts
-from distgnn.cluster.placement import Host, Placement, Seat, Shortage, place
+from distgnn.cluster.placement import Host, HostShare, Placement, Shortage, place
+from distgnn.cluster.private_ray import check_daemons
 from distgnn.cluster.room import NoRoom
-from distgnn.cluster.supply import Supply
+from distgnn.cluster.supply import Delivery, Supply
 from distgnn.cluster.watch import Watched
 from distgnn.errors import WorkerLost
+from distgnn.partition import Partition
 from distgnn.training.worker_group import Workers
 from distgnn.training.workers import State, TrainerSpec
 
+if TYPE_CHECKING:  # the driver does not import torch
+    from distgnn.training.trainer import Trainer
+
+T = TypeVar("T")
+
 # How long a host that lacked room is passed over.
-SHORT_SECONDS = 1800
+CROWDED_SECONDS = 1800
 
 
 @dataclass
-class Crew:
-    """One host's reservation and actors. The group holds their CPUs, so that they can change without it."""
+class HostWorkers:
+    """One host's reservation and actors. The reservation holds their CPUs, so that actors can come and go."""
 
-    group: PlacementGroup
+    reservation: PlacementGroup
     cpus: float
     gpus: int
-    trainers: list[Watched] = field(default_factory=list)
-    partitions: list[Watched] = field(default_factory=list)
+    trainers: list[Watched[TrainerActor]] = field(default_factory=list)
+    partitions: list[Watched[PartitionActor]] = field(default_factory=list)
+
+    @property
+    def actors(self) -> list[Watched[Actor]]:
+        return [*self.trainers, *self.partitions]
+
+
+@dataclass(frozen=True)
+class Crowding:
+    """A host lacked room. It counts as having `cpus` until then, and for as long as it has workers of ours."""
+
+    cpus: float
+    until: float
 
 
 class RayWorkers(Workers):
     def __init__(self, config: ClusterConfig, spec: TrainerSpec, hosts: Hosts, supply: Supply) -> None:
-        self._config, self._spec, self._hosts, self._supply, self._watch = config, spec, hosts, supply, hosts.watch
+        self._config = config
+        self._spec = spec
+        self._hosts = hosts
+        self._supply = supply
+        self._watch = hosts.watch
         self._cuda = spec.train.device == "cuda"
+        self._on_host: dict[str, HostWorkers] = {}
+        self._crowded: dict[str, Crowding] = {}
+
+        # The latest group of workers, including those that it has lost.
+        self._generation = 0
+        self._is_built = False
         self._placement: Placement | None = None
-        self._crews: dict[str, Crew] = {}
-        self._trainers: list[Watched] = []
-        self._partitions: list[Watched] = []
-        self._generation, self._is_built = 0, False
-        self._short: dict[str, tuple[float, float]] = {}  # per host that lacked room: its CPUs for us, and until when
+        self._trainers: list[Watched[TrainerActor]] = []
+        self._partitions: list[Watched[PartitionActor]] = []
 
-    def on_trainers(self, call: Callable[[Any], Any], loading: bool = False) -> list[Any]:
-        return self._call(self._trainers, call, loading)
+    def on_trainers(self, call: Callable[[Trainer], T], loading: bool = False) -> list[T]:
+        check_daemons()
+        calls = {actor: actor.remote.start(TrainerActor.call, call) for actor in self._trainers}
+        return self._results(calls, loading)
 
-    def on_partitions(self, call: Callable[[Any], Any], loading: bool = False) -> list[Any]:
-        return self._call(self._partitions, call, loading)
+    def on_partitions(self, call: Callable[[Partition], T], loading: bool = False) -> list[T]:
+        check_daemons()
+        calls = {actor: actor.remote.start(PartitionActor.call, call) for actor in self._partitions}
+        return self._results(calls, loading)
 
     def can_grow(self) -> bool:
-        found, now = self._place(self._hosts.alive()), self._placement
-        if now is None or isinstance(found, Shortage):
+        found = self._place(self._hosts.alive())
+        if self._placement is None or isinstance(found, Shortage):
             return False
-        new = [seat.host for seat in found.seats if seat.host.id not in self._crews]
-        gains = len(found.ranks) > len(now.ranks) or (len(found.seats) > len(now.seats) and not self._cuda)
-        return gains and bool(new) and self._hosts.answers(new)
+        new_hosts = [share.host for share in found.shares if share.host.id not in self._on_host]
+        more_trainers = len(found.ranks) > len(self._placement.ranks)
+        more_cpus = len(found.shares) > len(self._placement.shares) and not self._cuda
+        return (more_trainers or more_cpus) and bool(new_hosts) and self._hosts.all_answer(new_hosts)
 
     def regroup(self) -> None:
         """A host that others keep busy, or that lacks room, gets less or nothing, as long as the rest will do."""
         while True:
             placement = self._hosts.await_placement(self._place)
             try:
-                self._build(placement)
+                self._start_group(placement)
                 return
             except NoRoom as lack:
-                self._short[lack.host.id] = lack.cpus, time.monotonic() + SHORT_SECONDS
+                self._crowded[lack.host.id] = Crowding(lack.cpus, until=time.monotonic() + CROWDED_SECONDS)
                 if isinstance(self._place(self._hosts.alive()), Shortage):
                     raise
                 say(f"warning: {lack}")
 
-    def _build(self, placement: Placement) -> None:
-        self._generation, self._is_built = self._generation + 1, False
-        say(f"cluster: {'a private Ray' if self._hosts.private else 'Ray'}; {placement}")
-        for name in self._crews.keys() - {seat.host.id for seat in placement.seats}:
-            self._disband(name)
-        crews = [self._staff(seat) for seat in placement.seats]  # first, so that they start while the data is shipped
-        self._trainers = [actor for crew in crews for actor in crew.trainers]
-        self._partitions = [actor for crew in crews for actor in crew.partitions]
-        holdings = self._supply.provide(self._spec, placement)
-        self._placement = placement
-
-        handles = {number: [actor.handle for actor in crew.partitions] for number, crew in enumerate(crews)}
-        data, calls = self._spec.data.packed(), {}
-        spec, meeting = replace(self._spec, data=data.spec), (self._trainers[0].handle, uuid.uuid4().hex)
-        options = placement.ranks, meeting, self._config.batches_ahead(len(crews)), self._config.start_timeout
-        for number, (seat, crew) in enumerate(zip(placement.seats, crews, strict=True)):
-            wiring = Wiring(self._generation, number, data, holdings[number], handles, seat.shape.partitions.threads)
-            for index, actor in zip(seat.partitions, crew.partitions, strict=True):
-                actor.name = f"partition {index}{self._on(seat.host)}"
-                calls[actor] = actor.handle.build.remote(wiring, index, len(placement.homes))
-            wiring = replace(wiring, threads=seat.shape.trainers.threads)
-            for actor in crew.trainers:
-                rank = self._trainers.index(actor)
-                actor.name = f"trainer {rank}{self._on(seat.host)}"
-                calls[actor] = actor.handle.build.remote(wiring, spec, rank, *options)
-        self._watch.results(calls, self._config.start_timeout, busy=True)
-        self._is_built = True
-
     def rescue(self) -> State | None:
-        actors = [actor for crew in self._crews.values() for actor in (*crew.trainers, *crew.partitions)]
-        self._watch.survivors(
-            {actor: actor.handle.halt.remote(self._generation) for actor in actors}, self._config.start_timeout
-        )
+        actors = [actor for workers in self._on_host.values() for actor in workers.actors]
+        halts = {actor: actor.remote.start(Actor.halt, self._generation) for actor in actors}
+        self._watch.survivors(halts, self._config.start_timeout)
         self._hosts.probe()
         self._drop_lost()
         # A GPU applies a step before its reduction is known to have succeeded, so its state cannot be trusted.
-        alive = [
-            actor for actor in self._trainers if actor.loss is None and not (self._cuda and len(self._trainers) > 1)
-        ]
-        # One that is still connecting has nothing to save, and may be waiting for the dead where no halt reaches it.
-        patience = self._config.timeout if self._is_built else self._config.heartbeat_timeout
-        steps = self._watch.survivors({actor: actor.handle.progress.remote() for actor in alive}, patience)
-        state = None
-        for actor in sorted(
-            (actor for actor in steps if steps[actor] is not None), key=steps.__getitem__, reverse=True
-        ):
-            call = actor.handle.call.remote(lambda trainer: trainer.state(None))
-            if state := self._watch.survivors({actor: call}, self._config.timeout).get(actor):
-                break
+        if self._cuda and len(self._trainers) > 1:
+            return None
+        state = self._furthest_state()
         self._drop_lost()
         return state
 
-    def close(self) -> None:
-        for name in list(self._crews) if not self._hosts.private else ():
-            self._disband(name)
+    def recent_output(self) -> str:
+        actors: list[Watched[Actor]] = [*self._trainers, *self._partitions]
+        texts = self._hosts.output_of(actors)
+        return "".join(f"--- {actor.name}\n{text}\n" for actor, text in zip(actors, texts, strict=True))
 
-    def _call(self, actors: list[Watched], call: Callable[[Any], Any], loading: bool) -> list[Any]:
-        calls = {actor: actor.handle.call.remote(call) for actor in actors}
-        if loading:
-            return self._watch.results(calls, self._config.start_timeout, busy=True)
-        return self._watch.results(calls, self._config.timeout)
+    def close(self) -> None:
+        if not self._hosts.private:  # which ends as a whole
+            for host_id in list(self._on_host):
+                self._release(host_id)
+
+    def _results(self, calls: dict[Watched[Any], Future[T]], loading: bool) -> list[T]:
+        timeout = self._config.start_timeout if loading else self._config.timeout
+        return self._watch.results(calls, timeout, slow=loading)
+
+    # Starting a group
 
     def _place(self, hosts: list[Host]) -> Placement | Shortage:
-        short = {
-            name: cpus for name, (cpus, end) in self._short.items() if time.monotonic() < end or name in self._crews
-        }
-        hosts = [replace(host, cpus=short.get(host.id, host.cpus)) for host in hosts]
+        usable = []
+        for host in hosts:
+            crowding = self._crowded.get(host.id)
+            if crowding is not None and (time.monotonic() < crowding.until or host.id in self._on_host):
+                host = replace(host, cpus=crowding.cpus)
+            usable.append(host)
         if self._config.hosts == 1:  # the driver's, if it will do, since that needs no copy of the store
-            hosts = sorted(hosts, key=lambda host: host.id != self._hosts.here)
-        return place(self._config, hosts, self._cuda, self._placement)
+            usable.sort(key=lambda host: host.id != self._hosts.here)
+        return place(self._config, usable, self._cuda, self._placement)
 
-    def _on(self, host: Host) -> str:
-        return "" if self._hosts.private else f" on {host.address}"
+    def _start_group(self, placement: Placement) -> None:
+        self._generation += 1
+        self._is_built = False
+        say(f"cluster: {'a private Ray' if self._hosts.private else 'Ray'}; {placement}")
+        for host_id in self._on_host.keys() - {share.host.id for share in placement.shares}:
+            self._release(host_id)
 
-    def _staff(self, seat: Seat) -> Crew:
-        name, shape, config = seat.host.id, seat.shape, self._config
-        crew, named = self._crews.get(name), config.trainer_cpus or config.partition_cpus
-        if crew is not None and (crew.gpus < shape.gpus or (named and crew.cpus < shape.cpus)):
-            self._disband(name)
-        crew = self._crews.get(name) or self._reserve(seat)
-        # Pinned memory and NCCL are set up once per process.
-        for actors, count in (
-            (crew.trainers, 0 if self._cuda else seat.trainers),
-            (crew.partitions, len(seat.partitions)),
-        ):
-            while len(actors) > count:
-                self._watch.kill(actors.pop())
-        strategy = PlacementGroupSchedulingStrategy(crew.group)
-        # A private Ray has this in its own environment, and so can use the workers that it started ahead.
-        environment = {} if self._hosts.private else {"runtime_env": {"env_vars": ONE_ARENA}}
-        for actors, count, kind, options in (
-            (crew.trainers, seat.trainers, TrainerActor, {"num_gpus": int(self._cuda), **environment}),
-            (crew.partitions, len(seat.partitions), PartitionActor, {}),
-        ):
-            while len(actors) < count:
-                handle = self._hosts.start(kind, num_cpus=0, scheduling_strategy=strategy, **options)
-                actors.append(self._watch.add(f"a worker{self._on(seat.host)}", handle))
-        return crew
+        # The actors come first, so that their processes start while the data is shipped.
+        trainers: list[Watched[TrainerActor]] = []
+        partitions: dict[int, Watched[PartitionActor]] = {}
+        for share in placement.shares:
+            workers = self._start_actors(share)
+            for trainer in workers.trainers:
+                trainer.name = f"trainer {len(trainers)}{self._where(share.host)}"
+                trainers.append(trainer)
+            for index, partition in zip(share.partitions, workers.partitions, strict=True):
+                partition.name = f"partition {index}{self._where(share.host)}"
+                partitions[index] = partition
+        self._trainers = trainers
+        self._partitions = [partitions[index] for index in sorted(partitions)]
 
-    def _reserve(self, seat: Seat) -> Crew:
-        cpus, gpus, config = max(seat.shape.cpus, 0.001), seat.shape.gpus, self._config
-        # Ray takes whole numbers or fractions of one.
-        amounts = ("CPU", math.floor(cpus)), ("CPU", round(cpus % 1, 3)), ("GPU", gpus)
+        deliveries = self._supply.provide(self._spec, placement)
+        self._placement = placement
+        self._build(placement, deliveries)
+        self._is_built = True
+
+    def _build(self, placement: Placement, deliveries: list[Delivery]) -> None:
+        data = self._spec.data.packed()
+        trainer_setup = TrainerSetup(
+            spec=replace(self._spec, data=data.spec),
+            hosts=placement.ranks,
+            first=self._trainers[0].remote,
+            prefetch=self._config.batches_ahead(len(placement.shares)),
+            timeout=self._config.timeout,
+        )
+        gpus = self._gpus_by_host()
+        calls: dict[Watched[Actor], Future[None]] = {}
+        for number, share in enumerate(placement.shares):
+            setup = HostSetup(
+                generation=self._generation,
+                host=number,
+                data=data,
+                holdings=deliveries[number].holdings,
+                copies=deliveries[number].copies,
+                partitions=[actor.remote for actor in self._partitions],
+                homes=placement.homes,
+            )
+            threads = share.shape.partitions.threads
+            for index in share.partitions:
+                partition = self._partitions[index]
+                calls[partition] = partition.remote.start(PartitionActor.build, setup, index, threads)
+            for trainer in self._on_host[share.host.id].trainers:
+                calls[trainer] = trainer.remote.start(
+                    TrainerActor.build,
+                    setup,
+                    trainer_setup,
+                    rank=self._trainers.index(trainer),
+                    threads=share.shape.trainers.threads,
+                    gpus=gpus.get(share.host.id, []),
+                )
+        self._results(calls, loading=True)
+
+    def _gpus_by_host(self) -> dict[str, list[str]]:
+        if not self._cuda:
+            return {}
+        calls = {trainer: trainer.remote.start(TrainerActor.gpu) for trainer in self._trainers}
+        gpus: dict[str, list[str]] = {}
+        for trainer, gpu in zip(self._trainers, self._results(calls, loading=True), strict=True):
+            gpus.setdefault(trainer.host_id, []).append(gpu)
+        return gpus
+
+    def _start_actors(self, share: HostShare) -> HostWorkers:
+        """Give the host as many actors as its share needs, keeping those that it has."""
+        workers = self._on_host.get(share.host.id)
+        if workers is not None and self._has_outgrown(workers, share):
+            self._release(share.host.id)
+            workers = None
+        if workers is None:
+            workers = self._reserve(share)
+
+        # A process sets up pinned memory and NCCL only once, so GPU trainers are never used again.
+        reusable_trainers = 0 if self._cuda else share.trainers
+        while len(workers.trainers) > reusable_trainers:
+            self._watch.kill(workers.trainers.pop())
+        while len(workers.partitions) > len(share.partitions):
+            self._watch.kill(workers.partitions.pop())
+
+        name = f"a worker{self._where(share.host)}"
+        strategy = PlacementGroupSchedulingStrategy(workers.reservation)
+        options: dict[str, Any] = {"scheduling_strategy": strategy, "num_gpus": 1 if self._cuda else 0}
+        # A private Ray has this variable in its own environment, and so can use the processes that it started ahead.
+        if not self._hosts.private:
+            options["runtime_env"] = {"env_vars": ONE_ARENA}
+        while len(workers.trainers) < share.trainers:
+            workers.trainers.append(self._hosts.start(TrainerActor, name, share.host, **options))
+        while len(workers.partitions) < len(share.partitions):
+            workers.partitions.append(self._hosts.start(PartitionActor, name, share.host, scheduling_strategy=strategy))
+        return workers
+
+    def _has_outgrown(self, workers: HostWorkers, share: HostShare) -> bool:
+        user_set_cpus = self._config.trainer_cpus is not None or self._config.partition_cpus is not None
+        return workers.gpus < share.shape.gpus or (user_set_cpus and workers.cpus < share.shape.cpus)
+
+    def _reserve(self, share: HostShare) -> HostWorkers:
+        host = share.host
+        cpus = max(share.shape.cpus, 0.001)
+        gpus = share.shape.gpus
+        # A bundle takes a whole number, or a fraction of one.
+        amounts = [("CPU", math.floor(cpus)), ("CPU", round(cpus % 1, 3)), ("GPU", gpus)]
         bundles = [{resource: float(amount)} for resource, amount in amounts if amount > 0]
-        group = placement_group(bundles, bundle_label_selector=[{"ray.io/node-id": seat.host.id}] * len(bundles))
-        self._crews[seat.host.id] = crew = Crew(group, cpus, gpus)
-        if group.wait(config.start_timeout if self._hosts.private else config.resource_timeout):
-            return crew
-        self._disband(seat.host.id)
-        if not self._hosts.private and not self._hosts.answers([seat.host]):
-            raise WorkerLost(f"Host {seat.host.address} does not answer.")
-        free = math.floor(self._hosts.free_cpus(seat.host))
+        reservation = placement_group(bundles, bundle_label_selector=[{"ray.io/node-id": host.id} for _ in bundles])
+        workers = HostWorkers(reservation, cpus, gpus)
+        self._on_host[host.id] = workers
+        if self._is_granted(reservation):
+            return workers
+
+        self._release(host.id)
+        if not self._hosts.private and not self._hosts.all_answer([host]):
+            raise WorkerLost(f"Host {host.address} does not answer.")
+        free = math.floor(ray_internals.free_cpus(host.id))
         raise NoRoom(
-            f"The run asks for {cpus:g} CPUs and {gpus} GPUs on {seat.host.address}, and they did not come free within "
+            f"The run asks for {cpus:g} CPUs and {gpus} GPUs on {host.address}, and they did not come free within "
             "cluster.resource_timeout. Lower cluster.trainers, cluster.trainer_cpus or cluster.partition_cpus.",
-            seat.host,
-            free if free < cpus else 0,
+            host,
+            cpus=free if free < cpus else 0,
         )
 
-    def _drop_lost(self) -> None:
-        for crew in self._crews.values():
-            for actors in (crew.trainers, crew.partitions):
-                for actor in [actor for actor in actors if actor.loss is not None]:
-                    say(f"dropping {actor.name}")
-                    actors.remove(actor)
-                    self._watch.kill(actor)
+    def _is_granted(self, reservation: PlacementGroup) -> bool:
+        seconds = self._config.start_timeout if self._hosts.private else self._config.resource_timeout
+        deadline = time.monotonic() + seconds
+        while not reservation.wait(1):
+            check_daemons()
+            if time.monotonic() > deadline:
+                return False
+        return True
 
-    def _disband(self, name: str) -> None:
-        crew = self._crews.pop(name)
-        for actor in (*crew.trainers, *crew.partitions):
+    def _where(self, host: Host) -> str:
+        return "" if self._hosts.private else f" on {host.address}"
+
+    # After a loss
+
+    def _furthest_state(self) -> State | None:
+        # A trainer that is still connecting has nothing to save, and may wait for the dead where no halt reaches it.
+        timeout = self._config.timeout if self._is_built else self._config.heartbeat_timeout
+        calls = {actor: actor.remote.start(TrainerActor.step) for actor in self._trainers if actor.loss is None}
+        answers = self._watch.survivors(calls, timeout)
+        steps = {actor: step for actor, step in answers.items() if step is not None}
+        for actor in sorted(steps, key=lambda actor: steps[actor], reverse=True):
+            states = self._watch.survivors({actor: actor.remote.start(TrainerActor.state)}, self._config.timeout)
+            if actor in states:
+                return states[actor]
+        return None
+
+    def _drop_lost(self) -> None:
+        for workers in self._on_host.values():
+            for actor in workers.actors:
+                if actor.loss is not None:
+                    say(f"dropping {actor.name}")
+                    self._watch.kill(actor)
+            workers.trainers = [actor for actor in workers.trainers if actor.loss is None]
+            workers.partitions = [actor for actor in workers.partitions if actor.loss is None]
+
+    def _release(self, host_id: str) -> None:
+        workers = self._on_host.pop(host_id)
+        for actor in workers.actors:
             self._watch.kill(actor)
         with contextlib.suppress(ray.exceptions.RayError):
-            remove_placement_group(crew.group)
+            remove_placement_group(workers.reservation)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from distgnn._system import available_memory
-from distgnn.cluster.placement import Host, Placement, Seat
+from distgnn.cluster.placement import Host, HostShare, Placement
 from distgnn.errors import RunError
 from distgnn.training.workers import TrainerSpec
 
@@ -14,7 +14,7 @@ TRAINER_BYTES, PARTITION_BYTES = 150 << 20, 50 << 20
 
 
 class NoRoom(RunError):
-    """One host cannot take its seat, though another might. `cpus` is how many it could give."""
+    """One host cannot take its share, though another might. `cpus` is how many it could give."""
 
     def __init__(self, message: str, host: Host, cpus: float = 0) -> None:
         super().__init__(message)
@@ -49,37 +49,64 @@ class Need:
         shared_memory: An estimate of the batches under way.
     """
 
-    least_memory: int
-    memory: int
-    disk: int
-    scratch: int
-    shared_memory: int
+    least_memory: int = 0
+    memory: int = 0
+    disk: int = 0
+    scratch: int = 0
+    shared_memory: int = 0
 
     @classmethod
     def of(
-        cls, spec: TrainerSpec, placement: Placement, seat: Seat, prefetch: int, mapped: int, to_ship: int
+        cls, spec: TrainerSpec, placement: Placement, share: HostShare, prefetch: int, mapped: int, to_ship: int
     ) -> "Need":
-        store, fanouts = spec.data.store, spec.data.sampler.fanouts
-        trainers, partitions = len(placement.ranks), len(placement.homes)
-        size, degree = store.graph.num_nodes, store.num_edges / max(1, store.graph.num_nodes)
-        seeds = min(spec.train.batch_size, len(store.splits["train"]))
-        nodes, edges = seeds / trainers * (2 + spec.data.link.negatives if spec.data.link else 1), 0.0
-        for fanout in fanouts:
-            targets, picked = min(nodes, size), min(nodes, size) * (degree if fanout < 0 else min(fanout, degree))
-            nodes, edges = min(targets + picked, size), edges + picked
-        rows, hidden = 4 * nodes * store.features.shape[1], 4 * spec.model.hidden
-        under_way = (
-            seat.trainers * (prefetch + 1) * (4 * edges + 8 * nodes + rows * (1 - len(seat.partitions) / partitions))
+        store = spec.data.store
+        batch = _BatchSize.of(spec, trainers=len(placement.ranks))
+        row_bytes = 4 * batch.nodes * store.features.shape[1]
+        hidden_bytes = 4 * spec.model.hidden
+        own_share = len(share.partitions) / len(placement.homes)
+
+        batch_bytes = 4 * batch.edges + 8 * batch.nodes + row_bytes * (1 - own_share)
+        under_way = share.trainers * (prefetch + 1) * batch_bytes
+        least = share.trainers * TRAINER_BYTES + len(share.partitions) * PARTITION_BYTES
+        activations = 0.0
+        if spec.train.device == "cpu":
+            activations = share.trainers * (row_bytes + 4 * batch.first_layer_nodes * hidden_bytes)
+        layers_kept = min(2, len(spec.data.sampler.fanouts) - 1)
+        return cls(
+            least_memory=least,
+            memory=round(least + activations + under_way + mapped),
+            disk=to_ship,
+            scratch=round(layers_kept * own_share * store.graph.num_nodes * hidden_bytes),
+            shared_memory=round(under_way),
         )
-        least = seat.trainers * TRAINER_BYTES + len(seat.partitions) * PARTITION_BYTES
-        working = seat.trainers * (rows + 4 * targets * hidden) * (spec.train.device == "cpu")
-        scratch = min(2, len(fanouts) - 1) * size * hidden
-        return cls(least, round(least + working + under_way + mapped), to_ship, scratch, round(under_way))
+
+
+@dataclass(frozen=True)
+class _BatchSize:
+    """One trainer's batch, if few of its picks coincide. The first layer computes `first_layer_nodes`."""
+
+    nodes: float
+    edges: float
+    first_layer_nodes: float
+
+    @classmethod
+    def of(cls, spec: TrainerSpec, trainers: int) -> "_BatchSize":
+        store = spec.data.store
+        num_nodes = store.graph.num_nodes
+        degree = store.num_edges / max(1, num_nodes)
+        nodes = min(spec.train.batch_size, len(store.seeds["train"])) * spec.task.nodes_per_seed / trainers
+        edges = targets = 0.0
+        for fanout in spec.data.sampler.fanouts:
+            targets = min(nodes, num_nodes)
+            picked = targets * (degree if fanout < 0 else min(fanout, degree))
+            nodes = min(targets + picked, num_nodes)
+            edges += picked
+        return cls(nodes, edges, first_layer_nodes=targets)
 
 
 def check_room(host: Host, need: Need, room: Room) -> list[str]:
     """Raise where the run cannot work, and return warnings where it may be slow or fail later."""
-    name, object_store = f"Host {host.address}", host.object_store
+    name = f"Host {host.address}"
     if need.least_memory > room.memory:
         raise NoRoom(
             f"{name} has {_gb(room.memory)} of memory free, within its container's limit, and its workers need at "
@@ -103,7 +130,8 @@ def check_room(host: Host, need: Need, room: Room) -> list[str]:
             f"Final scoring may need {_gb(need.scratch)} on {name}, whose disk will have "
             f"{_gb(room.disk - need.disk)} free."
         )
-    if need.shared_memory > (shared := min(room.shared_memory, object_store or room.shared_memory)):
+    shared = min(room.shared_memory, host.object_store or room.shared_memory)
+    if need.shared_memory > shared:
         warnings.append(
             f"Batches under way take about {_gb(need.shared_memory)} on {name}, where /dev/shm and Ray's object store "
             f"offer {_gb(shared)}, so Ray will use the disk. Enlarge them (--shm-size), or lower cluster.prefetch."

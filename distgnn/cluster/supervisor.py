@@ -1,4 +1,4 @@
-"""A script that runs a private Ray in the given folder, and prints its address.
+"""A script that runs a private Ray, and prints its address. Its arguments are Ray's folder and its number of CPUs.
 
 When its standard input closes, which happens however the driver ends, it kills all of Ray's processes and deletes
 the folder. Left to itself, Ray lets two agents linger for a minute after a SIGKILL.
@@ -19,22 +19,18 @@ import psutil
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def hold_ray(folder: Path, cpus: int, answer: int) -> None:
+def hold_ray(cpus: int, answer: int) -> None:
     import ray
-    from ray._private import node, utils
 
-    # A run needs no autoscaler, dashboard, log relay or metrics, and they take half of Ray's start. `ray.init` has no
-    # switches for them. If these names change, they only start again.
-    for name in ("start_monitor", "start_api_server", "start_log_monitor"):
-        setattr(node.Node, name, lambda *_, **__: None)
-    utils.get_dashboard_dependency_error = ImportError  # which asks for the agent without metrics
+    from distgnn.cluster.ray_internals import leave_out_services
+
+    leave_out_services()
     ray.init(
         address="local",
         num_cpus=cpus,
         include_dashboard=False,
         log_to_driver=False,
         logging_level=logging.WARNING,
-        _temp_dir=str(folder),
     )
     os.write(answer, f"{ray.get_runtime_context().gcs_address}\n".encode())
     while True:
@@ -44,10 +40,10 @@ def hold_ray(folder: Path, cpus: int, answer: int) -> None:
 def supervise(folder: Path, cpus: int) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay our descendants
-    answer = os.dup(1)
+    answer = os.dup(1)  # the driver reads this pipe, so all other output goes to standard error
     os.dup2(2, 1)
     if os.fork() == 0:
-        hold_ray(folder, cpus, answer)
+        hold_ray(cpus, answer)
     os.close(answer)
     try:
         for number in (signal.SIGTERM, signal.SIGHUP):

@@ -107,8 +107,6 @@ class PartitionSpec:
     order: Callable[[Store, int], Order] = shuffled_training_seeds  # the task's
     spread: Spread | None = field(default=None, compare=False)
 
-    link = None
-
     def build_sampler(self, threads: int, graph: Graph | None = None) -> Sampler:
         return self.sampler.build(graph or self.store.graph, seed=self.seed, threads=threads, values=self.values)
 

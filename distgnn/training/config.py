@@ -110,12 +110,15 @@ class RunConfig:
     """The run folder, or an `s3://` URL. One that holds the same run goes on from it. Default: new, under `runs/`."""
     checkpoint_every: int | None = None
     """Write a checkpoint after every this many steps, as well as after each epoch."""
+    checkpoint_seconds: float = 120.0
+    """Write a checkpoint whenever training has gone on for this long without one."""
     keep_checkpoints: int = 2
     """How many of the latest checkpoints to keep, besides the best."""
     max_steps: int | None = None
     """Stop at this step, with a checkpoint."""
 
     def check(self) -> None:
+        require(self.checkpoint_seconds > 0, "run.checkpoint_seconds", self.checkpoint_seconds, "above 0")
         for key in ("checkpoint_every", "keep_checkpoints", "max_steps"):
             value = getattr(self, key)
             require(value is None or value >= 1, f"run.{key}", value, "at least 1")

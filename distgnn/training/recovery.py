@@ -11,11 +11,15 @@ class Retries:
     """Allows `limit` losses in a row. One that comes after a further step was saved starts the count again."""
 
     def __init__(self, limit: int) -> None:
-        self.limit, self.used = limit, 0
+        self.limit = limit
+        self.used = 0
         self._step = -1
 
     def allow(self, saved_step: int) -> bool:
-        self.used, self._step = 1 if saved_step > self._step else self.used + 1, saved_step
+        if saved_step > self._step:
+            self.used = 0
+        self.used += 1
+        self._step = saved_step
         return self.used <= self.limit
 
 
@@ -28,10 +32,13 @@ class Termination:
 
     @contextmanager
     def deferred(self, can_wait: Callable[[], bool]) -> Iterator[None]:
+        """A second SIGTERM goes through at once, and so does one that comes while `can_wait` is false."""
+
         def hold(*_: object) -> None:
-            second, self.requested = self.requested, True
-            if second or not can_wait():
+            if self.requested or not can_wait():
                 self.deliver()
+            else:
+                self.requested = True
 
         usual = signal.getsignal(signal.SIGTERM)
         if usual in (None, signal.SIG_IGN) or threading.current_thread() is not threading.main_thread():

@@ -48,6 +48,10 @@ class Workers(ABC):
     def can_grow(self) -> bool:
         """Whether `regroup` would use a further host."""
 
+    def recent_output(self) -> str | None:
+        """The end of what each worker of the latest group has printed, if that did not go to our own terminal."""
+        return None
+
     def start(self) -> None:
         """Regroup, and load the data. The trainers still need a state."""
         self.regroup()

@@ -15,35 +15,35 @@ HEAD = Host("head", "head", 0)
 A, B, C = (Host(name, name, 8, 2) for name in "abc")
 
 
-def seats(placement):
-    return {seat.host.id: (seat.partitions, seat.trainers) for seat in placement.seats}
+def shares(placement):
+    return {share.host.id: (share.partitions, share.trainers) for share in placement.shares}
 
 
 def test_by_default_each_host_or_gpu_gets_a_partition_and_a_trainer():
-    assert seats(place(ClusterConfig(), [HEAD, A, B], cuda=False)) == {"a": ((0,), 1), "b": ((1,), 1)}
+    assert shares(place(ClusterConfig(), [HEAD, A, B], cuda=False)) == {"a": ((0,), 1), "b": ((1,), 1)}
     on_gpus = place(ClusterConfig(), [A, replace(B, gpus=0), C], cuda=True)
-    assert seats(on_gpus) == {"a": ((0, 2), 2), "c": ((1, 3), 2)}
+    assert shares(on_gpus) == {"a": ((0, 2), 2), "c": ((1, 3), 2)}
     assert (on_gpus.homes, on_gpus.ranks) == ((0, 1, 0, 1), (0, 0, 1, 1))
 
 
 def test_no_more_hosts_are_used_than_there_is_work_for():
-    assert seats(place(ClusterConfig(trainers=1), [A, B, C], False)) == {"a": ((0,), 1)}
-    assert seats(place(ClusterConfig(trainers=1, partitions=2), [A, B, C], False)) == {"a": ((0,), 1), "b": ((1,), 0)}
-    assert list(seats(place(ClusterConfig(hosts=2), [A, B, C], False))) == ["a", "b"]
+    assert shares(place(ClusterConfig(trainers=1), [A, B, C], False)) == {"a": ((0,), 1)}
+    assert shares(place(ClusterConfig(trainers=1, partitions=2), [A, B, C], False)) == {"a": ((0,), 1), "b": ((1,), 0)}
+    assert list(shares(place(ClusterConfig(hosts=2), [A, B, C], False))) == ["a", "b"]
 
 
 def test_after_a_loss_partitions_stay_put_and_no_host_gains_trainers_until_it_is_made_good():
     config = ClusterConfig(partitions=6, trainers=6)
     whole = place(config, [A, B, C], False)
     smaller = place(config, [A, C], False, whole)
-    assert seats(smaller) == {"a": ((0, 1, 3), 2), "c": ((2, 4, 5), 2)}
-    grown = seats(place(config, [B, A, C], False, smaller))
+    assert shares(smaller) == {"a": ((0, 1, 3), 2), "c": ((2, 4, 5), 2)}
+    grown = shares(place(config, [B, A, C], False, smaller))
     assert grown == {"a": ((0, 1), 2), "c": ((2, 4), 2), "b": ((3, 5), 2)}
 
 
 def test_a_default_number_of_partitions_is_kept_on_fewer_hosts_and_raised_for_more():
     two = place(ClusterConfig(), [A, B], False)
-    assert seats(place(ClusterConfig(), [B], False, two)) == {"b": ((0, 1), 1)}
+    assert shares(place(ClusterConfig(), [B], False, two)) == {"b": ((0, 1), 1)}
     assert place(ClusterConfig(), [A, B, C], False, two).homes == (0, 1, 2)
 
 
@@ -64,17 +64,17 @@ def test_what_does_not_fit_is_named(config, cuda, problem):
 
 def test_hosts_are_chosen_by_what_fits_and_gpus_are_kept_together():
     small, large = Host("small", "", 4, 1), Host("large", "", 32, 8)
-    assert seats(place(ClusterConfig(trainers=1, trainer_cpus=8), [small, large], False)) == {"large": ((0,), 1)}
-    assert seats(place(ClusterConfig(trainer_cpus=8), [small, large], False)) == {"large": ((0,), 1)}
+    assert shares(place(ClusterConfig(trainers=1, trainer_cpus=8), [small, large], False)) == {"large": ((0,), 1)}
+    assert shares(place(ClusterConfig(trainer_cpus=8), [small, large], False)) == {"large": ((0,), 1)}
     four = place(ClusterConfig(trainers=4), [small, A, large], cuda=True)
-    assert seats(four) == {"large": ((0, 1, 2, 3), 4)}
-    assert seats(place(ClusterConfig(trainers=4), [replace(large, id="new"), large], True, four)) == seats(four)
-    assert [len(seat.partitions) for seat in place(ClusterConfig(), [large, small], True).seats] == [8, 1]
+    assert shares(four) == {"large": ((0, 1, 2, 3), 4)}
+    assert shares(place(ClusterConfig(trainers=4), [replace(large, id="new"), large], True, four)) == shares(four)
+    assert [len(share.partitions) for share in place(ClusterConfig(), [large, small], True).shares] == [8, 1]
 
 
 def test_fewer_partitions_are_made_where_the_survivors_have_no_room_for_all():
     config = ClusterConfig(partition_cpus=4, trainer_cpus=4)
-    assert seats(place(config, [A], False, place(config, [A, B], False))) == {"a": ((0,), 1)}
+    assert shares(place(config, [A], False, place(config, [A, B], False))) == {"a": ((0,), 1)}
 
 
 def test_an_autoscaler_is_asked_for_what_is_missing():
@@ -91,7 +91,7 @@ def test_below_the_minimum_a_run_waits_for_hosts():
 def test_too_little_room_is_an_error_where_it_is_certain_and_otherwise_a_warning():
     spec = resolve_spec(resolve_config(None, SMALL)[0], prepare(None, SMALL), "cpu")
     placement = place(ClusterConfig(), [A, B], False)
-    need = Need.of(spec, placement, placement.seats[0], prefetch=3, mapped=5 * 10**9, to_ship=3 * 10**9)
+    need = Need.of(spec, placement, placement.shares[0], prefetch=3, mapped=5 * 10**9, to_ship=3 * 10**9)
     plenty = Room(10**10, 10**10, 10**9, Path("/cache"))
     assert check_room(A, need, plenty) == []
     with pytest.raises(RunError, match=r"Host a has 0.10 GB of memory free"):

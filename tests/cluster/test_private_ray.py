@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from distgnn.cluster.connection import _private_ray
+from distgnn.cluster.private_ray import private_ray
 from distgnn.training.folder.run_files import read_latest
 from tests.support import losses, records, tiny_ogb, weights
 
@@ -47,7 +47,7 @@ def test_ray_uses_loopback_alone_and_leaves_nothing_behind(command, tmp_path):
 
 @pytest.mark.cluster
 def test_an_address_selects_a_running_ray_which_outlives_the_run(command):
-    with _private_ray(120) as address:
+    with private_ray(120) as address:
         for folder in ("first", "second"):
             run = command(f"cluster.address={address}", f"run.dir={folder}", "run.max_steps=2")
             assert run.wait() == 0, run.output

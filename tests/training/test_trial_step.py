@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from distgnn import ops, train
-from distgnn.cluster.site import Site
+from distgnn.cluster.this_host import ThisHost
 from distgnn.errors import ConfigError
 from distgnn.training import trial_step
 from tests.own_models import Net
@@ -69,7 +69,7 @@ MISFITS = {
 
 @pytest.mark.parametrize(("given", "message"), MISFITS.values(), ids=MISFITS)
 def test_what_does_not_fit_is_refused_before_any_worker_or_folder(given, message, monkeypatch, tmp_path):
-    monkeypatch.setattr(Site, "workers", lambda *_: pytest.fail("workers were started"))
+    monkeypatch.setattr(ThisHost, "workers", lambda *_: pytest.fail("workers were started"))
     with pytest.raises(ConfigError, match=message):
         train(**given | {"overrides": SHORT | given.get("overrides", {})})
     assert not (tmp_path / "runs").exists()

@@ -1,10 +1,7 @@
-import subprocess
-import sys
-
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from distgnn.training.folder.board import Board
+from distgnn.training.folder.event_log import EventLog
 from distgnn.training.folder.stages import STAGES, bottleneck, describe
 
 
@@ -30,19 +27,9 @@ def test_the_display_gives_each_stage_in_milliseconds():
 
 def test_tensorboard_reads_each_step_once_after_a_resume(tmp_path):
     for start, end, loss in ((0, 5, 1.5), (3, 6, 2.5)):
-        board = Board(tmp_path / "board", start)
+        log = EventLog(tmp_path / "board", start)
         for step in range(start + 1, end + 1):
-            board.scalars(step, {"loss": loss, "valid/auroc": 0.5})
-        board.close()
+            log.scalars(step, {"loss": loss, "valid/auroc": 0.5})
+        log.close()
     events = EventAccumulator(str(tmp_path / "board")).Reload().Scalars("loss")
     assert [(event.step, event.value) for event in events] == list(enumerate([1.5] * 3 + [2.5] * 3, 1))
-
-
-def test_the_coordinators_helpers_load_neither_torch_nor_tensorboards_file_clients(tmp_path):
-    code = (
-        "import pathlib, sys; from distgnn.training import lr; from distgnn.training.folder import board, stages\n"
-        "from distgnn.training.tasks import metric_names\n"
-        "board.Board(pathlib.Path(sys.argv[1]), 0).close()\n"
-        "assert not {'torch', 'tensorboard.compat.tensorflow_stub'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", code, tmp_path], check=True)

@@ -2,25 +2,33 @@
 
 import json
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
 
 from distgnn._console import on_terminal, say
-from distgnn.training.folder.board import Board
-from distgnn.training.folder.run_files import LOGS, METRICS, TIMINGS
+from distgnn.errors import DistGNNError
+from distgnn.storage import StorageError
+from distgnn.training.folder.event_log import EventLog, import_ahead
+from distgnn.training.folder.run_files import LOGS, METRICS, TIMINGS, WORKERS_LOG
 from distgnn.training.folder.run_folder import RunFolder
 from distgnn.training.folder.stages import STAGES, describe
+
+# workers.log has the workers' output at this many of the latest failures.
+FAILURES_KEPT = 8
 
 
 class Journal:
     """Only metrics.jsonl is needed to resume, so a failure to write the other logs never stops a run."""
 
     def __init__(self, folder: RunFolder, epochs: int) -> None:
-        self._folder, self._epochs = folder, epochs
-        self._board: Board | None = None
+        self._folder = folder
+        self._epochs = epochs
+        self._events: EventLog | None = None
+        self._failures: deque[str] = deque(maxlen=FAILURES_KEPT)
+        import_ahead()
         self._start_epoch()
 
     def go_back(self, step: int) -> None:
@@ -30,11 +38,12 @@ class Journal:
         self._start_epoch()
 
     def steps(self, first: int, epoch: int, losses: list[float], costs: Mapping[str, float]) -> None:
-        self._folder.record({"step": s, "epoch": epoch, "loss": x} for s, x in enumerate(losses, first))
-        self._log(first - 1, {s: {"train/loss": x} for s, x in enumerate(losses, first)})
+        self._folder.record({"step": step, "epoch": epoch, "loss": loss} for step, loss in enumerate(losses, first))
+        self._log(first - 1, {step: {"train/loss": loss} for step, loss in enumerate(losses, first)})
         self._losses += losses
         self._costs.update(costs)
-        self._timed_steps += len(losses) * bool(costs)
+        if costs:  # steps that were rescued from a lost group have none
+            self._timed_steps += len(losses)
 
     def epoch(self, step: int, epoch: int, seconds: float, valid: Mapping[str, float], repeated: bool) -> None:
         """`repeated` says that an earlier process may have recorded this epoch's end before it was killed."""
@@ -54,6 +63,17 @@ class Journal:
                 file.write(json.dumps(timings) + "\n")
         self._start_epoch()
 
+    def failure(self, step: int, error: DistGNNError, output: str | None) -> str | None:
+        """Keep what the workers printed before an error, and return a line that names the file."""
+        if not output or isinstance(error, StorageError):  # S3 would only keep us waiting once more
+            return None
+        self._failures.append(f"=== {time.strftime('%Y-%m-%d %H:%M:%S')}, after step {step}: {error}\n{output}")
+        try:
+            self._folder.write_file(WORKERS_LOG, "\n".join(self._failures).encode(errors="backslashreplace"))
+        except DistGNNError:
+            return None
+        return f"The end of the workers' output is in {self._folder.location}/{WORKERS_LOG}"
+
     def resume_clock(self) -> None:
         """Starting workers is no part of an epoch that has not begun."""
         if not self._losses:
@@ -68,10 +88,10 @@ class Journal:
         return time.monotonic() - self._started
 
     def close(self) -> None:
-        board, self._board = self._board, None
-        with suppress(OSError):
-            if board is not None:
-                board.close()
+        if self._events is not None:
+            with suppress(OSError):
+                self._events.close()
+        self._events = None
 
     def _per_step(self) -> dict[str, float]:
         return {stage: self._costs[stage] / max(1, self._timed_steps) for stage in STAGES}
@@ -79,15 +99,18 @@ class Journal:
     def _start_epoch(self) -> None:
         self._losses: list[float] = []
         self._costs: Counter[str] = Counter()
-        self._timed_steps, self._started = 0, time.monotonic()
+        self._timed_steps = 0
+        self._started = time.monotonic()
 
     def _log(self, kept_step: int, values: Mapping[int, Mapping[str, float]]) -> None:
         with suppress(OSError):
-            self._board = self._board or Board(self._folder.path / LOGS, kept_step)
+            if self._events is None:
+                self._events = EventLog(self._folder.path / LOGS, kept_step)
             for step, scalars in values.items():
-                self._board.scalars(step, scalars)
-            self._board.flush()
+                self._events.scalars(step, scalars)
+            self._events.flush()
 
     def _ends_with_validation(self, step: int) -> bool:
-        last = [json.loads(line) for line in (self._folder.path / METRICS).read_bytes().splitlines()[-1:]]
-        return any("valid" in record and record["step"] == step for record in last)
+        lines = (self._folder.path / METRICS).read_bytes().splitlines()
+        last = json.loads(lines[-1]) if lines else {}
+        return "valid" in last and last["step"] == step

@@ -7,13 +7,17 @@ from distgnn.training.folder.checkpoint import Checkpoint, DamagedCheckpoint
 
 CONFIG, METRICS, RESULT, BEST = "config.yaml", "metrics.jsonl", "result.json", "best.safetensors"
 LOGS, TIMINGS, DETAILS = "logs", "timings.jsonl", "details.json"
+WORKERS_LOG = "workers.log"
 NUMBERED = re.compile(r"step-(\d+)\.safetensors")
 
 
 def checkpoints_in(folder: Path) -> list[Path]:
     """The run's numbered checkpoints, oldest first."""
-    matches = (NUMBERED.fullmatch(path.name) for path in (folder / "checkpoints").glob("step-*"))
-    return [folder / "checkpoints" / name for _, name in sorted((int(m[1]), m[0]) for m in matches if m)]
+    by_step = {}
+    for path in (folder / "checkpoints").glob("step-*"):
+        if match := NUMBERED.fullmatch(path.name):
+            by_step[int(match[1])] = path
+    return [by_step[step] for step in sorted(by_step)]
 
 
 def read_latest(folder: Path) -> Checkpoint | None:

@@ -1,0 +1,73 @@
+"""Every use of a name that Ray does not publish. pyproject.toml caps Ray at the version that these were tested with.
+
+Each function imports what it needs, so that a name which has moved breaks only the work that uses it.
+"""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ray.job_submission import JobSubmissionClient
+
+
+def in_job() -> bool:
+    """Whether Ray's job server started this process."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def job_client(address: str, adjust: Callable[[dict[str, Any]], None]) -> "JobSubmissionClient":
+    """A quiet client, which first lets `adjust` change the keyword arguments of each call to `requests`."""
+    from ray.job_submission import JobSubmissionClient
+
+    class Client(JobSubmissionClient):
+        def _do_request(self, *arguments: Any, **options: Any) -> Any:
+            adjust(options)
+            return super()._do_request(*arguments, **options)
+
+    client = Client(address)
+    for module in ("dashboard.modules.dashboard_sdk", "_private.runtime_env.packaging"):
+        logging.getLogger(f"ray.{module}").setLevel(logging.WARNING)
+    return client
+
+
+def free_cpus(node_id: str) -> float:
+    """The public state API has this too, but needs the dashboard."""
+    from ray._private.state import available_resources_per_node
+
+    return available_resources_per_node().get(node_id, {}).get("CPU", 0)
+
+
+def leave_out_services() -> None:
+    """Make `ray.init` start no autoscaler, dashboard, log relay or metrics. They take half of its time."""
+    from ray._private import node, utils
+
+    def do_nothing(*args: object, **kwargs: object) -> None:
+        pass
+
+    for name in ("start_monitor", "start_api_server", "start_log_monitor"):
+        setattr(node.Node, name, do_nothing)
+    # Ray starts its agent without metrics if this returns an error.
+    utils.get_dashboard_dependency_error = ImportError
+
+
+def forget_token() -> None:
+    """Make Ray read its token from the environment again."""
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+    AuthenticationTokenLoader.instance().reset_cache()
+
+
+@contextmanager
+def loopback_only() -> Iterator[None]:
+    """What RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 does, for a process that has imported Ray already."""
+    from ray._private import ray_constants
+
+    usual = ray_constants.ENABLE_RAY_CLUSTER
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = usual

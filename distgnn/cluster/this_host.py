@@ -1,0 +1,39 @@
+"""A run on this host alone: in this process, or on a private Ray that starts only with its workers."""
+
+from contextlib import AbstractContextManager
+
+from distgnn.cluster.config import ClusterConfig
+from distgnn.cluster.devices import device_here
+from distgnn.cluster.stores import StoreSpec
+from distgnn.graph import Store
+from distgnn.training.worker_group import Workers
+from distgnn.training.workers import TrainerSpec
+
+
+class ThisHost:
+    """A `Cluster` of one host."""
+
+    def __init__(self, config: ClusterConfig) -> None:
+        self._config = config
+
+    def device(self, wanted: str) -> str:
+        if self._config.mode == "local":
+            return device_here(wanted, trainers=1, only_first=True)
+        return device_here(wanted, self._config.trainers or 1)
+
+    def prepare(self, store_spec: StoreSpec) -> Store:
+        self._store = store_spec.obtain()
+        return self._store
+
+    def whole_store(self) -> Store:
+        return self._store
+
+    def workers(self, spec: TrainerSpec) -> AbstractContextManager[Workers]:
+        # Imported late, since the one needs torch and the other Ray.
+        if self._config.mode == "local":
+            from distgnn.cluster.local import local_workers
+
+            return local_workers(self._config, spec)
+        from distgnn.cluster.ray_cluster import private_workers
+
+        return private_workers(self._config, spec)

@@ -1,0 +1,51 @@
+"""What a run is to do, as settled before it starts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from distgnn.graph.derived import Arrays
+from distgnn.training.config import EvalConfig, RunConfig
+from distgnn.training.folder.checkpoint import Best
+from distgnn.training.workers import TrainerSpec
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`config` is the whole resolved config, which checkpoints carry. `initial` replaces a new run's weights."""
+
+    spec: TrainerSpec
+    steps_per_epoch: int
+    eval: EvalConfig
+    run: RunConfig
+    max_retries: int
+    config: dict[str, Any]
+    initial: Arrays | None = None
+
+    @property
+    def last_step(self) -> int:
+        return self.spec.train.epochs * self.steps_per_epoch
+
+    def epoch_of(self, step: int) -> int:
+        """Steps and epochs both count from 1."""
+        return (step - 1) // self.steps_per_epoch + 1
+
+    def ends_epoch(self, step: int) -> bool:
+        return step % self.steps_per_epoch == 0
+
+    def validates(self, epoch: int) -> bool:
+        return epoch % self.eval.every == 0 or epoch == self.spec.train.epochs
+
+    def next_checkpoint(self, step: int) -> int:
+        """The first step after this one that ends an epoch or `run.checkpoint_every` steps."""
+        periods = [self.steps_per_epoch]
+        if self.run.checkpoint_every is not None:
+            periods.append(self.run.checkpoint_every)
+        return min((step // period + 1) * period for period in periods)
+
+    def stops_early(self, step: int, best: Best | None) -> bool:
+        """Whether `train.patience` validations have passed since the best."""
+        patience = self.spec.train.patience
+        epoch = self.epoch_of(step)
+        if patience is None or best is None or not self.ends_epoch(step) or epoch % self.eval.every != 0:
+            return False
+        return epoch // self.eval.every - best.epoch // self.eval.every >= patience
