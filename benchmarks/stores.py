@@ -8,43 +8,41 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import load
-from distgnn.data.source import Edges
-from distgnn.data.store_writer import write_store
+from distgnn.data.config import DataConfig
+from distgnn.data.contents import Contents, Edges, Request
+from distgnn.data.labels import labels_of_array
+from distgnn.data.node_split import split_nodes
+from distgnn.data.writer import write_store
 from distgnn.graph.arrays import slices
-
-
-class YardstickSource:
-    name, split_name, generated, has_features = "the generated yardstick graph", "generated", True, True
-
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._indptr = folder, load(folder, "indptr")
-        self.num_nodes, self.num_edges = len(self._indptr) - 1, int(self._indptr[-1])
-
-    def labels(self) -> np.ndarray:
-        return load(self._folder, "labels")
-
-    def split(self, name: str) -> np.ndarray:
-        """A fifth as many validation as training nodes, as in ogbn-products."""
-        train = load(self._folder, "train")
-        valid, test = np.split(np.setdiff1d(np.arange(self.num_nodes), train), [len(train) // 5])
-        return {"train": train, "valid": valid, "test": test}[name]
-
-    def features(self) -> Iterator[np.ndarray]:
-        yield load(self._folder, "features")
-
-    def edges(self) -> Iterator[Edges]:
-        indices, prob = load(self._folder, "indices"), load(self._folder, "prob")
-        for part in slices(self.num_nodes, 50_000):
-            offsets = self._indptr[part.start : part.stop + 1]
-            edges = slice(offsets[0], offsets[-1])
-            dst = np.repeat(np.arange(part.start, part.stop), np.diff(offsets))
-            yield Edges(indices[edges], dst, {"prob": prob[edges], "mask": prob[edges] > 0.2})
+from distgnn.graph.folder import write_folder
 
 
 def yardstick_store(folder: Path) -> Path:
     if not (folder / "store").exists():
-        write_store(YardstickSource(folder), folder / "store", undirected=False, stamp="")
+        with write_folder(folder / "store") as store:
+            write_store(store, _yardstick(folder), Request(DataConfig()))
+            store.meta["input"] = []
     return folder / "store"
+
+
+def _yardstick(folder: Path) -> Contents:
+    indptr, indices, prob, train = (load(folder, name) for name in ("indptr", "indices", "prob", "train"))
+    count = len(indptr) - 1
+
+    def edges() -> Iterator[Edges]:
+        for part in slices(count, 50_000):
+            offsets = indptr[part.start : part.stop + 1]
+            some = slice(offsets[0], offsets[-1])
+            dst = np.repeat(np.arange(part.start, part.stop), np.diff(offsets))
+            yield Edges(indices[some], dst, {"prob": prob[some], "mask": prob[some] > 0.2})
+
+    contents = Contents("the generated yardstick graph", count, len(indices), edges(), False, ["prob", "mask"])
+    contents.generated, contents.features = True, lambda: iter([load(folder, "features")])
+    # A fifth as many validation as training nodes, as in ogbn-products.
+    valid, test = np.split(np.setdiff1d(np.arange(count), train), [len(train) // 5])
+    labels = labels_of_array(load(folder, "labels"), DataConfig(label_kind="class"), "labels")
+    split_nodes(contents, labels, {"train": train, "valid": valid, "test": test}, DataConfig())
+    return contents
 
 
 def recipe(store: Path | str, run_dir: str) -> dict[str, Any]:

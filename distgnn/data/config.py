@@ -1,17 +1,21 @@
 """The `data` section of a config."""
 
 import os
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from distgnn.data.generator import GeneratorConfig
 from distgnn.data.ogb_catalog import lookup
 from distgnn.errors import ConfigError, require, require_choice
 
-TABLE_KEYS = (
-    *("nodes", "src", "dst", "id", "label", "unlabelled", "features", "categorical"),
-    *("time", "node_time", "header", "decimal", "quotes", "text_encoding"),
-)
+SOURCE_KEYS = ("path", "edges", "generate", "name")
+TEXT_KEYS = ("header", "decimal", "quotes", "text_encoding")
+FEATURE_KEYS = ("features", "categorical", "edge_features", "structural", "scale")
+TABLE_KEYS = ("nodes", "src", "dst", "id", "label", "features", "categorical", "time", "node_time", *TEXT_KEYS)
+LABEL_KEYS = ("label", "label_kind", "unlabelled", "positive")
+PLACE_KEYS = ("cache", "root", "mirror", "random_edge_seed")  # these never change what is stored
 LISTS = ("label", "unlabelled", "features", "categorical", "edge_features")
 
 
@@ -43,6 +47,8 @@ class DataConfig:
     """`class`, `number` (regression) or `several` (lists such as `a|b`). Default: inferred."""
     unlabelled: list[str] = field(default_factory=list)
     """Labels that mean "no label", such as `unknown`, besides empty cells and NaN."""
+    positive: str | None = None
+    """The class of interest, of two. Default: 1, true or yes where the other is its opposite, or else the rarer."""
     features: list[str] = field(default_factory=list)
     """Node columns and `.npy` files, or `none`. Default: every other column that is safe to use."""
     categorical: list[str] = field(default_factory=list)
@@ -66,11 +72,11 @@ class DataConfig:
     text_encoding: str | None = None
     """Such as `cp1252` or `utf-16`. Default: UTF-8."""
     undirected: bool | None = None
-    """Add each edge's reverse, unless the input has it. Default: as OGB does for `data.name`, or else false."""
+    """Edges run both ways. Default: as the file or OGB says, or else false."""
     split: str | None = None
     """A table's column of `train`, `valid` and `test`, or `random`; or the folder under `split/`. Default: inferred."""
     valid_share: float | None = None
-    """The share to validate on, where no split is given. Default: 0.2 of the nodes, or 0.05 of the edges."""
+    """The share to validate on; of a given training split, if any. Default: 0.2 of the nodes, or 0.05 of the edges."""
     test_share: float | None = None
     """The share to test on. Default: 0.2 of the nodes, or 0.1 of the edges."""
     split_seed: int = 0
@@ -92,10 +98,9 @@ class DataConfig:
 
     def check(self, has_own: bool = False) -> None:
         """`has_own` says that the data is already in memory."""
-        for key in TABLE_KEYS if self.edges is None else ():
-            if self.listed(key) if key in LISTS else getattr(self, key) is not None:
-                raise ConfigError(f"data.{key} describes tables, but data.edges is not set. Name the edge table.")
-        if not has_own and all(given is None for given in (self.path, self.name, self.generate, self.edges)):
+        if self.edges is None:
+            self.refuse(TABLE_KEYS, "it describes tables, but data.edges is not set")
+        if not has_own and all(getattr(self, key) is None for key in SOURCE_KEYS):
             raise ConfigError(
                 "No data is given. Set data.edges and data.nodes to tables, data.path to a store or to a folder in "
                 "OGB's raw layout, or data.name to an OGB data set, or try config=demo. "
@@ -129,21 +134,37 @@ class DataConfig:
         require(0 <= self.split_seed < 2**63, "data.split_seed", self.split_seed, "at least 0 and below 2**63")
         for key in ("valid_share", "test_share"):
             require(0 <= (getattr(self, key) or 0) < 1, f"data.{key}", getattr(self, key), "at least 0 and below 1")
-        for key in ("node_time", "train_until", "valid_until", "test_until"):
-            if getattr(self, key) is not None and self.time is None:
-                raise ConfigError(f"data.{key} needs data.time, the edge table's column of times.")
+        if self.time is None:
+            cut_keys = ("node_time", "train_until", "valid_until", "test_until")
+            self.refuse(cut_keys, "it needs data.time, the edge table's column of times")
         cuts = [cut is not None for cut in (self.train_until, self.valid_until, self.test_until)]
         if any(cuts) and not all(cuts[:2]):
             raise ConfigError("Time cuts need both data.train_until and data.valid_until. Set both, or no cut at all.")
+
+    def given(self) -> dict[str, Any]:
+        """The keys that decide what is stored, where they are not at their defaults."""
+        values, defaults = asdict(self) | {key: self.listed(key) for key in LISTS}, asdict(DataConfig())
+        return {key: value for key, value in values.items() if value != defaults[key] and key not in PLACE_KEYS}
+
+    def refuse(self, keys: Iterable[str], reason: str) -> None:
+        """Called wherever `keys` turn out to have nothing to act on, so that none is ever ignored."""
+        given = self.given()
+        for key in keys:
+            if key in given:
+                raise ConfigError(f"data.{key}={given[key]} would have no effect: {reason}. Leave that key out.")
 
     def listed(self, key: str) -> list[str]:
         """The names under one of `LISTS`."""
         value = getattr(self, key) or []
         return [] if value == ["null"] else [value] if isinstance(value, str) else value
 
-    def shares(self, task: str) -> tuple[float, float]:
-        """Of validation and test."""
+    def shares(self, task: str, given: Collection[str] | None = None) -> tuple[float, float]:
+        """Of validation and test. `given` names the splits that are not empty, where the data comes with a split."""
         valid, test = (0.05, 0.1) if task == "link" else (0.2, 0.2)
+        if given is not None:
+            valid = test = 0
+            keys = [f"{name}_share" for name in given]
+            self.refuse(keys, "that split is given already, and only data.split=random draws it anew")
         valid = valid if self.valid_share is None else self.valid_share
         test = test if self.test_share is None else self.test_share
         require(valid + test < 1, "data.valid_share + data.test_share", valid + test, "below 1")

@@ -1,18 +1,92 @@
-"""Node features made from the edges that a split may see."""
+"""Node features made from the edges that a split may see. A recipe says which, and is saved as JSON."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from distgnn.data.draws import Purpose, draw
-from distgnn.data.scaling import signed_log
-from distgnn.data.source import Edges
+from distgnn.data.contents import Contents, Edges, Request
+from distgnn.data.draws import Purpose, draw, id_hashes
+from distgnn.data.scaling import apply_scaling, fit_scaling, signed_log
+from distgnn.errors import ConfigError, suggest
+from distgnn.graph.arrays import slices
+from distgnn.graph.column_names import AnyCase, plain_name
 
 SIGNATURE_WIDTH = 64
+Recipe = dict[str, Any]
 
 
-def derive(edges: Callable[[], Iterator[Edges]], num_nodes: int, recipe: dict[str, Any]) -> np.ndarray:
+def choose_recipe(contents: Contents, request: Request) -> Recipe | None:
+    config, known, is_bare = request.config, contents.edge_data, contents.features is None
+    columns = contents.edge_features
+    if asked := config.listed("edge_features"):
+        columns = [] if asked == ["none"] else [name if name in known else plain_name(name) for name in asked]
+    elif contents.mean_of is not None and request.task == "node" and not config.structural:
+        return None
+    for name in set(columns) - set(known):
+        raise ConfigError(
+            f"data.edge_features names {name!r}, but the numeric and boolean edge data are: "
+            f"{', '.join(known) or 'none'}.{suggest(name, known)}"
+        )
+    structural = is_bare if config.structural is None else config.structural
+    if not (columns or structural):
+        if is_bare:
+            raise ConfigError(f"{contents.name} has no features, and data.structural is false. Set it to true.")
+        return None
+    if columns:
+        contents.notes.append(f"features from edges: count, and sum, mean and max of {', '.join(columns)}")
+    if structural:
+        contents.notes.append("structural features: each node's degrees, and its neighbours' mean degree")
+    signatures = "id" if structural and is_bare and request.task == "link" else False
+    return {"columns": columns, "structural": structural, "undirected": contents.undirected, "signatures": signatures}
+
+
+def unmasked(edges: Edges, masks: tuple[str, ...]) -> Edges:
+    """The edges that a sampler can pick. "feat:2" is a column of "feat"."""
+    for mask in masks:
+        data = AnyCase(edges.data)
+        name, _, column = (mask, "", "0") if mask in data else mask.rpartition(":")
+        if name in data and column.isdecimal() and len(edges.src):
+            edges = edges.where(data[name].reshape(len(edges.src), -1)[:, int(column)] != 0)
+    return edges
+
+
+def means(edges: Edges, name: str, nodes: slice) -> np.ndarray:
+    """These nodes' means over their in-edges, which OGB's baselines use where only edges have features."""
+    rows, count = edges.dst - nodes.start, nodes.stop - nodes.start
+    sums = np.column_stack([np.bincount(rows, column, count) for column in edges.data[name].T])
+    return (sums / np.maximum(np.bincount(rows, minlength=count), 1)[:, None]).astype(np.float32)
+
+
+def append(
+    given: Iterator[np.ndarray] | None,
+    edges: Callable[[], Iterator[Edges]],
+    contents: Contents,
+    recipe: Recipe,
+    train: np.ndarray,
+    scale: bool,
+) -> Iterator[np.ndarray]:
+    """The `given` features, then the recipe's. Its first use fits the scaling."""
+    summaries, start = _summarize(edges, contents.num_nodes, recipe), 0
+    if "scaling" not in recipe:
+        recipe["scaling"] = fit_scaling(partial(iter, [summaries]), train, scale)
+    ids = contents.all_ids() if recipe["signatures"] == "id" else None  # store 2 keyed them by row
+    blank = (np.empty((part.stop - part.start, 0), np.float32) for part in slices(contents.num_nodes, 1 << 16))
+    for rows in given or blank:
+        part = slice(start, start + len(rows))
+        blocks, start = [rows, apply_scaling(summaries[part], recipe["scaling"])], part.stop
+        if recipe["signatures"]:  # degrees alone cannot say which nodes are near each other, but sums of signs can
+            bits = draw(0, Purpose.SIGNATURE, np.arange(part.start, part.stop) if ids is None else id_hashes(ids[part]))
+            blocks.append(np.unpackbits(bits.view(np.uint8)).reshape(-1, SIGNATURE_WIDTH).astype(np.float32) * 2 - 1)
+        yield np.hstack(blocks)
+
+
+def width_of(recipe: Recipe) -> int:
+    return len(recipe["scaling"]["mean"]) + recipe["scaling"]["gaps"] + (SIGNATURE_WIDTH if recipe["signatures"] else 0)
+
+
+def _summarize(edges: Callable[[], Iterator[Edges]], num_nodes: int, recipe: Recipe) -> np.ndarray:
     """`[num_nodes, width]` float32 on a log scale: for in-edges and then for out-edges,
 
     - their count,
@@ -51,9 +125,3 @@ def derive(edges: Callable[[], Iterator[Edges]], num_nodes: int, recipe: dict[st
                 yield summary(ends, lambda some, end: degrees[(some.dst, some.src)[end]])[1]
 
     return np.column_stack([signed_log(column).astype(np.float32) for column in columns()])
-
-
-def signatures(rows: slice) -> np.ndarray:
-    """Fixed random signs. Degrees alone cannot say which nodes are near each other, but sums of these can."""
-    bits = draw(0, Purpose.SIGNATURE, np.arange(rows.start, rows.stop))
-    return np.unpackbits(bits.view(np.uint8)).reshape(-1, SIGNATURE_WIDTH).astype(np.float32) * 2 - 1

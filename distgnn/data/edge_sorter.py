@@ -7,18 +7,24 @@ from pathlib import Path
 import numpy as np
 
 from distgnn import _native
-from distgnn.data.source import EDGE_ID, Edges
-from distgnn.graph.arrays import id_dtype, take
+from distgnn.data.contents import EDGE_ID, Edges
+from distgnn.graph.arrays import as_bytes, id_dtype, take
 
 BUCKET_BYTES = 32 << 20
 
 
 class EdgeSorter:
-    """A node's in-edges keep the input's order. With `undirected`, the reverses that the input lacks follow them."""
+    """A node's in-edges keep the input's order. With `undirected`, the reverses that the input lacks follow them.
 
-    def __init__(self, folder: Path, num_nodes: int, expected_edges: int, undirected: bool) -> None:
-        self._folder, self._num_nodes, self._undirected = folder, num_nodes, undirected
-        self._expected_edges = expected_edges * (1 + undirected)
+    An edge of the input is the reverse of one other, if it has the same data. With `by_ends`, as in store 1 and 2, it
+    is the reverse of all that join its nodes the other way.
+    """
+
+    def __init__(
+        self, folder: Path, num_nodes: int, expected_edges: int, undirected: bool, by_ends: bool = False
+    ) -> None:
+        self._folder, self._num_nodes, self._undirected, self._by_ends = folder, num_nodes, undirected, by_ends
+        self._expected_edges, self._count = expected_edges * (2 if undirected else 1), 0
         self._start({})
 
     def _start(self, data: dict[str, np.ndarray]) -> None:
@@ -30,7 +36,8 @@ class EdgeSorter:
         self._bucket_nodes = max(1, -(-self._num_nodes // wanted))
         self.num_buckets = -(-self._num_nodes // self._bucket_nodes)
 
-    def add(self, edges: Edges) -> None:
+    def add(self, edges: Edges) -> int:
+        """Return the number of edges so far."""
         if list(edges.data) != self._names:  # only the first edges can differ
             self._start(dict(edges.data))
         records = np.empty(len(edges.src), self._record)
@@ -41,9 +48,11 @@ class EdgeSorter:
         if self._undirected:
             records["src"], records["dst"] = edges.dst, edges.src
             self._spool(records, "reversed")
+        self._count += len(records)
+        return self._count
 
-    def rows(self) -> Iterator[tuple[np.ndarray, Edges]]:
-        """Yield, for consecutive ranges of nodes, their in-degrees and their in-edges."""
+    def rows(self) -> Iterator[tuple[slice, np.ndarray, Edges]]:
+        """Yield consecutive ranges of nodes, with their in-degrees and their in-edges."""
         for bucket in range(self.num_buckets):
             first = bucket * self._bucket_nodes
             count = min(self._bucket_nodes, self._num_nodes - first)
@@ -53,10 +62,23 @@ class EdgeSorter:
             if self._undirected:
                 added = (order >= len(given)).view(np.uint8)
                 keep = _native.keep_new_edges(indptr, records["src"][order], added, self._num_nodes).view(bool)
+                if not (self._by_ends or keep.all()):
+                    keep = keep.copy()
+                    keep[~keep] = ~_are_listed(self._hashes(take(records, order[~keep])), self._hashes(given))
                 order, indptr = order[keep], np.concatenate([[0], np.cumsum(keep)])[indptr]
             records = take(records, order)
             data = {name: records[f"data{i}"] for i, name in enumerate(self._names)}
-            yield np.diff(indptr), Edges(records["src"], records["dst"], data)
+            yield slice(first, first + count), np.diff(indptr), Edges(records["src"], records["dst"], data)
+
+    def _hashes(self, records: np.ndarray) -> np.ndarray:
+        """Of each edge's ends and data."""
+        hashes = records["dst"].astype(np.int64) * self._num_nodes + records["src"]
+        for i, name in enumerate(self._names):
+            if name != EDGE_ID:
+                values = as_bytes(np.ascontiguousarray(records[f"data{i}"]))
+                for column in values.view(np.uint8 if values.shape[1] % 4 else np.uint32).T:
+                    hashes = _native.draw_each(0, hashes).view(np.int64) + column
+        return hashes
 
     def _spool(self, records: np.ndarray, kind: str) -> None:
         bounds, order = _native.group_by(records["dst"] // self._bucket_nodes, self.num_buckets)
@@ -71,6 +93,15 @@ class EdgeSorter:
         records = np.fromfile(path, self._record) if path.exists() else np.empty(0, self._record)
         path.unlink(missing_ok=True)
         return records
+
+
+def _are_listed(wanted: np.ndarray, listed: np.ndarray) -> np.ndarray:
+    """Like `np.isin`, but each of `listed` is found only once."""
+    order, listed = np.argsort(wanted, kind="stable"), np.sort(listed)
+    wanted, found = wanted[order], np.empty(len(wanted), bool)
+    earlier = np.arange(len(wanted)) - np.searchsorted(wanted, wanted)
+    found[order] = earlier < np.searchsorted(listed, wanted, side="right") - np.searchsorted(listed, wanted)
+    return found
 
 
 def sum_repeats(degrees: np.ndarray, edges: Edges) -> tuple[np.ndarray, Edges]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distgnn.data.source import Edges
 from distgnn.errors import require
 from distgnn.graph.arrays import id_dtype, row_slices, slices
 
@@ -71,13 +70,11 @@ class _Line:
         return (points * self._scale).astype(np.int64)
 
 
-class GeneratedSource:
+class GeneratedGraph:
     """Degrees are log-normal, most edges stay within a community, and ids say nothing about either.
 
     Nodes are generated in places, community by community, and `_ids` gives each place its id.
     """
-
-    name, split_name, generated, has_features = "a generated graph", "generated", True, True
 
     def __init__(self, config: GeneratorConfig) -> None:
         self._config, self.num_nodes, self.num_edges = config, config.nodes, config.edges
@@ -85,12 +82,9 @@ class GeneratedSource:
         self._ids = rng.permutation(config.nodes).astype(id_dtype(config.nodes))
         self._pull = np.minimum(rng.lognormal(0, 1.15, config.nodes), 600)  # in proportion to the expected degree
         self._community_nodes = max(1, min(COMMUNITY_NODES, config.nodes // (4 * config.classes)))
-        self._labels = np.empty(config.nodes, np.int64)
-        self._labels[self._ids] = np.arange(config.nodes) // self._community_nodes % config.classes
+        self.labels = np.empty(config.nodes, np.int64)
+        self.labels[self._ids] = np.arange(config.nodes) // self._community_nodes % config.classes
         self._ranked = self._ids[np.argsort(-np.log(self._pull) - rng.normal(size=config.nodes))]
-
-    def labels(self) -> np.ndarray:
-        return self._labels
 
     def split(self, name: str) -> np.ndarray:
         train = max(1, round(self._config.train * self.num_nodes))
@@ -101,10 +95,10 @@ class GeneratedSource:
         config, rng = self._config, self._rng(1)
         centres = config.signal * rng.standard_normal((config.classes, config.features), np.float32)
         for part in row_slices(self.num_nodes, config.features):
-            labels = self._labels[part]
+            labels = self.labels[part]
             yield rng.standard_normal((len(labels), config.features), np.float32) + centres[labels]
 
-    def edges(self) -> Iterator[Edges]:
+    def edges(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         rng, size = self._rng(2), self._community_nodes
         line = _Line(self._pull)
         bounds = line.bounds
@@ -118,7 +112,7 @@ class GeneratedSource:
                 pairs = np.concatenate([pairs, np.sort(self._draw_pairs(rng, line, part, missing))])
                 pairs.sort(kind="stable")  # merges the two runs
                 pairs = pairs[np.diff(pairs, prepend=-1) > 0]
-            yield Edges(self._ids[pairs // self.num_nodes], self._ids[pairs % self.num_nodes], {})
+            yield self._ids[pairs // self.num_nodes], self._ids[pairs % self.num_nodes]
 
     def _draw_pairs(self, rng: np.random.Generator, line: _Line, part: slice, count: int) -> np.ndarray:
         """Edges with one end in `part`, each as lower place * num_nodes + higher place."""

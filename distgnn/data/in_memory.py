@@ -1,24 +1,25 @@
-"""Data that is already in memory, or in another store."""
+"""Reads data that needs no parsing: arrays in memory, a generated graph, or another store."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from distgnn.data.contents import PERIOD, Contents, EdgeSpool
+from distgnn.data import edge_features
+from distgnn.data.contents import EDGE_ID, NEVER, PERIOD, Contents, Edges, Request
+from distgnn.data.generator import GeneratedGraph, GeneratorConfig
 from distgnn.data.labels import labels_of_array
-from distgnn.data.link_split import among, pair_keys
-from distgnn.data.source import EDGE_ID, Edges
-from distgnn.data.store_writer import row_means
-from distgnn.errors import ConfigError, DataError
+from distgnn.data.link_split import add_listed_pairs
+from distgnn.data.node_split import split_nodes
+from distgnn.errors import DataError
 from distgnn.graph import Graph, Store
 from distgnn.graph.arrays import as_ids, as_numpy, row_slices, slices
 from distgnn.graph.store import SPLITS
 
-NAME = "the graph in memory"
 SPLIT_NAMES = {"train": "train", "valid": "valid", "val": "valid", "validation": "valid", "test": "test"}
 
 
@@ -27,12 +28,11 @@ class Dataset:
     """A graph with what training needs, for `distgnn.train(graph=...)`. Arrays are NumPy's or torch's.
 
     Attributes:
-        features: `[num_nodes, width]`, used as they are. None gives structural features.
-        labels: `[num_nodes]` integer classes with -1 for none, `[num_nodes, labels]` of 0 and 1, or `[num_nodes]`
-            floats for regression with NaN for none. Floats that are all whole are classes, unless
-            `data.label_kind` says otherwise.
-        splits: Node ids or masks under "train", "valid" and "test"; for the link task, `[n, 2]` edges. Default:
-            random, by `data.valid_share` and `data.test_share`.
+        features: `[num_nodes, width]`, dense or sparse, used as they are. None gives structural features.
+        labels: `[num_nodes]` classes with -1 for none, `[num_nodes, labels]` of 0 and 1, or `[num_nodes]` numbers for
+            regression with NaN for none. `data.label_kind` settles any doubt.
+        splits: Node ids or masks under "train", "valid" and "test"; for the link task, `[n, 2]` edges or masks of the
+            edges. Default: random, by `data.valid_share` and `data.test_share`.
     """
 
     graph: Graph
@@ -58,45 +58,79 @@ def as_dataset(own: Any) -> Dataset:
 
 def content_hash(data: Dataset) -> str:
     graph, digest = data.graph, hashlib.sha256()
-    arrays = {"indptr": graph.indptr, "indices": graph.indices, "features": data.features, "labels": data.labels}
-    arrays["edge_ids"] = graph.edge_ids
-    for name, array in [*arrays.items(), *graph.edge_data.items(), ("", None), *(data.splits or {}).items()]:
+    arrays = {"indptr": graph.indptr, "indices": graph.indices, "ids": graph.edge_ids, "x": data.features}
+    for name, array in [*arrays.items(), *graph.edge_data.items(), ("y", data.labels), *(data.splits or {}).items()]:
         digest.update(repr((name, None if array is None else (array.dtype.str, array.shape))).encode())
-        for part in slices(0 if array is None else len(array), 1 << 14):
-            digest.update(array[part].tobytes())  # type: ignore[index]
+        if array is not None:
+            for part in slices(len(array), 1 << 14):
+                digest.update(array[part].tobytes())
     return digest.hexdigest()
 
 
-def read_dataset(data: Dataset, task: str, label_kind: str | None, undirected: bool, scratch: Path) -> Contents:
-    count, given = data.graph.num_nodes, data.splits or {}
-    of_edges = any(array.ndim == 2 for array in given.values())
-    stream = _with_given_links(data.graph, given) if task == "link" and of_edges else _edges_of(data.graph)
-    contents = Contents(NAME, count, EdgeSpool(scratch / "edges", stream), undirected)
-    if data.features is not None and data.features.size:
-        contents.features = lambda: _checked_features(data.features)
-    if task == "node" and data.labels is not None:
-        contents.labels = labels_of_array(data.labels, label_kind, "labels")
-    if task == "node" and given:
-        contents.splits = {name: _node_ids(given.get(name, np.empty(0, int)), name, count) for name in SPLITS}
+def read_dataset(data: Dataset, request: Request, scratch: Path) -> Contents:
+    config, count = request.config, data.graph.num_nodes
+    contents = _contents_of("the graph in memory", data.graph, data.features, bool(config.undirected))
+    given = {} if config.split == "random" or data.splits is None else data.splits
+    if request.task == "link":
+        if given and all(split.dtype == bool and split.shape == (contents.num_edges,) for split in given.values()):
+            contents.edges = _edges_of(data.graph, _periods(given, contents.num_edges))
+        elif any(split.ndim == 2 for split in (data.splits or {}).values()):
+            pairs = {name: _pairs(split, name, count) for name, split in (data.splits or {}).items()}
+            add_listed_pairs(contents, pairs, as_split=bool(given) and not request.scoring)
+    elif request.reads_labels and data.labels is not None:
+        splits = {name: _node_ids(given.get(name, np.empty(0, int)), name, count) for name in SPLITS}
+        split_nodes(contents, labels_of_array(data.labels, config, "labels"), splits if given else None, config)
+    elif request.need_labels:
+        raise DataError("The graph has no labels. Give it some, or set train.task=link.")
     return contents
 
 
-def read_store(store: Store, undirected: bool, scratch: Path) -> Contents:
-    """A store's graph and features, for another task."""
-    if store.encoding.get("derived") or store.num_rows != store.graph.num_nodes:
-        raise ConfigError(
-            f"{store.path} has time cuts or features made from its edges, which would give held-out edges away. "
-            "Prepare the link task from the original data."
-        )
-    contents = Contents(store.name, store.num_rows, EdgeSpool(scratch / "edges", _edges_of(store.graph)), undirected)
-    contents.generated, contents.ids = store.generated, store.ids(np.arange(store.num_rows))
-    contents.encoding = {key: value for key, value in store.encoding.items() if key != "label"}
-    indptr, feat = store.graph.indptr[:1001], store.graph.edge_data.get("feat")
-    means = row_means(feat[: indptr[-1]], np.diff(indptr)) if feat is not None and feat.ndim == 2 else None
-    if means is not None and np.array_equal(means, store.features[:1000]):
-        contents.edge_features = ["feat"]  # its features are means over all edges, so they are made anew
+def read_generated(size: GeneratorConfig, request: Request, scratch: Path) -> Contents:
+    graph, config = GeneratedGraph(size), request.config
+
+    def edges() -> Iterator[Edges]:
+        count = 0
+        for src, dst in graph.edges():
+            yield Edges(src, dst, {})
+            count += len(src)
+        contents.num_edges = count  # a few may be lacking
+
+    contents = Contents("a generated graph", size.nodes, size.edges, edges(), config.undirected is not False)
+    contents.generated, contents.features = True, graph.features
+    if request.reads_labels:
+        labels = labels_of_array(graph.labels, replace(config, label_kind=config.label_kind or "class"), "labels")
+        split_nodes(contents, labels, {name: graph.split(name) for name in SPLITS}, config)
+    return contents
+
+
+def read_store(store: Store, request: Request, scratch: Path) -> Contents:
+    """A node store's graph and features for the link task, or a link store with its held-out edges back in."""
+    graph, recipe, features = store.graph, store.encoding.get("derived"), store.features
+    if store.task == "link":
+        is_lacking = graph.edge_data or (recipe and "version" not in store.encoding)
+        features = features[:, : features.shape[1] - (edge_features.width_of(recipe) if recipe else 0)]
     else:
-        contents.features = lambda: _checked_features(store.features)
+        is_lacking = recipe or store.num_rows != graph.num_nodes
+    if is_lacking:
+        raise DataError(f"{store.path} lacks what it takes to hold other edges out of it. Name its original data.")
+    contents = _contents_of(store.name, graph, features, store.undirected or bool(request.config.undirected))
+    contents.generated, contents.ids = store.generated, store.ids(np.arange(store.num_rows))
+    contents.encoding = {key: store.encoding[key] for key in ("columns", "features") if key in store.encoding}
+    if store.task == "link":
+        add_listed_pairs(contents, {name: store.splits[name] for name in SPLITS[1:]}, as_split=False)
+    elif "feat" in graph.edge_data and graph.edge_data["feat"].ndim == 2 and graph.num_edges:
+        first = next(_edges_of(graph))
+        nodes = slice(0, min(1000, int(first.dst[-1])))
+        if np.array_equal(edge_features.means(first.where(first.dst < nodes.stop), "feat", nodes), features[nodes]):
+            contents.features, contents.edge_features = None, ["feat"]  # they are means over held-out edges too
+    return contents
+
+
+def _contents_of(name: str, graph: Graph, features: np.ndarray | None, undirected: bool) -> Contents:
+    num_edges = graph.num_edges if graph.edge_ids is None else int(graph.edge_ids.max(initial=-1)) + 1
+    contents = Contents(name, graph.num_nodes, num_edges, _edges_of(graph), undirected, list(graph.edge_data))
+    if features is not None and features.size:
+        contents.features = partial(_checked_features, features)
     return contents
 
 
@@ -106,23 +140,33 @@ def _from_pyg(data: Any) -> Dataset:
             f"graph is a {type(data).__name__}, but must be a distgnn.Dataset, a Store, or a PyG Data with edge_index "
             "and one type of node."
         )
+    if listed := [name for name in data.keys() if name.endswith("edge_label_index")]:  # noqa: SIM118 - not a dict
+        raise DataError(f"The graph has {listed[0]}. Give it unsplit, or give its splits as distgnn.Dataset.splits.")
     ends = as_numpy(data.edge_index, "edge_index")
     if ends.ndim != 2 or len(ends) != 2:
         raise DataError(f"edge_index has shape {ends.shape}, but must be 2 x edges.")
-    names = [name for name in sorted(data.edge_attrs()) if "index" not in name and hasattr(data[name], "shape")]
-    graph = Graph.from_edges(ends[0], ends[1], data.num_nodes, {name: data[name] for name in names})
     masks = {name: as_numpy(data[f"{name}_mask"], f"{name}_mask") for name in SPLIT_NAMES if f"{name}_mask" in data}
     for name, mask in masks.items():
         if mask.ndim != 1:
             raise DataError(f"{name}_mask has shape {mask.shape}. Choose one split, as in {name}_mask[:, 0].")
-    x = data.x if data.x is None or not getattr(data.x, "is_sparse", False) else data.x.to_dense()
-    return Dataset(graph, x, data.y, {name: mask.astype(bool) for name, mask in masks.items()})
+    # PyG goes by names where there are as many edges as nodes, but to keep a node's attribute too does no harm.
+    taken = {"x", "pos", *(f"{name}_mask" for name in masks)} | ({"y"} if ends.shape[1] == data.num_nodes else set())
+    edge_data = {
+        name: values
+        for name, values in sorted(data.to_dict().items())
+        if name not in taken and "index" not in name and getattr(values, "shape", ())[:1] == ends.shape[1:]
+    }
+    graph = Graph.from_edges(ends[0], ends[1], data.num_nodes, edge_data)
+    labels = None if "y" in edge_data else data.y
+    return Dataset(graph, data.x, labels, {name: mask.astype(bool) for name, mask in masks.items()})
 
 
 def _per_node(values: Any, name: str, count: int) -> np.ndarray | None:
     if values is None:
         return None
-    array = as_numpy(values, name)
+    if hasattr(values, "to_dense"):  # any of torch's layouts
+        values = values.to_dense()
+    array = as_numpy(values.toarray() if hasattr(values, "toarray") else values, name)
     if array.ndim not in (1, 2) or len(array) != count:
         raise DataError(f"{name} has shape {array.shape}, but needs one row for each of the {count:,} nodes.")
     return array[:, None] if array.ndim == 1 else array
@@ -144,29 +188,27 @@ def _node_ids(given: np.ndarray, name: str, count: int) -> np.ndarray:
     return np.flatnonzero(given) if given.dtype == bool else as_ids(given, f"splits[{name!r}]", count)
 
 
-def _edges_of(graph: Graph) -> Iterator[Edges]:
-    for part in slices(graph.num_edges) if graph.num_edges else [slice(0, 0)]:
-        dst = np.searchsorted(graph.indptr, np.arange(part.start, part.stop), side="right") - 1
+def _pairs(given: np.ndarray, name: str, count: int) -> np.ndarray:
+    if given.shape[1:] != (2,):
+        raise DataError(f"splits[{name!r}] has shape {given.shape}, but must be edges x 2.")
+    return np.column_stack([as_ids(given[:, end], f"splits[{name!r}][:, {end}]", count) for end in (0, 1)])
+
+
+def _periods(masks: Mapping[str, np.ndarray], num_edges: int) -> np.ndarray:
+    """Without a training mask, all edges that are not held out are trained on."""
+    periods = np.full(num_edges, NEVER if "train" in masks else 0, np.int8)
+    for period, name in enumerate(SPLITS):
+        if name in masks:
+            periods[masks[name]] = period
+    return periods
+
+
+def _edges_of(graph: Graph, periods: np.ndarray | None = None) -> Iterator[Edges]:
+    for part in slices(max(1, graph.num_edges)):
+        positions = np.arange(part.start, min(part.stop, graph.num_edges))
+        dst = np.searchsorted(graph.indptr, positions, side="right") - 1
         data = {name: values[part] for name, values in graph.edge_data.items()}
-        if graph.edge_ids is not None:
-            data[EDGE_ID] = graph.edge_ids[part].astype(np.int32)
+        data[EDGE_ID] = positions if graph.edge_ids is None else graph.edge_ids[part].astype(np.int64)
+        if periods is not None:
+            data[PERIOD] = periods[data[EDGE_ID]]
         yield Edges(graph.indices[part], dst.astype(graph.indices.dtype), data)
-
-
-def _with_given_links(graph: Graph, splits: Mapping[str, np.ndarray]) -> Iterator[Edges]:
-    """The graph's training edges, which are all others unless listed, and then the held-out ones, which it may lack."""
-    held = {}
-    for name, pairs in splits.items():
-        if pairs.shape[1:] != (2,):
-            raise DataError(f"splits[{name!r}] has shape {pairs.shape}, but must be edges x 2.")
-        held[name] = [as_ids(pairs[:, end], f"splits[{name!r}][:, {end}]", graph.num_nodes) for end in (0, 1)]
-    keys = {name: np.sort(pair_keys(src, dst, graph.num_nodes)) for name, (src, dst) in held.items()}
-    for edges in _edges_of(graph):
-        for name in keys:
-            found = among(pair_keys(edges.src, edges.dst, graph.num_nodes), keys[name])
-            edges = edges.where(found if name == "train" else ~found)
-        yield Edges(edges.src, edges.dst, {**edges.data, PERIOD: np.zeros(len(edges.src), np.int8)})
-    held.pop("train", None)
-    for name, (src, dst) in held.items():
-        blank = {key: np.zeros((len(src), *values.shape[1:]), values.dtype) for key, values in graph.edge_data.items()}
-        yield Edges(src, dst, {**blank, PERIOD: np.full(len(src), SPLITS.index(name), np.int8)})

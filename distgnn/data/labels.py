@@ -1,61 +1,161 @@
-"""Labels as a store keeps them: one class, several labels or one number per node."""
+"""The one reading of labels, whatever they come from: a class, several labels or a number per node."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from distgnn.errors import DataError
+from distgnn.data.config import DataConfig
+from distgnn.data.tables.names import FALSE, TRUE
+from distgnn.errors import ConfigError, DataError
 
 MOST_CLASSES = 1_000_000
-MOST_INFERRED_CLASSES = 200  # more whole numbers than this may as well be amounts
+FEW_CLASSES, MOST_INFERRED_CLASSES = 20, 200  # more whole numbers than these may, or may well, be amounts
+MAY_MEAN_NO_LABEL = ("-1", "?", "-", "unknown", "unlabeled", "unlabelled", "undefined", "missing", "tbd")
 
 
 class Labels(NamedTuple):
     values: np.ndarray  # as `Store.labels`
     names: list[str]  # as `Store.class_names`
+    type: str = "int64"  # Arrow's name for what the user gave
 
     @property
     def kind(self) -> str:
         return "several" if self.values.ndim == 2 else "number" if self.values.dtype.kind == "f" else "class"
 
+    @property
+    def known(self) -> np.ndarray:
+        if self.kind == "number":
+            return ~np.isnan(self.values)
+        return (self.values if self.kind == "class" else self.values.max(axis=1)) >= 0
+
     @classmethod
     def blank(cls, kind: str, names: list[str], count: int) -> "Labels":
         if kind == "several":
             return cls(np.full((count, len(names)), -1, np.int8), names)
-        return cls(np.full(count, np.nan, np.float32) if kind == "number" else np.full(count, -1), names)
+        return cls(np.full(count, np.nan if kind == "number" else -1), names)
+
+    def placed(self, rows: np.ndarray, count: int) -> "Labels":
+        """These labels at `rows`, of `count` nodes."""
+        values = Labels.blank(self.kind, self.names, count).values
+        values[rows] = self.values
+        return self._replace(values=values)
+
+    def ordered(self, names: list[str]) -> "Labels":
+        """The same classes, numbered by their places in `names`."""
+        places = {name: place for place, name in enumerate(names)}
+        return Labels(np.array([*map(places.get, self.names), -1])[self.values], names, self.type)
+
+    def __str__(self) -> str:
+        names = ", ".join(name[:40] for name in self.names[:10]) + (", ..." if len(self.names) > 10 else "")
+        if self.kind == "class" and len(self.names) == 2:
+            return f"2 classes ({names}), of which the second is the positive one"
+        count = f"{len(self.names):,} classes" if self.kind == "class" else f"any of {len(self.names):,} per node"
+        return "numbers, for regression" if self.kind == "number" else f"{count} ({names})"
 
 
-def has_label(labels: np.ndarray) -> np.ndarray:
-    if labels.dtype.kind == "f":
-        return ~np.isnan(labels)
-    return (labels if labels.ndim == 1 else labels.max(axis=1)) >= 0
-
-
-def labels_of_array(array: np.ndarray, kind: str | None, name: str) -> Labels:
+def labels_of_array(array: np.ndarray, config: DataConfig, where: str, numbered: bool = False) -> Labels:
+    """In an array, -1 stands for no class. `numbered` says that whole numbers are integers, whatever their type."""
     values = array.astype(np.float64).reshape(len(array), array.shape[1] if array.ndim == 2 else 1)
-    missing, several = np.isnan(values), values.shape[1] > 1
-    whole = bool((missing | (values == np.floor(values))).all())
-    if not several and (kind == "number" or (kind is None and not whole)):
-        if not (missing | (np.abs(values) < 1e38)).all():
-            raise DataError(f"{name} has values that are not finite float32. Use NaN for no label.")
-        return Labels(values[:, 0].astype(np.float32), ["value"])
-    missing |= values == -1
-    may_be_amounts = not several and kind is None and array.dtype.kind == "f"
-    if may_be_amounts and len(np.unique(values[~missing])) > MOST_INFERRED_CLASSES:
-        raise DataError(f"{name} holds many whole numbers as floats. Set data.label_kind to class or to number.")
-    good = missing | ((values == np.floor(values)) & (values >= 0) & (values < (2 if several else MOST_CLASSES)))
-    if not good.all():
-        row, column = np.argwhere(~good)[0]
-        rule = "each of several labels must be 0 or 1" if several else f"a class must be from 0 to {MOST_CLASSES - 1:,}"
-        raise DataError(f"{name}[{row}] has {values[row, column]:g}, but {rule}, or -1 for none. See data.label_kind.")
-    values = np.where(missing, -1, values)
-    count = values.shape[1] if several else max(2, int(values.max(initial=0)) + 1)
-    return Labels(values.astype(np.int8) if several else values[:, 0].astype(np.int64), list(map(str, range(count))))
+    try:
+        values[np.isin(values, [float(word) for word in config.listed("unlabelled")])] = np.nan
+    except ValueError:
+        config.refuse(["unlabelled"], f"{where} holds only numbers")
+    if values.shape[1] > 1:
+        return several_labels(values, list(map(str, range(values.shape[1]))), config, where)
+    return labels_of_numbers(values[:, 0], config, where, True, numbered or array.dtype.kind != "f")
 
 
-def describe_labels(labels: Labels) -> str:
-    names = ", ".join(name[:40] for name in labels.names[:10]) + ", ..." * (len(labels.names) > 10)
-    if labels.kind == "class" and len(labels.names) == 2:
-        return f"labels: 2 classes ({names}), of which the second is the positive one"
-    count = f"{len(labels.names):,} classes" if labels.kind == "class" else f"any of {len(labels.names):,} per node"
-    return "labels: numbers, for regression" if labels.kind == "number" else f"labels: {count} ({names})"
+def several_labels(values: np.ndarray, names: list[str], config: DataConfig, where: str) -> Labels:
+    """From `[nodes, labels]` of 0 and 1, with NaN or -1 for unknown; or of -1 and 1."""
+    if config.label_kind != "several":
+        config.refuse(["label_kind"], f"{where} has several labels per node")
+    if len(wrong := np.argwhere(~np.isnan(values) & ~np.isin(values, (-1, 0, 1)))):
+        row, column = wrong[0]
+        raise DataError(f"{where}[{row}] has {values[row, column]:g}, but each of several labels must be 0, 1 or NaN.")
+    if not (values == 0).any():
+        values = np.maximum(values, 0)
+    return Labels(np.nan_to_num(values, nan=-1).astype(np.int8), names, "string")
+
+
+def labels_of_numbers(
+    numbers: np.ndarray, config: DataConfig, where: str, minus_one_is_none: bool = False, numbered: bool = False
+) -> Labels:
+    """`numbers` has NaN for none."""
+    known, kind = ~np.isnan(numbers), config.label_kind
+    if len(wrong := np.flatnonzero(np.abs(numbers) > 1e38)):
+        raise DataError(f"{where}[{wrong[0]}] is {numbers[wrong[0]]:g}, too large for a label. Use NaN for none.")
+    if kind == "several":
+        config.refuse(["label_kind"], f"{where} has one number per node")
+    if kind == "number" or (kind is None and _are_amounts(numbers[known], where, numbered)):
+        return Labels(numbers, ["value"], "double")
+    distinct = np.unique(numbers[known])
+    if minus_one_is_none and len(distinct) > 2 and distinct[0] == -1:  # of two, or beside -2, it is a class
+        known, distinct = known & (numbers != -1), distinct[1:]
+    codes, whole = np.full(len(numbers), -1), bool((distinct == np.floor(distinct)).all())
+    codes[known] = np.searchsorted(distinct, numbers[known])
+    names = [str(int(value)) if whole else repr(value) for value in distinct.tolist()]
+    return classes(Labels(codes, names, "int64" if whole else "double"), config, where)
+
+
+def _are_amounts(numbers: np.ndarray, where: str, numbered: bool) -> bool:
+    is_whole = numbers == np.floor(numbers)
+    distinct, fractions = np.unique(numbers[is_whole & (numbers != -1)]), numbers[~is_whole]
+    if len(fractions):
+        if not (2 <= len(distinct) <= FEW_CLASSES and are_strays(len(fractions), len(numbers))):
+            return True
+        doubt = f"has whole numbers, except for {fractions[0]:g}"
+    else:
+        # Classes are numbered from 0 or 1 with few gaps, and they recur.
+        most = len(numbers) / 2 if numbered else min(MOST_INFERRED_CLASSES, len(numbers) / 3)
+        if len(distinct) <= FEW_CLASSES or (distinct[0] in (0, 1) and 0.8 * distinct[-1] <= len(distinct) <= most):
+            return False
+        doubt = f"has {len(distinct):,} different whole numbers"
+    raise DataError(f"{where} {doubt}. Set data.label_kind=number for regression, or data.label_kind=class.")
+
+
+def are_strays(count: int, total: int) -> bool:
+    """Whether `count` of `total` cells are so few that they may be slips, which must not decide the task."""
+    return total >= 20 and 0 < count <= max(1, total // 100)
+
+
+def classes(labels: Labels, config: DataConfig, where: str) -> Labels:
+    """Check that these are classes, and of two put the positive one second."""
+    names, counts = labels.names, np.bincount(labels.values[labels.known], minlength=len(labels.names))
+    if not 2 <= len(names) <= MOST_CLASSES:
+        found = f"only the label {names[0]!r}" if len(names) == 1 else f"{len(names):,} different labels"
+        raise DataError(f"{where} has {found}, but needs from 2 to {MOST_CLASSES:,} classes. Check data.label.")
+    if config.label_kind is None:
+        if labels.type == "string" and len(names) > max(8, counts.sum() / 2):
+            raise DataError(
+                f"{where} has {len(names):,} different values for {counts.sum():,} nodes, as a name would. Set "
+                "data.label to the column to predict, or data.label_kind=class."
+            )
+        doubtful = [name for name in names if name.lower() in MAY_MEAN_NO_LABEL and len(names) > 2]
+        if "-2" in names and "-1" in doubtful:
+            doubtful.remove("-1")
+        if (counts > 1).sum() == 2 and are_strays((counts == 1).sum(), counts.sum()):
+            doubtful.append(names[counts.argmin()])
+        if doubtful:
+            raise DataError(
+                f"{where} has {doubtful[0]!r} in {counts[names.index(doubtful[0])]:,} rows. If that means no label, "
+                f"set data.unlabelled='{doubtful[0]}'; if it is a class, set data.label_kind=class."
+            )
+    if len(names) == 2 and _positive(names, counts, config.positive) == 0:
+        return labels.ordered(names[::-1])
+    return labels
+
+
+def _positive(names: list[str], counts: np.ndarray, asked: str | None) -> int:
+    meanings = [_meaning(name) for name in names]
+    if asked is None:
+        return meanings.index("yes") if sorted(meanings) == ["no", "yes"] else int(counts[1] <= counts[0])
+    if asked in names:
+        return names.index(asked)
+    if meanings.count(_meaning(asked)) != 1:  # a config reads yes as True
+        raise ConfigError(f"data.positive is {asked!r}, but must be one of the classes: {', '.join(names)}.")
+    return meanings.index(_meaning(asked))
+
+
+def _meaning(name: str) -> str:
+    name = name.lower().removesuffix(".0")
+    return "yes" if name in ("1", "+1", *TRUE) else "no" if name in ("0", "-1", *FALSE) else name

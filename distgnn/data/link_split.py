@@ -1,57 +1,109 @@
 """Splits edges for link prediction. A pair of nodes goes to one split, with its reverse and its repeats."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
-from distgnn.data.contents import NEVER, PERIOD, Contents, Links
-from distgnn.data.draws import Purpose, draw
+from distgnn.data.config import DataConfig
+from distgnn.data.contents import EDGE_ID, NEVER, PERIOD, Contents, Edges, EdgeSpool, Links
+from distgnn.data.draws import Purpose, deal, deal_to_each, draw, id_hashes
 from distgnn.data.edge_sorter import EdgeSorter
-from distgnn.data.source import Edges
 from distgnn.errors import DataError
 from distgnn.graph.arrays import slices
 from distgnn.graph.folder import FolderWriter
 from distgnn.graph.store import SPLITS
 
 MOST_NODES = 2**31 - 1  # so that a pair fits in one number
+LEAST_NON_EDGES = 20
+EDGE_LABELS = ("label", "labels", "edge_label", "y")
 
 # `key` is lower id * nodes + higher id. `ways` has bit 0 for an edge from lower to higher, and bit 1 for the reverse.
 PAIR = np.dtype([("key", np.int64), ("ways", np.uint8), ("period", np.int8)])
 
 
-def write_links(store: FolderWriter, contents: Contents, shares: tuple[float, float], seed: int) -> np.ndarray:
+def write_links(store: FolderWriter, contents: Contents, edges: EdgeSpool, config: DataConfig) -> np.ndarray:
     """Write the splits and their negatives, and return the sorted keys of the pairs that the graph must lack."""
     if contents.num_nodes > MOST_NODES:
         raise DataError(f"{contents.name} has {contents.num_nodes:,} nodes, but link prediction takes {MOST_NODES:,}.")
     if contents.links is not None:
+        config.refuse(("valid_share", "test_share", "split_seed"), "the split is given, unless data.split=random")
         return _write_given(store, contents, contents.links)
-    pairs = _Pairs(contents, store.scratch)
-    bounds = None if PERIOD in contents.edges.names else _hash_bounds(pairs, shares, seed)
-    held = []
+    for name in () if config.listed("edge_features") else set(EDGE_LABELS) & set(contents.edge_data):
+        if any((some.data[name] <= 0).any() for some in edges):
+            raise DataError(
+                f"{contents.name} has edges whose {name} is 0 or less, and so may not be links. Remove those; or if "
+                "all are links, set data.edge_features to none or to the columns to sum up."
+            )
+    pairs, hashes, held = _Pairs(contents, edges, store.scratch), id_hashes(contents.all_ids()), []
+    given = [name for period, name in enumerate(SPLITS) if period in pairs.periods] if PERIOD in edges.names else None
+    shares = (0.0, 0.0) if contents.timed and config.train_until is None else config.shares("link", given)
     for some in pairs:
-        periods = some["period"]
-        if bounds is not None:
-            periods = 2 - np.searchsorted(bounds, draw(seed, Purpose.PAIR_SPLIT, some["key"]), side="right")
+        ends = np.column_stack(np.divmod(some["key"], contents.num_nodes)).astype(np.int32)
+        first, second = hashes[ends.T]
+        bits, periods, ways = draw(config.split_seed, Purpose.PAIR_SPLIT, first + second), some["period"], some["ways"]
+        drawn = periods == 0
+        periods[drawn] = deal_to_each(bits[drawn], shares) if len(some) == pairs.count else deal(bits[drawn], shares)
         held.append(some["key"][(periods == 1) | (periods == 2)])
+        if contents.undirected:  # of a pair that is listed both ways, one way is drawn
+            ways = np.where(ways == 3, 1 + ((bits & 1) ^ (first < second)), ways)
+        both_ways, is_listed = np.stack([ends, ends[:, ::-1]], axis=1), np.column_stack([ways & 1, ways & 2]) > 0
         for period, name in enumerate(SPLITS):
-            store.add(f"split/{name}", _as_edges(some[periods == period], contents, seed))
+            store.add(f"split/{name}", both_ways[is_listed & (periods == period)[:, None]])
     counts = {name: store.arrays[f"split/{name}"].rows for name in SPLITS}
     if counts["train"] == 0:
         raise DataError(f"{contents.name} has no training edge between two nodes. Check its edges and its split.")
-    how = "at random" if bounds is not None else "by time" if contents.timed else "as given"
+    how = "at random" if given is None else "by time" if contents.timed else "as given"
     contents.notes.append(f"edges split {how}: {', '.join(f'{count:,} {name}' for name, count in counts.items())}")
+    if others := edges.count - sum(counts.values()):
+        contents.notes.append(f"{others:,} more edges are no examples: self-loops, repeats of a pair, or in no split")
 
     wanted = counts["valid"] + counts["test"]
-    non_edges = _non_edges(pairs, contents.num_nodes, wanted, seed)
+    non_edges = _non_edges(pairs, np.argsort(hashes).astype(np.int32), wanted, config.split_seed)
+    if len(non_edges) < min(wanted, LEAST_NON_EDGES):
+        raise DataError(f"Nearly all nodes of {contents.name} are linked, so there are no links to predict.")
+    cut = counts["valid"]
     if len(non_edges) < wanted:
-        if len(non_edges) < 2:
-            raise DataError(f"Nearly all nodes of {contents.name} are linked, so there are no links to predict.")
         contents.notes.append(f"warning: the graph is so dense that only {len(non_edges):,} non-edges were found")
-    cut = -(-len(non_edges) * counts["valid"] // max(1, wanted))
+        cut = max(min(cut, 1), len(non_edges) * cut // wanted)
     store.add("negative_pairs/valid", non_edges[:cut])
     store.add("negative_pairs/test", non_edges[cut:])
     return np.concatenate(held)
+
+
+def add_listed_pairs(contents: Contents, listed: Mapping[str, np.ndarray], as_split: bool) -> None:
+    """Add the `[n, 2]` edges of splits to a graph that may lack them. Added edges have zeros for data.
+
+    With `as_split`, the lists set PERIOD. Without a training list, all edges that are not held out are trained on.
+    """
+    pairs, stream, first_id = np.concatenate(list(listed.values())), contents.edges, contents.num_edges
+    periods = np.repeat([SPLITS.index(name) for name in listed], list(map(len, listed.values()))).astype(np.int8)
+    num_nodes = contents.num_nodes
+    contents.num_edges += len(pairs)
+
+    def keys_of(src: np.ndarray, dst: np.ndarray) -> np.ndarray:
+        if contents.undirected or as_split:
+            return pair_keys(src, dst, num_nodes)
+        return src.astype(np.int64) * num_nodes + dst
+
+    def edges() -> Iterator[Edges]:
+        keys, is_present = keys_of(pairs[:, 0], pairs[:, 1]), np.zeros(len(pairs), bool)
+        trained, held, blank = np.sort(keys[periods == 0]), np.sort(keys[periods > 0]), {}
+        for src, dst, data in stream:
+            own = keys_of(src, dst)
+            is_present |= among(keys, np.sort(own))
+            blank = {name: values[:0] for name, values in data.items()}
+            if as_split:  # a held-out edge is taken from its list, in the direction that it has there
+                is_trained = ~among(own, held) & (among(own, trained) if "train" in listed else True)
+                data = {**data, PERIOD: np.where(is_trained, 0, NEVER).astype(np.int8)}
+            yield Edges(src, dst, data)
+        data = {name: np.zeros((len(pairs), *empty.shape[1:]), empty.dtype) for name, empty in blank.items()}
+        if EDGE_ID in data:
+            data[EDGE_ID] = first_id + np.arange(len(pairs))
+        added = Edges(pairs[:, 0], pairs[:, 1], data | {PERIOD: periods} if as_split else data)
+        yield added.where(~is_present | (as_split & (periods > 0)))
+
+    contents.edges = edges()
 
 
 def pair_keys(src: np.ndarray, dst: np.ndarray, num_nodes: int) -> np.ndarray:
@@ -70,15 +122,16 @@ def among(keys: np.ndarray, known: np.ndarray) -> np.ndarray:
 class _Pairs:
     """The distinct pairs of different nodes that have an edge, sorted by key, in a file."""
 
-    def __init__(self, contents: Contents, scratch: Path) -> None:
+    def __init__(self, contents: Contents, spool: EdgeSpool, scratch: Path) -> None:
         self._path, self.count, disputed = scratch / "pairs", 0, 0
-        sorter = EdgeSorter(scratch, contents.num_nodes, contents.edges.count, undirected=False)
-        for edges in contents.edges:
+        self.periods: set[int] = set()
+        sorter = EdgeSorter(scratch, contents.num_nodes, spool.count, undirected=False)
+        for edges in spool:
             src, dst, data = edges.where(edges.src != edges.dst)
             marks = {"ways": 1 + (src > dst).view(np.uint8), "period": data.get(PERIOD, np.zeros(len(src), np.int8))}
             sorter.add(Edges(np.maximum(src, dst), np.minimum(src, dst), marks))
         with self._path.open("wb") as file:
-            for _, edges in sorter.rows():
+            for _, _, edges in sorter.rows():
                 keys = pair_keys(edges.src, edges.dst, contents.num_nodes)
                 order = np.argsort(keys)
                 starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
@@ -92,6 +145,7 @@ class _Pairs:
                 pairs["ways"] = np.bitwise_or.reduceat(edges.data["ways"][order] * own, starts)
                 file.write(pairs.view(np.uint8).data)
                 self.count += len(pairs)
+                self.periods.update(np.unique(pairs["period"]).tolist())
         if disputed:
             contents.notes.append(f"warning: splits overlap in {disputed:,} pairs of nodes; each went to the later one")
 
@@ -101,25 +155,9 @@ class _Pairs:
                 yield np.fromfile(file, PAIR, part.stop - part.start)
 
 
-def _hash_bounds(pairs: _Pairs, shares: tuple[float, float], seed: int) -> np.ndarray:
-    """Exactly the test share of the pairs draw below the first bound, and the validation share below the second."""
-    valid, test = (max(round(share * pairs.count), share > 0 and pairs.count >= 3) for share in shares)
-    enough = np.uint64(min(2**64 - 1, int(2**64 * (1.05 * sum(shares) + 5000 / max(1, pairs.count)))))
-    draws = (draw(seed, Purpose.PAIR_SPLIT, some["key"]) for some in pairs)
-    lowest = np.sort(np.concatenate([*(bits[bits < enough] for bits in draws), [enough]]))
-    return lowest[np.minimum([test, test + valid], len(lowest) - 1)]
-
-
-def _as_edges(pairs: np.ndarray, contents: Contents, seed: int) -> np.ndarray:
-    """Edges keep their direction. Of an undirected pair that is listed both ways, one way is drawn."""
-    ends, ways = np.column_stack(np.divmod(pairs["key"], contents.num_nodes)).astype(np.int32), pairs["ways"]
-    if contents.undirected:
-        ways = np.where(ways == 3, 1 + (draw(seed, Purpose.DIRECTION, pairs["key"]) & 1).astype(np.uint8), ways)
-    return np.stack([ends, ends[:, ::-1]], axis=1)[np.column_stack([ways & 1, ways & 2]) > 0]
-
-
-def _non_edges(pairs: _Pairs, num_nodes: int, wanted: int, seed: int) -> np.ndarray:
-    """Distinct, uniform pairs of different nodes that have no edge either way."""
+def _non_edges(pairs: _Pairs, nodes: np.ndarray, wanted: int, seed: int) -> np.ndarray:
+    """Distinct, uniform pairs of different nodes with no edge either way. `nodes` are all, in an order set by ids."""
+    num_nodes = len(nodes)
     possible = num_nodes * (num_nodes - 1) // 2 - pairs.count
     wanted, ends, drawn = min(wanted, possible), np.empty((0, 2), np.int32), 0
     for _ in range(50):
@@ -127,8 +165,9 @@ def _non_edges(pairs: _Pairs, num_nodes: int, wanted: int, seed: int) -> np.ndar
             break
         hit_rate = 2 * (possible - len(ends)) / num_nodes**2
         count = int(min(1.02 * (wanted - len(ends)) / hit_rate, 2 * wanted + 2**20)) + 64
-        bits = draw(seed, Purpose.NON_EDGE, np.arange(drawn, drawn := drawn + 2 * count))
-        ends = np.concatenate([ends, (bits % np.uint64(num_nodes)).astype(np.int32).reshape(-1, 2)])
+        bits = draw(seed, Purpose.NON_EDGE, np.arange(drawn, drawn + 2 * count))
+        drawn += len(bits)
+        ends = np.concatenate([ends, nodes[bits % np.uint64(num_nodes)].reshape(-1, 2)])
         keys, first = np.unique(pair_keys(ends[:, 0], ends[:, 1], num_nodes), return_index=True)
         free = ends[first, 0] != ends[first, 1]
         for some in pairs:

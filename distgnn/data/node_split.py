@@ -2,57 +2,64 @@
 
 from collections.abc import Mapping
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
-from distgnn.data.draws import Purpose, draw
-from distgnn.data.labels import has_label
-from distgnn.errors import DataError
+from distgnn.data.config import DataConfig
+from distgnn.data.contents import Contents
+from distgnn.data.draws import Purpose, deal_to_each, draw, id_hashes
+from distgnn.data.labels import Labels
 from distgnn.graph.store import SPLITS
 
 
-def stratified_split(labels: np.ndarray, shares: tuple[float, float], seed: int) -> dict[str, np.ndarray]:
-    """Split the labelled nodes so that each class, set of labels or tenth of the values is shared out alike."""
-    nodes = np.flatnonzero(has_label(labels))
-    strata = labels[nodes]
-    if strata.ndim == 2:
-        strata = np.unique(np.packbits(strata > 0, axis=1), axis=0, return_inverse=True)[1].reshape(-1)
-    elif strata.dtype.kind == "f":
-        strata = np.searchsorted(np.sort(strata), strata) * 10 // max(1, len(nodes))
-    order = np.lexsort((draw(seed, Purpose.NODE_SPLIT, nodes), strata))
-    # Deal the nodes out in this order at even intervals: any stretch of it is then split in the right shares.
-    held = _evenly(len(nodes), sum(shares))
-    parts = np.zeros(len(nodes), np.int8)
-    parts[held] = 1 + _evenly(int(held.sum()), shares[1] / (sum(shares) or 1))
-    return {name: np.sort(nodes[order[parts == part]]) for part, name in enumerate(SPLITS)}
-
-
-def labelled_splits(labels: np.ndarray, listed: Mapping[str, np.ndarray], notes: list[str]) -> dict[str, np.ndarray]:
-    """Each split's labelled nodes, sorted."""
-    labelled, masks = has_label(labels), {name: np.zeros(len(labels), bool) for name in SPLITS}
-    for name, mask in masks.items():
-        mask[listed[name]] = True
-        if lacking := int((mask & ~labelled).sum()):
-            notes.append(f"{lacking:,} {name} nodes have no label, and are left out of losses and scores")
+def split_nodes(contents: Contents, labels: Labels, given: Mapping[str, np.ndarray] | None, config: DataConfig) -> None:
+    """Set the labels and the splits. `given` has the rows in each split, where the data or its times say so."""
+    if labels.kind != "class" or len(labels.names) != 2:
+        config.refuse(["positive"], "the labels are not two classes")
+    known, how = labels.known, "by time" if contents.timed else "as given"
+    if given is None or config.split == "random":
+        splits = {"train": np.flatnonzero(known), "valid": np.empty(0, np.int64), "test": np.empty(0, np.int64)}
+        shares, how = config.shares("node"), "at random, by id"
+    elif contents.timed and config.train_until is None:  # the shares have set the cuts
+        splits, shares = dict(given), (0.0, 0.0)
+    else:
+        splits, shares = dict(given), config.shares("node", [name for name in SPLITS if known[given[name]].any()])
+    if any(shares):
+        nodes = np.unique(splits["train"])
+        bits = draw(config.split_seed, Purpose.NODE_SPLIT, id_hashes(contents.all_ids().take(nodes)))
+        periods = deal_to_each(bits, shares)
+        if labels.kind == "class" and len(labels.names) == 2:  # a split that lacks one of them cannot be scored
+            for members in (labels.values[nodes] == 0, labels.values[nodes] == 1):
+                periods[members] = deal_to_each(bits[members], shares)
+        splits["train"] = nodes[:0]
+        splits = {name: np.append(splits[name], nodes[periods == period]) for period, name in enumerate(SPLITS)}
+    else:
+        config.refuse(["split_seed"], "no split is drawn at random, unless data.split=random")
+    contents.labels, contents.splits = labels, splits
+    contents.notes.append(f"labels: {labels}")
+    if not known.all():
+        contents.notes.append(f"{(~known).sum():,} nodes have no label, and are left out of losses and scores")
+    masks = {name: split_mask(contents, name) for name in SPLITS}
+    contents.notes.append(f"nodes split {how}: {', '.join(f'{mask.sum():,} {name}' for name, mask in masks.items())}")
+    if unused := int((known & ~(masks["train"] | masks["valid"] | masks["test"])).sum()):
+        contents.notes.append(f"{unused:,} labelled nodes are in no split")
+    contents.notes += [f"warning: the {name} split has no labelled node" for name in SPLITS if not masks[name].any()]
     for one, other in combinations(SPLITS, 2):
-        if shared := int((masks[one] & masks[other] & labelled).sum()):
-            notes.append(f"warning: the {one} and {other} splits overlap in {shared:,} nodes, which inflates scores")
-    return {name: np.flatnonzero(mask & labelled) for name, mask in masks.items()}
+        if shared := int((masks[one] & masks[other]).sum()):
+            overlap = f"the {one} and {other} splits overlap in {shared:,} nodes"
+            contents.notes.append(f"warning: {overlap}, which inflates scores")
 
 
-def require_training_nodes(name: str, splits: Mapping[str, np.ndarray]) -> None:
-    if len(splits["train"]) == 0:
-        raise DataError(f"{name} has no labelled training node. Check its labels and its split.")
+def split_mask(contents: Contents, name: str) -> np.ndarray:
+    """The labelled nodes of a split."""
+    mask = np.zeros(contents.num_nodes, bool)
+    if contents.labels is not None and contents.splits is not None:
+        mask[contents.splits[name]] = True
+        mask &= contents.labels.known
+    return mask
 
 
-def training_mask(splits: Any, count: int) -> np.ndarray:
+def training_mask(contents: Contents) -> np.ndarray:
     """The nodes to fit on: the training nodes, or all where there are none."""
-    train = np.full(count, splits is None or len(splits["train"]) == 0)
-    if splits is not None:
-        train[splits["train"]] = True
-    return train
-
-
-def _evenly(count: int, share: float) -> np.ndarray:
-    return np.diff(np.floor(np.arange(count + 1) * share + 0.5)) > 0
+    mask = split_mask(contents, "train")
+    return mask if mask.any() else ~mask

@@ -1,13 +1,17 @@
-"""Reads a folder in OGB's raw layout for node data sets, CSV or npz. docs/data.md lists the files."""
+"""Reads a folder in OGB's raw layout, CSV or npz. docs/data.md lists the files."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from distgnn.data.labels import MOST_CLASSES
+from distgnn.data.contents import Contents, Edges, Request
+from distgnn.data.labels import labels_of_array
+from distgnn.data.link_split import add_listed_pairs
+from distgnn.data.node_split import split_nodes
 from distgnn.data.number_files import NpzArray, Numbers, npz_names, read_csv
-from distgnn.data.source import Edges
+from distgnn.data.ogb_catalog import OgbEntry
+from distgnn.data.ogb_links import link_files, read_links
 from distgnn.errors import ConfigError, DataError
 from distgnn.graph.arrays import id_dtype
 from distgnn.graph.graph import MOST_NODES
@@ -26,56 +30,72 @@ NPZ_TABLES = {
 }
 
 
-class OgbSource:
+def ogb_files(folder: Path) -> list[Path]:
+    return sorted(path for pattern in ("raw/[!.]*", "split/*/[!.]*") for path in folder.glob(pattern) if path.is_file())
+
+
+def has_split_of_edges(folder: Path) -> bool:
+    return any(folder.glob("split/*/*.pt")) and not any(folder.glob("split/*/train.csv*"))
+
+
+def read_ogb(folder: Path, entry: OgbEntry | None, request: Request, scratch: Path) -> Contents:
+    config, raw = request.config, _RawFiles(folder / "raw", request.reads_labels)
+    undirected = bool(entry and entry.undirected) if config.undirected is None else config.undirected
+    contents = Contents(str(folder), raw.num_nodes, raw.num_edges, raw.edges(), undirected)
+    contents.generated, contents.edge_data = (
+        (folder / GENERATED_MARK).exists(),
+        ["feat"] if raw.has("edge-feat") else [],
+    )
+    if raw.has("node-feat"):
+        contents.features = raw.features
+    elif contents.edge_data:
+        contents.edge_features, contents.mean_of = ["feat"], "feat"
+
+    asked = None if config.split == "random" else config.split
+    if request.reads_labels:
+        splits = None
+        if config.split != "random":
+            split = _choose_split(folder / "split", asked, entry, contents)
+            splits = {name: raw.node_ids(_find_csv(split, name)) for name in SPLITS}
+        split_nodes(contents, labels_of_array(raw.labels(), config, raw.label_file, numbered=True), splits, config)
+    elif request.task == "link" and has_split_of_edges(folder):
+        links = read_links(link_files(_choose_split(folder / "split", asked, entry, contents)), raw.num_nodes)
+        if request.scoring or config.split == "random":
+            add_listed_pairs(contents, {name: links.splits[name] for name in SPLITS[1:]}, as_split=False)
+        else:
+            contents.links = links
+    elif asked is not None and not request.scoring:
+        config.refuse(["split"], f"{folder} has no split of edges")
+    return contents
+
+
+class _RawFiles:
     """Finds all files on construction, so that a missing one is reported before any long read."""
 
-    def __init__(self, folder: Path, split: str | None, usual_split: str | None = None, labelled: bool = True) -> None:
-        """Unless `labelled`, the labels and the split are not looked for."""
-        self.name, self.generated = str(folder), (folder / GENERATED_MARK).exists()
-        self._raw, self._binary = folder / "raw", (folder / "raw" / "data.npz").exists()
-        tables = [table for table in NPZ_TABLES if labelled or table != "node-label"]
-        self._paths = {table: path for table in tables if (path := self._find(table))}
-        self.split_name = ""
-        if labelled:
-            split_folder = choose_split(folder / "split", split, usual_split)
-            self._paths |= {name: _find_csv(split_folder, name, required=True) for name in SPLITS}  # type: ignore[misc]
-            self.split_name = split_folder.name
-        self.has_features = "node-feat" in self._paths
+    def __init__(self, folder: Path, labelled: bool) -> None:
+        self._paths: dict[str, Path] = {}
+        for table, (archive, array) in NPZ_TABLES.items():
+            path = folder / archive if (folder / "data.npz").exists() else _find_csv(folder, table)
+            is_there = path.is_file() and (path.suffix != ".npz" or array in npz_names(path))
+            if is_there or (not table.endswith("-feat") and (labelled or table != "node-label")):
+                self._paths[table] = _require_file(path)
         self.num_nodes, self.num_edges = self._count("num-node-list"), self._count("num-edge-list")
+        self.label_file = str(self._paths.get("node-label"))
 
-    @property
-    def files(self) -> list[Path]:
-        return sorted(set(self._paths.values()))
+    def has(self, table: str) -> bool:
+        return table in self._paths
 
     def labels(self) -> np.ndarray:
-        parts: list[np.ndarray] = []
-        for numbers in self._read("node-label", np.float64):
-            values = numbers.values
-            missing = np.isnan(values) | (values == -1)
-            if values.shape[1] > 1:
-                numbers.require(
-                    missing | (values == 0) | (values == 1), "is not 0, 1 or empty, as each of several labels must be."
-                )
-            else:
-                classes = (values >= 0) & (values < MOST_CLASSES) & (values == np.floor(values))
-                numbers.require(
-                    missing | classes, f"is not a class. Use integers below {MOST_CLASSES:,}, or nothing for no label."
-                )
-            parts.append(
-                np.where(missing, -1, values.astype(np.float64)).astype(np.int8 if values.shape[1] > 1 else np.int64)
-            )
-        labels = np.concatenate(parts) if parts else np.empty((0, 1), np.int64)
-        if (labels[self.num_nodes :] == -1).all():  # empty lines at the end
+        labels = np.concatenate([numbers.values for numbers in self._read("node-label", np.float64)] or [[[]]])
+        if np.isnan(labels[self.num_nodes :]).all():  # empty lines at the end
             labels = labels[: self.num_nodes]
-        self._check_rows("node-label", len(labels), self.num_nodes, "nodes")
-        if labels.shape[1] > 1 and (labels[:, -1] == -1).all():
-            raise DataError(
-                f"{self._paths['node-label']}: the last column is always empty. Remove the trailing commas."
-            )
-        return labels if labels.shape[1] > 1 else labels[:, 0]
+        self._check_rows("node-label", len(labels) if labels.size else 0, self.num_nodes, "nodes")
+        if labels.shape[1] > 1 and np.isnan(labels[:, -1]).all():
+            raise DataError(f"{self.label_file}: the last column is always empty. Remove the trailing commas.")
+        return labels
 
-    def split(self, name: str) -> np.ndarray:
-        parts = [self._ids(numbers, 1)[:, 0] for numbers in self._read(name, np.float64)]
+    def node_ids(self, path: Path) -> np.ndarray:
+        parts = [self._ids(numbers, 1)[:, 0] for numbers in read_csv(_require_file(path), np.float64)]
         return np.concatenate([np.empty(0, id_dtype(self.num_nodes)), *parts])
 
     def features(self) -> Iterator[np.ndarray]:
@@ -148,36 +168,23 @@ class OgbSource:
             return array.rows(transpose=table == "edge")
         return read_csv(path, dtype, keep_empty_lines=table == "node-label")
 
-    def _find(self, table: str) -> Path | None:
-        required = not table.endswith("-feat")
-        if not self._binary:
-            return _find_csv(self._raw, table, required)
-        path = self._raw / NPZ_TABLES[table][0]
-        if not path.is_file():
-            raise _missing(path)
-        return path if required or NPZ_TABLES[table][1] in npz_names(path) else None
+
+def _find_csv(folder: Path, stem: str) -> Path:
+    packed, plain = folder / f"{stem}.csv.gz", folder / f"{stem}.csv"
+    return plain if plain.is_file() and not packed.is_file() else packed
 
 
-def _find_csv(folder: Path, stem: str, required: bool) -> Path | None:
-    for path in (folder / f"{stem}.csv.gz", folder / f"{stem}.csv"):
-        if path.is_file():
-            return path
-    if required:
-        raise _missing(folder / f"{stem}.csv.gz")
-    return None
+def _require_file(path: Path) -> Path:
+    if not path.is_file():
+        raise DataError(f"{path} is missing. OGB's raw layout needs it: unpack the data set again, or check data.path.")
+    return path
 
 
-def _missing(path: Path) -> DataError:
-    return DataError(f"{path} is missing. OGB's raw layout needs it: unpack the data set again, or check data.path.")
-
-
-def choose_split(folder: Path, chosen: str | None, usual: str | None) -> Path:
+def _choose_split(folder: Path, asked: str | None, entry: OgbEntry | None, contents: Contents) -> Path:
     names = sorted(path.name for path in folder.glob("[!.]*") if path.is_dir())
-    if not names:
-        raise _missing(folder / "NAME" / "train.csv.gz")
-    name = chosen or (usual if usual in names else names[0] if len(names) == 1 else None)
+    name = asked or (entry.split if entry and entry.split in names else names[0] if len(names) == 1 else None)
     if name is None or name not in names:
-        raise ConfigError(
-            f"data.split is {chosen!r}, but must name one of the folders in {folder}: {', '.join(names)}."
-        )
+        raise ConfigError(f"data.split is {asked!r}, but must be random or a folder in {folder}: {', '.join(names)}.")
+    if asked is None:
+        contents.inferred["split"] = name
     return folder / name

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from distgnn._console import progress
-from distgnn.data.generator import GeneratedSource, GeneratorConfig
+from distgnn.data.generator import GeneratedGraph, GeneratorConfig
 from distgnn.data.ogb_reader import GENERATED_MARK
 from distgnn.errors import DataError
 from distgnn.graph.store import SPLITS
@@ -21,17 +21,17 @@ def write_generated(config: GeneratorConfig, folder: Path) -> None:
     """`folder` appears whole or not at all."""
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise DataError(f"{folder} already exists. Name a new or empty folder.")
-    source, partial = GeneratedSource(config), folder.absolute().with_name(f".{folder.absolute().name}.partial")
+    graph, partial = GeneratedGraph(config), folder.absolute().with_name(f".{folder.absolute().name}.partial")
     try:
-        edges = _write(partial / "raw/edge", (np.column_stack(part[:2]) for part in source.edges()), config.edges)
-        _write(partial / "raw/node-feat", (rows.round(5) for rows in source.features()), config.nodes)
+        edges = _write(partial / "raw/edge", (np.column_stack(part) for part in graph.edges()), config.edges)
+        _write(partial / "raw/node-feat", (rows.round(5) for rows in graph.features()), config.nodes)
         small: dict[str, Any] = {
-            "node-label": source.labels(),
+            "node-label": graph.labels,
             "num-node-list": [config.nodes],
             "num-edge-list": [edges],
         }
         tables = {f"raw/{name}": values for name, values in small.items()}
-        for name, values in (tables | {f"split/generated/{name}": source.split(name) for name in SPLITS}).items():
+        for name, values in (tables | {f"split/generated/{name}": graph.split(name) for name in SPLITS}).items():
             _write(partial / name, [np.reshape(values, (-1, 1))], len(values))
         (partial / GENERATED_MARK).write_text(f"This graph is generated, not real data.\n{config}\n")
         partial.replace(folder)

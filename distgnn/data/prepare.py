@@ -5,57 +5,94 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from filelock import FileLock
 
 from distgnn._console import say
 from distgnn._files import user_cache
-from distgnn.data.assemble import assemble
-from distgnn.data.config import DataConfig
-from distgnn.data.contents import Contents, EdgeSpool, Request
+from distgnn.data.config import LABEL_KEYS, SOURCE_KEYS, DataConfig
+from distgnn.data.contents import Contents, Request
 from distgnn.data.download import find_or_download
-from distgnn.data.generator import GeneratedSource
-from distgnn.data.in_memory import as_dataset, content_hash, read_dataset, read_store
-from distgnn.data.labels import labels_of_array
+from distgnn.data.draws import id_hashes
+from distgnn.data.encoder.fitting import shortened
+from distgnn.data.in_memory import as_dataset, content_hash, read_dataset, read_generated, read_store
 from distgnn.data.ogb_catalog import lookup
-from distgnn.data.ogb_links import link_files, read_links
-from distgnn.data.ogb_reader import OgbSource, choose_split
-from distgnn.data.source import Source
-from distgnn.data.store_writer import write_store
+from distgnn.data.ogb_reader import has_split_of_edges, ogb_files, read_ogb
 from distgnn.data.tables.reader import read_tables, table_files, table_inputs
+from distgnn.data.writer import write_store
 from distgnn.errors import ConfigError, DataError, require, require_choice
 from distgnn.graph import Store
-from distgnn.graph.folder import read_manifest
-from distgnn.graph.store import SPLITS
+from distgnn.graph.folder import read_manifest, write_folder
 from distgnn.storage.manifest import MANIFEST
 
-RULES = 3  # raise it when the same input and keys come to give another store, so that cached ones are not reused
+RULES = 4  # raise it when the same input and keys come to give another store, so that cached ones are not reused
+
+
+@dataclass(frozen=True)
+class Input:
+    """Data in any form. With its `files` and the request, `identity` decides what `read` gives."""
+
+    label: str
+    identity: str
+    read: Callable[[Request, Path], Contents]  # the path is a folder for temporary files
+    files: Callable[[], list[Path]] = list
+
+    def stamp(self) -> list[tuple[str, int, int, int]]:
+        # Unlike the modification time, the time of the last change cannot be carried over from another file.
+        stats = {path: path.stat() for path in self.files()}
+        return [(str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats.items()]
 
 
 def prepare_store(
-    config: DataConfig, task: str = "node", own: Any = None, need_labels: bool = True, show_notes: bool = True
+    config: DataConfig,
+    task: str = "node",
+    own: Any = None,
+    need_labels: bool = True,
+    show_notes: bool = True,
+    warm: dict[str, Any] | None = None,
+    ids: pa.Array | None = None,
+    masks: Sequence[str] = (),
 ) -> Store:
     """Return the store for `task`, and print its notes.
 
     Args:
         own: A `Dataset`, a PyG `Data` or a `Store`, in place of the config's source.
         need_labels: False accepts data that cannot be trained on, to be looked at.
+        warm: An earlier run's encoding, whose features and order of classes are kept.
+        ids: An earlier run's ids, which keep their rows.
+        masks: The edge data that the sampler takes as mask or prob. Where it is 0, an edge gives no features.
     """
     require_choice("train.task", task, ("node", "link"))
-    store = _open(Request(config.absolute(), task, None, need_labels), own, show_notes)
+    if task == "link":
+        config.refuse((*LABEL_KEYS, "node_time"), "train.task=link predicts whether there is an edge, and no label")
+    store = _open(Request(config.absolute(), task, need_labels, warm, ids=ids), own, masks, show_notes)
     if need_labels and len(store.splits["train"]) == 0:
         raise DataError(f"{store.name} has nothing to train on. Set data.label, or check the labels and the split.")
+    earlier, now = ((encoding or {}).get("label", {}) for encoding in (warm, store.encoding))
+    if earlier and now and "number" not in (earlier["kind"], now["kind"]) and earlier["names"] != now["names"]:
+        raise ConfigError(
+            f"train.init_from: that run's labels are {shortened(earlier['names'])}, and these are "
+            f"{shortened(now['names'])}. Its weights would not mean the same, so train from scratch."
+        )
     return store
 
 
-def prepare_like(config: DataConfig, encoding: dict[str, Any], own: Any = None) -> Store:
+def prepare_like(
+    config: DataConfig,
+    encoding: dict[str, Any],
+    own: Any = None,
+    ids: pa.Array | None = None,
+    masks: Sequence[str] = (),
+) -> Store:
     """Return another graph, encoded as the store was that `encoding` is from. No edge is held out."""
     config = replace(config.absolute(), undirected=encoding.get("undirected", config.undirected))
-    return _open(Request(config, encoding.get("task", "node"), encoding, need_labels=False), own)
+    request = Request(config, encoding.get("task", "node"), need_labels=False, like=encoding, scoring=True, ids=ids)
+    return _open(request, own, masks, show_notes=True)
 
 
 def cache_folder(config: DataConfig) -> Path:
@@ -72,155 +109,126 @@ def input_files(config: DataConfig) -> list[Path]:
     return found
 
 
-def _open(request: Request, own: Any, show_notes: bool = True) -> Store:
-    path = _find_or_build(request) if own is None else _from_memory(request, own)
-    store = Store.open(path, request.config.random_edge_seed)
+def _open(request: Request, own: Any, masks: Sequence[str], show_notes: bool) -> Store:
+    request, source = _locate(request, own)
+    store = source if isinstance(source, Store) else Store.open(_cached(request, source))
+    if hiding := _masks_to_apply(
+        store, masks, isinstance(source, Input)
+    ):  # most hide no edge, and then share the plain store
+        if isinstance(source, Store):
+            raise ConfigError(
+                f"{store.path} has features made from edges that {hiding[0]} hides. Name its original data instead."
+            )
+        store = Store.open(_cached(replace(request, masks=hiding), source))
     for note in store.notes if show_notes else ():
         say("".join(c if c.isprintable() else ascii(c)[1:-1] for c in note))  # names may hold a terminal's escapes
-    return store
+    return Store.open(store.path, request.config.random_edge_seed)
 
 
-def _find_or_build(request: Request) -> Path:
+def _masks_to_apply(store: Store, masks: Sequence[str], can_rebuild: bool) -> tuple[str, ...]:
+    applied, graph = read_manifest(store.path).get("masks"), store.graph
+    if applied is None:  # no feature is made from edges
+        return ()
+    stored = [name for name in masks if name in graph.edge_data or name.rpartition(":")[0] in graph.edge_data]
+    is_summed = (
+        can_rebuild and store.encoding.get("repeats") == "sum"
+    )  # then an edge may be hidden in a sum that is not
+    hiding = tuple(name for name in stored if not graph._edge_column(name, "sampler.mask or prob").all() or is_summed)
+    return () if set(hiding) <= set(applied) else hiding
+
+
+def _locate(request: Request, own: Any) -> tuple[Request, Input | Store]:
+    """The input, or a store that can be used as it is. Of several sources, the first in `SOURCE_KEYS` counts."""
     config = request.config
-    if config.edges is not None and config.path is None:
-        return _from_tables(request, config.edges)
-    if config.edges is not None:
-        say(f"data.path is set, so {config.edges} is not read")
-    if config.path is None and (generate := config.generate) is not None:
-        source = partial(GeneratedSource, generate)
-        return _from_source(request, "generated", repr(generate), "", config.undirected is not False, source)
+    key, *replaced = ([] if own is None else ["graph"]) + [key for key in SOURCE_KEYS if getattr(config, key)]
+    if replaced and replaced != ["name"]:  # a name goes on setting the defaults
+        say(f"{'the given graph' if key == 'graph' else f'data.{key}'} is read in place of data.{replaced[0]}")
+    if key == "edges":
+        _require_outside(config, table_inputs(config))
+        label = Path(str(config.edges)).name.partition(".")[0]
+        return request, Input(label, "tables", read_tables, partial(table_files, config))
+    if isinstance(own, Store) or (key == "path" and Path(str(config.path), MANIFEST).exists()):
+        return request, _from_store(request, own or Store.open(str(config.path)))
+    if not request.scoring and config.edges is None:
+        config.refuse(["unknown_nodes"], "only an edge table can name unknown nodes")
+        if key in ("graph", "generate") and config.split != "random":
+            config.refuse(["split"], "this graph has no splits to choose from, but data.split=random draws one")
+    if key == "graph":
+        data = as_dataset(own)
+        return request, Input("memory", content_hash(data), partial(read_dataset, data))
+    if config.generate is not None and key == "generate":
+        return request, Input("generated", "generated", partial(read_generated, config.generate))
 
     entry = None if config.name is None else lookup(config.name)
     if entry is not None and entry.task == "link":  # before a download of gigabytes
         require(request.task == "link" or not request.need_labels, "train.task", request.task, f"link for {entry.name}")
-    if config.path is not None:
-        folder = Path(config.path)
-    else:
-        assert entry is not None
+    folder = Path(str(config.path))
+    if entry is not None and key == "name":
         folder = find_or_download(entry, Path(config.root), config.mirror)
-    if (folder / MANIFEST).exists():
-        return _from_store(request, Store.open(folder))
     if not (folder / "raw").is_dir():
         problem = "has neither raw/ (OGB's layout) nor manifest.json (a store)" if folder.exists() else "does not exist"
         raise DataError(f"data.path {folder} {problem}. Check the path.")
-    _require_outside(config, folder)
-
-    usual = entry.split if entry else None
-    of_edges = any(folder.glob("split/*/*.pt")) and not any(folder.glob("split/*/train.csv*"))
-    if of_edges and request.task == "node" and request.like is None:
+    _require_outside(config, [str(folder)])
+    if request.reads_labels and has_split_of_edges(folder):
         require(not request.need_labels, "train.task", request.task, f"link, since {folder} has a split of edges")
         request = replace(request, task="link")
-    links = link_files(choose_split(folder / "split", config.split, usual)) if of_edges and not request.like else []
-    labelled = request.task == "node" and (request.like is None or (folder / "split").is_dir())
-    ogb = OgbSource(folder, config.split, usual, labelled)
-    undirected = bool(entry and entry.undirected) if config.undirected is None else config.undirected
-    stamp = [[path.name, path.stat().st_size, path.stat().st_mtime_ns] for path in ogb.files + links]
-    return _from_source(request, folder.name, str(ogb.files), stamp, undirected, lambda: ogb, links, labelled)
+    return request, Input(folder.name, str(folder), partial(read_ogb, folder, entry), partial(ogb_files, folder))
 
 
-def _from_tables(request: Request, edges: str) -> Path:
-    for given in table_inputs(request.config):
-        _require_outside(request.config, Path(given))
-    # Unlike the modification time, the time of the last change cannot be carried over from another file.
-    stats = {path: path.stat() for path in table_files(request.config)}
-    stamp = [[str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for path, stat in stats.items()]
-    return _assembled(request, Path(edges).name.partition(".")[0], "tables", stamp, partial(read_tables, request))
-
-
-def _from_source(
-    request: Request,
-    label: str,
-    identity: str,
-    stamp: Any,
-    undirected: bool,
-    source: Callable[[], Source],
-    links: Sequence[Path] = (),
-    labelled: bool = True,
-) -> Path:
-    """`links` are the files of a published split of the edges."""
-    config = request.config
-    extras = config.repeats != "keep" or config.structural or config.listed("edge_features") not in ([], ["none"])
-    if request.task == "node" and labelled and not (extras or request.like):
-        return _cached(
-            config, label, f"3 {identity} {undirected}", stamp, lambda to: write_store(source(), to, undirected, stamp)
-        )
-
-    def read(scratch: Path) -> Contents:
-        data = source()
-        given = read_links(list(links), data.num_nodes) if links else None
-        contents = Contents(data.name, data.num_nodes, EdgeSpool(scratch / "edges", data.edges()), undirected)
-        contents.generated, contents.features = data.generated, data.features if data.has_features else None
-        contents.links = given
-        contents.edge_features = [] if data.has_features else contents.edges.names[1:]
-        if request.task == "node" and labelled:
-            contents.labels = labels_of_array(data.labels(), "class", "labels")
-            contents.splits = {name: data.split(name) for name in SPLITS}
-        return contents
-
-    return _assembled(request, label, f"{identity} {undirected}", stamp, read)
-
-
-def _from_store(request: Request, store: Store) -> Path:
-    config = request.config
-    as_it_is = store.task == request.task or (request.task == "node" and not request.need_labels)
-    for key in ("undirected", "split") if as_it_is and request.like is None else ():
-        asked, stored = getattr(config, key), read_manifest(store.path).get(key)
-        if None not in (asked, stored) and asked != stored:
-            raise ConfigError(
-                f"data.{key} is {asked!r}, but the store {store.path} was prepared with {stored!r}. "
-                f"Prepare it again, or set data.{key}=null."
-            )
-    fitted = [
-        [encoding.get(key) for key in ("features", "derived")] for encoding in (store.encoding, request.like or {})
-    ]
-    if request.like is not None and fitted[0] != fitted[1]:
+def _from_store(request: Request, store: Store) -> Input | Store:
+    config, manifest, like = request.config, read_manifest(store.path), request.like
+    if like is not None and any(like.get(key) != store.encoding.get(key) for key in ("features", "derived")):
         raise ConfigError(
             f"The store {store.path} is encoded otherwise than the run's. Name its original data instead."
         )
-    if as_it_is:
-        return store.path
-    if store.task == "link":
+    if request.task == "link" and (store.task == "node" or request.scoring):
+        if not request.scoring and config.split != "random":
+            config.refuse(["split", "unknown_nodes"], "the edges of a store are split at random")
+        return Input(store.path.name, store.fingerprint, partial(read_store, store))
+    if store.task != request.task and request.need_labels:
         raise ConfigError(f"The store {store.path} was prepared for links. Set train.task=link.")
-    read = partial(read_store, store, store.undirected or bool(config.undirected))
-    return _assembled(request, store.path.name, store.fingerprint, "", read)
+    # Store 1 and 2 record only their split.
+    keys = manifest.get("keys", config.given() | {"split": manifest.get("split") or config.split})
+    keys["undirected"] = store.undirected
+    for key, asked in config.given().items():
+        stored = keys.get(key)
+        if not request.scoring and key not in (*SOURCE_KEYS, "nodes") and asked not in (stored, [stored]):
+            raise ConfigError(
+                f"data.{key} is {asked!r}, but the store {store.path} was prepared with {stored!r}. "
+                "Prepare it again, or leave that key out."
+            )
+    return store
 
 
-def _from_memory(request: Request, own: Any) -> Path:
-    if isinstance(own, Store):
-        return _from_store(request, own)
-    data, config = as_dataset(own), request.config
-    if request.task == "node" and request.need_labels and data.labels is None:
-        raise DataError("The graph has no labels. Give it some, or set train.task=link.")
-    read = partial(read_dataset, data, request.task, config.label_kind, bool(config.undirected))
-    return _assembled(request, "memory", content_hash(data), "", read)
+def _require_outside(config: DataConfig, inputs: list[str]) -> None:
+    for given in inputs:
+        if (cache := cache_folder(config)).is_relative_to(given):
+            raise ConfigError(f"data.cache {cache} is inside the input {given}. Choose another folder.")
 
 
-def _assembled(request: Request, label: str, identity: str, stamp: Any, read: Callable[[Path], Contents]) -> Path:
-    keys = asdict(replace(request.config, cache=None, root="", mirror=None, random_edge_seed=None))
-    identity = json.dumps([RULES, identity, keys, request.task, request.like], sort_keys=True)
-    return _cached(request.config, label, identity, stamp, lambda to: assemble(read, request, to, stamp))
-
-
-def _require_outside(config: DataConfig, folder: Path) -> None:
-    if (cache := cache_folder(config)).is_relative_to(folder):
-        raise ConfigError(f"data.cache {cache} is inside the input {folder}. Choose another folder.")
-
-
-def _cached(config: DataConfig, label: str, identity: str, stamp: Any, write: Callable[[Path], None]) -> Path:
-    """A store has one place per `identity`, and is rebuilt there when `stamp` changes."""
-    cache, digest = cache_folder(config), hashlib.sha256(identity.encode(errors="backslashreplace")).hexdigest()[:12]
-    path = cache / f"{re.sub(r'[^A-Za-z0-9_-]', '_', label)[:60]}-{digest}"
-
-    def fresh() -> bool:
-        return path.exists() and read_manifest(path).get("input") == stamp
-
-    if not fresh():
-        try:
-            cache.mkdir(parents=True, exist_ok=True)
-            with FileLock(f"{path}.lock"):
-                if not fresh():
-                    say(f"{'the input has changed; ' if path.exists() else ''}preparing {path}")
-                    write(path)
-        except OSError as error:
-            raise DataError(f"{path} cannot be written: {error.strerror}. Set data.cache to another folder.") from None
+def _cached(request: Request, source: Input) -> Path:
+    """Other rules, keys or input get another folder, so no store is overwritten that a run was trained on."""
+    cache, stamp = cache_folder(request.config), source.stamp()
+    ids = None if request.ids is None else [str(request.ids.type), hashlib.sha256(id_hashes(request.ids)).hexdigest()]
+    asked = [request.config.given(), request.task, request.like, request.scoring, request.masks, ids]
+    label = re.sub(r"[^A-Za-z0-9_-]", "_", source.label)[:60]
+    path = cache / f"{label}-{_digest([RULES, source.identity, asked])[:12]}-{_digest(stamp)[:8]}"
+    if path.exists():
+        return path
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{path}.lock"):
+            if not path.exists():
+                say(f"preparing {path}")
+                with write_folder(path) as store:
+                    write_store(store, source.read(request, store.scratch), request)
+                    store.meta |= {"rules": RULES, "input": stamp}
+                    if changed := set(stamp) ^ set(source.stamp()):
+                        raise DataError(f"{min(changed)[0]} changed while it was read. Run again once it is complete.")
+    except OSError as error:
+        raise DataError(f"{path} cannot be written: {error.strerror}. Set data.cache to another folder.") from None
     return path
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -43,7 +43,7 @@ def test_data_in_memory_is_cached_by_its_contents():
     [
         (Dataset(GRAPH, X[:3], [0, 1, 0, 1]), r"features has shape \(3, 2\)"),
         (Dataset(GRAPH, np.where(X == 5, np.nan, X), [0, 1, 0, 1]), r"features\[2, 1\] is not a finite"),
-        (Dataset(GRAPH, X, [0, 1, -2, 1]), r"labels\[2\] has -2"),
+        (Dataset(GRAPH, X, [[0, 1], [1, 0], [0, -2], [1, 1]]), r"labels\[2\] has -2"),
         (Dataset(GRAPH, X, [0, 1, 0, 1], {"train": [4]}), r"splits\['train'\]\[0\] is 4"),
         (Dataset(GRAPH, X), "has no labels"),
         ("graph.csv", "graph is a str"),

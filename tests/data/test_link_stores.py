@@ -26,12 +26,13 @@ def assert_sound(store, all_pairs):
         assert not pairs_of(negatives) & all_pairs
 
 
-def test_a_random_split_has_exact_shares_and_leaks_nothing():
+def test_a_random_split_has_its_shares_and_leaks_nothing():
     whole, store = (prepare_store(DataConfig(generate=GENERATED), task) for task in ("node", "link"))
     assert_sound(store, pairs_of(edges_of(whole)))
-    assert [len(edges) for edges in store.splits.values()] == [whole.num_edges // 2 - 300, 100, 200]
+    counts = [len(edges) for edges in store.splits.values()]
+    np.testing.assert_allclose(counts, [1700, 100, 200], atol=40)
     assert np.array_equal(store.features, whole.features)
-    assert (store.task, store.undirected, store.num_edges) == ("link", True, whole.num_edges - 600)
+    assert (store.task, store.undirected, store.num_edges) == ("link", True, 2 * counts[0])
     other = prepare_store(DataConfig(generate=GENERATED, split_seed=1), "link")
     assert len(pairs_of(other.splits["test"]) & pairs_of(store.splits["test"])) < 50
 
@@ -58,7 +59,9 @@ def test_a_node_store_gives_a_link_store_but_not_the_other_way():
     whole = prepare_store(DataConfig(generate=GENERATED))
     store = prepare_store(DataConfig(path=str(whole.path)), "link")
     assert_sound(store, pairs_of(edges_of(whole)))
-    assert len(store.splits["train"]) == whole.num_edges // 2 - 300
+    assert pairs_of(store.splits["test"]) == pairs_of(
+        prepare_store(DataConfig(generate=GENERATED), "link").splits["test"]
+    )
     assert prepare_store(DataConfig(path=str(store.path)), "link").path == store.path
     with pytest.raises(ConfigError, match=r"train\.task=link"):
         prepare_store(DataConfig(path=str(store.path)))
@@ -105,4 +108,4 @@ def test_a_graph_to_predict_on_keeps_all_its_edges():
 
 def test_cora_is_split_85_5_10():
     store = prepare_store(DataConfig(path=str(shared_data("cora")), undirected=True), "link")
-    assert [len(edges) for edges in store.splits.values()] == [4486, 264, 528]
+    np.testing.assert_allclose([len(edges) / 5278 for edges in store.splits.values()], [0.85, 0.05, 0.1], atol=0.015)

@@ -90,9 +90,9 @@ def test_a_column_called_random_is_no_split(tmp_path):
 
 
 def test_labels_that_are_lost_get_a_warning(tmp_path):
-    nodes = FOUR | {"label": ["EU", "NA", "AS", "EU"], "t": [1, 2, 3, None]}
+    nodes = FOUR | {"label": ["Europe", "NA", "Asia", "Europe"], "t": [1, 2, 3, None]}
     notes = "\n".join(prepared(tmp_path, nodes, "src,dst,t\n0,1,1\n", time="t").notes)
-    assert "warning: label 'NA' means no label, in 1 rows" in notes
+    assert "1 nodes have no label" in notes
     assert "warning: 1 labelled nodes have no t" in notes
 
 

@@ -49,21 +49,14 @@ def test_streaming_in_small_parts_gives_the_graph_of_a_plain_reading(tmp_path, m
     store = read(folder, undirected=undirected)
 
     given = [(u, v, 2 * i) for i, (u, v) in enumerate(edges.tolist())]
-    added = [(v, u, i) for u, v, i in given if undirected and [v, u] not in edges.tolist()]
+    added = [(v, u, i) for u, v, i in given if undirected and u != v]
     expected = sorted(given + added, key=lambda edge: edge[1])
     assert edges_of(store.graph) == [edge[:2] for edge in expected]
     assert store.graph.edge_data["feat"].tolist() == [[i, i + 1] for *_, i in expected]
+    assert store.graph.edge_ids.tolist() == [i // 2 for *_, i in expected]
     assert np.array_equal(store.features, x)
     assert store.labels.tolist() == [i % 3 for i in range(40)]
     assert (store.num_classes, len(store.splits["valid"]), store.generated) == (3, 11, False)
-
-
-def test_reverse_edges_are_added_once_with_their_data(tmp_path):
-    edges = [(0, 1), (1, 2), (2, 1), (2, 2)]
-    folder = write_ogb(tmp_path / "in", edges, np.eye(3), [0, 1, 0], ([0], [1], [2]), edge_features=[5, 6, 7, 8])
-    graph = read(folder, undirected=True).graph
-    found = dict(zip(edges_of(graph), graph.edge_data["feat"][:, 0], strict=True))
-    assert (graph.num_edges, found) == (5, {(0, 1): 5, (1, 0): 5, (1, 2): 6, (2, 1): 7, (2, 2): 8})
 
 
 def test_an_edge_index_saved_from_a_transposed_array_is_read(tmp_path):
@@ -128,7 +121,7 @@ def test_harmless_differences_give_the_same_store(tmp_path, change):
         ("raw/node-feat", set_line(6, b",,"), "has 39 rows of node-feat"),
         ("raw/node-label", lambda data: data.replace(b"2", b"1").replace(b"\n", b",\n"), "trailing commas"),
         ("raw/node-feat", set_line(40, b""), "has 39 rows of node-feat"),
-        ("raw/node-label", set_line(4, b"0.5"), "line 4: 0.5 is not a class"),
+        ("raw/node-label", set_line(4, b"0.5"), "node-label.csv.gz has whole numbers, except for 0.5"),
         ("raw/node-label", lambda data: data[:20], "has 10 rows of node-label"),
         ("raw/num-node-list", lambda data: b"20\n20\n", "one count"),
         ("split/given/test", set_line(2, b"77"), r"test\.csv\.gz, line 2: 77 is not a node id"),
@@ -191,16 +184,14 @@ def test_a_graph_to_predict_on_needs_no_split_whatever_its_folder_is_called(tmp_
     assert np.array_equal(new.features, trained_on.features)
 
 
-def test_a_handle_on_a_store_that_was_since_rebuilt_leaves_the_new_one_alone(tmp_path):
+def test_a_handle_on_a_store_outlives_a_change_of_its_input(tmp_path):
     folder = tiny_ogb(tmp_path / "in", edge_features=np.arange(200) % 2)
     old = read(folder)
     write_csv(folder / "raw/edge-feat.csv.gz", 1 - np.arange(200) % 2)
-    read(folder)
     for store in (old, read(folder)):
         block = NeighborSampler(store.graph, [2], prob="feat", edge_data=["feat"]).sample(range(40)).blocks[0]
         assert block.edge_data["feat"].all()
-    with pytest.raises(DataError, match="was rebuilt"):
-        pickle.loads(pickle.dumps(old))
+    assert pickle.loads(pickle.dumps(old)).fingerprint == old.fingerprint != store.fingerprint
 
 
 def test_a_store_is_reused_until_its_input_changes_and_the_input_is_never_written(tmp_path):

@@ -43,10 +43,12 @@ def test_ids_in_parquet_keep_their_type_and_value(tmp_path, ids):
     assert edges_of(store).tolist() == [[0, 1], [1, 2]]
 
 
-def test_integers_saved_as_floats_still_name_their_nodes_or_get_a_warning(tmp_path):
+def test_integers_saved_as_floats_still_name_their_nodes_or_are_refused(tmp_path):
     edges = "src,dst\n0,1.0\n1,0.000e+00\n"
     assert named_edges(prepared(tmp_path, "id,label\n0,0\n1,1\n", edges)) == [(0, 1), (1, 0)]
-    assert "warning: 1.0 and 1 are taken as different nodes" in prepared(tmp_path, None, edges).notes
+    assert named_edges(prepared(tmp_path, None, "src,dst\n0,1.0\n1,2.0\n")) == [(0, 1), (1, 2)]
+    with pytest.raises(DataError, match=r"1\.0 with and without"):
+        prepared(tmp_path, None, edges)
 
 
 def test_columns_are_inferred_and_printed_also_from_the_cache(tmp_path, capsys):
@@ -136,19 +138,14 @@ def test_repeated_edges_are_summed_on_request(tmp_path):
     assert data == {"count": [2, 1, 1], "w": [3, 8, 4], "ok": [True, False, False]}
 
 
-def test_reverse_edges_are_added_once_with_their_data(tmp_path):
-    store = prepared(tmp_path, edges="src,dst,w\nu9,7,1\nbo,7,2\n7,bo,3\n", undirected=True)
-    found = zip(*edges_of(store).T.tolist(), store.graph.edge_data["w"].tolist(), strict=True)
-    assert sorted(found) == [(0, 2, 1), (2, 0, 1), (2, 4, 3), (4, 2, 2)]
-
-
 def test_an_edge_to_an_unknown_node_is_an_error_with_its_line_or_dropped_or_added(tmp_path):
     edges = EDGES.replace("007,7,2\n", "007,7,2\n\nu99,7,500\n7,u98,600\n")
-    with pytest.raises(DataError, match=r'edges, line 5: src "u99" is not an id in .*nodes \(2 such edges\)'):
+    with pytest.raises(DataError, match=r'edges, line 5: src "u99" is not an id in .*nodes \(edges like it: 2\)'):
         prepared(tmp_path, edges=edges)
     dropped = prepared(tmp_path, edges=edges, unknown_nodes="drop")
     assert "warning: 2 edges name unknown nodes, and are dropped" in dropped.notes
-    assert dropped.fingerprint == prepared(tmp_path / "clean").fingerprint
+    assert np.array_equal(dropped.features, prepared(tmp_path / "clean").features)
+    assert sorted(dropped.graph.edge_ids) == [0, 1, 4, 5, 6, 7]
     added = prepared(tmp_path, edges=edges, unknown_nodes="add")
     assert all_ids(added)[6:] == ["u99", "u98"]
     assert (added.labels[6:].tolist(), added.features[6, :2].tolist()) == ([-1, -1], [0, 1])
@@ -195,12 +192,6 @@ def test_labels_that_may_be_classes_or_amounts_need_a_choice(tmp_path):
         labelled(tmp_path, list(range(50)))
 
 
-def test_a_random_split_is_stratified_and_seeded(tmp_path):
-    one, other = (labelled(tmp_path, [1] * 10 + [0] * 190, split_seed=seed) for seed in (0, 1))
-    assert [np.bincount(one.labels[nodes]).tolist() for nodes in one.splits.values()] == [[114, 6], [38, 2], [38, 2]]
-    assert len(np.intersect1d(one.splits["test"], other.splits["test"])) < 20
-
-
 @pytest.mark.parametrize("masks", ["train_mask,val_mask,test_mask", "train,valid,test"])
 def test_mask_columns_are_a_split_and_their_overlap_is_reported(tmp_path, masks):
     nodes = f"id,label,{masks},fold_2\n0,0,1,0,0,1\n1,1,1,0,1,0\n2,0,0,1,0,2\n"
@@ -235,7 +226,7 @@ def test_a_changed_file_is_noticed_even_with_its_size_and_time(tmp_path):
     write(tmp_path / "edges", EDGES.replace("bo,ann", "cy,ann"))
     os.utime(config.edges, ns=(stat.st_atime_ns, stat.st_mtime_ns))
     after = prepare_store(config)
-    assert (after.path, ("cy", "ann") in named_edges(after)) == (before.path, True)
+    assert ("cy", "ann") in set(named_edges(after)) - set(named_edges(before))
 
 
 def test_a_new_graph_is_encoded_like_the_old_one(tmp_path):

@@ -34,8 +34,8 @@ def test_a_planted_leak_reaches_only_the_splits_after_it(tmp_path, time, blind):
 def test_each_row_is_predicted_in_its_own_splits_copy(tmp_path):
     store = prepared(tmp_path, NODES, EDGES, **CUTS)
     nodes = store.nodes_of(np.arange(32))
-    assert (store.num_rows, store.graph.num_nodes, all_ids(store)) == (32, 96, list(range(32)))
-    assert nodes.tolist() == [*range(10), *range(42, 52), *range(84, 96)]
+    assert (store.num_rows, store.graph.num_nodes, all_ids(store)) == (32, 128, list(range(32)))
+    assert nodes.tolist() == [*range(10), *range(42, 52), *range(84, 94), 126, 127]  # the last two see all edges
     assert np.array_equal(np.concatenate(list(store.splits.values())), nodes[:30])
     assert store.rows_of_nodes(nodes).tolist() == list(range(32))
     assert store.labels[nodes].tolist() == [0, 1] * 16

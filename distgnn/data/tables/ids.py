@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from distgnn import _native
 from distgnn._console import progress
 from distgnn._system import available_memory
-from distgnn.data.tables.kept import Kept
+from distgnn.data.contents import EDGE_ID
+from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import PLACE, Table, id_column
 from distgnn.errors import DataError
 from distgnn.graph.arrays import slices
@@ -19,6 +20,7 @@ from distgnn.graph.node_ids import find, text_of, text_parts
 
 MOST_NODES = 2**31 - 1
 LEAST_BYTES_PER_NODE = 100
+TOTALS = ("total", "totals", "sum", "grand total")
 SRC, DST = "<Src>", "<Dst>"
 
 
@@ -31,13 +33,14 @@ class Numbering:
     """
 
     def __init__(self) -> None:
-        self._map, self.dropped, self.textual = _native.IdMap(), 0, False
+        self._map, self.textual = _native.IdMap(), False
+        self.edges_read = self._dropped = self._known = 0
         self.source: str | None = None
 
     def __len__(self) -> int:
         return len(self._map)
 
-    def add_column(self, nodes: Kept, name: str) -> None:
+    def add_column(self, nodes: TableSpool, name: str) -> None:
         _require_room(nodes.count, nodes.table.given)
         self.source, self.textual = f"an id in {nodes.table.given}", _declared_text(nodes.table, [name])
         for batch in nodes.batches([name, PLACE]):
@@ -58,33 +61,48 @@ class Numbering:
 
     def read(self, edges: Table, ends: list[str], others: list[str], unknown_nodes: str) -> Iterator[pa.Table]:
         """Yield SRC, DST and the other columns of the edges that stay."""
-        count, first_unknown = 0, None
+        self._known, first_unknown = len(self), None
+        floats = [name for name in ends if _has_only_whole_floats(edges.head[name])]
         self.textual |= self.source is None and _declared_text(edges, ends)
         with progress("reading edges", None) as bar:
             for batch in edges.batches([*ends, *others]):
-                ids = pa.concat_arrays([id_column(edges, batch, name) for name in ends])
+                columns = {name: id_column(edges, batch, name) for name in ends}
+                if len(floats) == 1 and self.source is None:
+                    columns[floats[0]] = _whole_floats_as_integers(columns[floats[0]])
+                ids = pa.concat_arrays(list(columns.values()))
                 src, dst = np.split(self._rows(ids, self.source is None or unknown_nodes == "add", edges.given), 2)
                 unknown = (src < 0) | (dst < 0)
                 if unknown.any() and first_unknown is None:
                     end = int(src[row := int(np.argmax(unknown))] >= 0)
                     shown = json.dumps(ids[row + end * len(src)].as_py()[:80], ensure_ascii=False)
                     first_unknown = f"{edges.where(batch[PLACE][row].as_py())}: {ends[end]} {shown}"
-                self.dropped += int(unknown.sum())
+                self._dropped += int(unknown.sum())
                 kept = pa.table({SRC: src, DST: dst} | {name: batch[name] for name in [*others, PLACE] if others})
-                if not (self.dropped and unknown_nodes == "error"):
+                if unknown_nodes == "drop":
+                    kept = kept.append_column(EDGE_ID, pa.array(self.edges_read + np.arange(len(kept))))
+                if not (self._dropped and unknown_nodes == "error"):
                     yield kept.filter(~unknown) if unknown.any() else kept
-                bar(count := count + len(batch), f"{count:,} rows")
+                self.edges_read += len(batch)
+                bar(self.edges_read, f"{self.edges_read:,} rows")
         if first_unknown and unknown_nodes == "error":
             raise DataError(
-                f"{first_unknown} is not {self.source} ({self.dropped:,} such edge{'s' * (self.dropped > 1)}).\n"
+                f"{first_unknown} is not {self.source} (edges like it: {self._dropped:,}).\n"
                 "Add those nodes, or set data.unknown_nodes=drop."
             )
 
-    def text(self) -> pa.Array:
-        return text_of(*self._map.known())
-
-    def typed(self, ids: pa.Array) -> pa.Array:
-        """7 is an integer, but only if no id is like 007 or u9."""
+    def finish(self, where: str, notes: list[str]) -> pa.Array:
+        """All nodes' ids. 7 is an integer, but only if no id is like 007 or u9."""
+        ids = text_of(*self._map.known())
+        if len(ids) == 0:
+            raise DataError(f"{where} has no edges. Export it again.")
+        if not self.textual:
+            _require_intact(ids, where)
+        if (last := ids[(self._known or len(ids)) - 1].as_py()).lower().rstrip(":") in TOTALS:
+            notes.append(f"warning: the last row, {last!r}, is taken as a node. If it holds totals, remove it")
+        if self._dropped:
+            notes.append(f"warning: {self._dropped:,} edges name unknown nodes, and are dropped")
+        if 0 < self._known < len(ids):
+            notes.append(f"{len(ids) - self._known:,} nodes are only in the edges, and have no features or label")
         for kind in () if self.textual else (pa.int64(), pa.uint64()):
             with suppress(pa.ArrowInvalid):
                 ids.slice(0, 100).cast(kind)  # failing is slow, so fail early
@@ -117,14 +135,27 @@ def _require_room(count: int, where: str) -> None:
         )
 
 
-def doubts_about(ids: pa.Array) -> list[str]:
-    """Warnings about ids that are kept as given, though they were hardly meant so."""
-    floats = ids.filter(pc.ends_with(ids, ".0"))
-    twins = floats.filter(find(pc.replace_substring_regex(floats, ".0$", ""), ids) >= 0) if len(floats) else floats
-    doubts = [f"warning: {twin} and {twin[:-2]} are taken as different nodes" for twin in twins[:1].to_pylist()]
-    if (last := ids[-1].as_py()).lower().rstrip(":") in ("total", "totals", "sum", "grand total"):
-        doubts.append(f"warning: the last row, {last!r}, is taken as a node. If it holds totals, remove it")
-    return doubts
+def _require_intact(ids: pa.Array, where: str) -> None:
+    """A spreadsheet shows 12 digits or more as 1.23457E+11, and turns those after the 15th into zeros."""
+    suspects = ids.filter(pc.match_substring_regex(ids, r"^(\d([.,]\d+)?[eE]\+\d\d|\d{16,}|\d+\.0)$"))
+    parts = pc.extract_regex(suspects, r"^(?P<id>\d[.,]?(?P<digits>\d*)[eE]\+(?P<power>\d\d))$").drop_null()
+    power = parts.field("power").cast(pa.int64()).to_numpy()
+    rounded = parts.field("id").filter((power >= 11) & (power > pc.utf8_length(parts.field("digits")).to_numpy()))
+    long = suspects.filter(pc.ascii_is_decimal(suspects))
+    if len(long) >= 10 and pc.all(pc.match_substring_regex(long, r"^\d{15}0+$")).as_py():
+        rounded = long
+    if len(rounded):
+        raise DataError(
+            f"Ids such as {rounded[0]}, for {where}, were rounded, as by a spreadsheet, so different nodes may have "
+            "become one. Export the ids again, as text."
+        )
+    floats = suspects.filter(pc.ends_with(suspects, ".0"))
+    if len(floats) and len(twins := floats.filter(find(pc.utf8_slice_codeunits(floats, 0, -2), ids) >= 0)):
+        raise DataError(f"{where} has the id {twins[0]} with and without its .0. Save all ids alike.")
+
+
+def _has_only_whole_floats(cells: pa.ChunkedArray) -> bool:
+    return cells.type == pa.string() and bool(pc.all(pc.match_substring_regex(cells, r"^-?\d+\.0+$")).as_py())
 
 
 def _declared_text(table: Table, names: list[str]) -> bool:

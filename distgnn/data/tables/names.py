@@ -7,6 +7,7 @@ END_PAIRS = (
     *(("src", "dst"), ("source", "target"), ("source", "destination"), ("src", "dest"), ("src", "tgt")),
     *(("source", "dest"), ("from", "to"), ("sender", "receiver"), ("sender", "recipient"), ("payer", "payee")),
     *(("origin", "destination"), ("orig", "dest"), ("head", "tail"), ("fromnodeid", "tonodeid"), ("u", "v")),
+    ("start_id", "end_id"),
 )
 IDS = ("id", "node_id", "nodeid", "node", "vertex", "key")
 THINGS = (

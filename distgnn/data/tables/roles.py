@@ -1,16 +1,21 @@
 """Infers which columns hold ids, where that is safe."""
 
 import re
+from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distgnn.data.tables.kept import Kept
-from distgnn.data.tables.names import END_PAIRS, IDS
+from distgnn.data.tables.dates import DATE
+from distgnn.data.tables.names import END_PAIRS, IDS, KNOWN, is_identifier
+from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import Table
-from distgnn.errors import ConfigError
+from distgnn.errors import ConfigError, DataError
+from distgnn.graph.column_names import plain_name
 from distgnn.graph.node_ids import find
+
+LONGEST_ID = 300  # bytes, on average
 
 
 def ends_by_name(names: list[str]) -> list[str]:
@@ -26,7 +31,18 @@ def id_by_name(names: list[str]) -> list[str]:
     return [name for name in IDS if name in names][:1] or [name for name in names[:1] if name.endswith("_id")]
 
 
-def infer_ends(edges: Table, nodes: Kept | None, src: str | None, dst: str | None) -> list[str]:
+def id_candidates(table: Table) -> list[str]:
+    """A few repeated or empty ids must not hide their column, nor many if its name tells: reading reports them."""
+    head = table.head
+    found = [
+        name
+        for name in table.names
+        if _may_be_ids(head[name]) and (is_identifier(name) or len(head[name].unique()) > 0.8 * len(head))
+    ]
+    return list(dict.fromkeys(id_by_name(table.names) + found))
+
+
+def infer_ends(edges: Table, nodes: TableSpool | None, src: str | None, dst: str | None) -> list[str]:
     given = [name and edges.column(name, key) for name, key in ((src, "data.src"), (dst, "data.dst"))]
     if src and dst:
         if given[0] == given[1]:
@@ -34,7 +50,8 @@ def infer_ends(edges: Table, nodes: Kept | None, src: str | None, dst: str | Non
         return [str(name) for name in given]
     ends = ends_by_name(edges.names) or _ends_by_value(edges, nodes)
     others = [name for name in ends if name not in given]
-    if len(ends) != 2 or len(others) != given.count(None):
+    is_named = tuple(ends) in END_PAIRS and edges.first.header is not None
+    if len(ends) != 2 or len(others) != given.count(None) or (not is_named and _has_rival(edges, ends)):
         raise ConfigError(
             f"{edges.given} has the columns {', '.join(edges.names[:30])}, and it is not clear which two are an "
             "edge's ends. Set data.src and data.dst."
@@ -42,11 +59,36 @@ def infer_ends(edges: Table, nodes: Kept | None, src: str | None, dst: str | Non
     return [name or others.pop(0) for name in given]
 
 
-def infer_id(nodes: Kept, edges: Table, ends: list[str], first_row: int) -> str | None:
-    """The column that has the edges' ends, or None where these are row numbers that start at `first_row`."""
+def require_one_kind(edges: Table, ends: list[str]) -> None:
+    """Columns such as movie_id and director_id number different things, unless they run over the same numbers."""
+    stems = [re.sub(r"[_\d]*id[_\d]*$", "", name) for name in ends if re.search(r"id[_\d]*$", name)]
+    if len(stems) < 2 or stems[0] in stems[1] or stems[1] in stems[0] or ends_by_name(ends):
+        return
+    first, second = (_text(edges.head[name]) for name in ends)
+    if all(pc.all(pc.match_substring_regex(cells, r"^\d+$")).as_py() for cells in (first, second)):
+        lower, higher = sorted(pc.max(cells.cast(pa.float64())).as_py() for cells in (first, second))
+        if lower < 0.8 * higher and _shared(first, second):
+            raise ConfigError(
+                f"In {edges.given}, {ends[0]} and {ends[1]} share numbers, but seem to name different kinds of node. "
+                f"Prefix the ids of one; or if 7 is the same node in both, set data.src={ends[0]} data.dst={ends[1]}."
+            )
+
+
+def require_sure_header(edges: Table, ends: list[str], ids: pa.Array) -> None:
+    spelled = [cell for cell in edges.header or () if plain_name(cell) in ends]
+    if spelled and not set(ends) & KNOWN and (find(pa.array(spelled), ids) >= 0).any():
+        raise DataError(
+            f"{edges.given} starts with {' and '.join(spelled)}, which may be a header or an edge. Set data.header to "
+            "true or to false."
+        )
+
+
+def infer_id(nodes: TableSpool, edges: Table, ends: list[str]) -> str | None:
+    """The column that has the edges' ends, or None where these are row numbers."""
     wanted = pa.chunked_array([chunk for name in ends for chunk in _text(edges.head[name]).chunks], pa.string())
-    named = id_by_name(nodes.table.names)
-    shares = {name: _share(wanted, nodes.column(name)) for name in dict.fromkeys([*named, *_distinct(nodes)])}
+    named = id_by_name(nodes.table.names) or [name for name in ends if name in nodes.table.names]
+    shares = {name: _share(wanted, nodes.column(name)) for name in dict.fromkeys(named + id_candidates(nodes.table))}
+    first_row = 0 if edges.matrix_size is None else 1
     by_row = _share(wanted, pa.chunked_array([np.arange(nodes.count) + first_row]))
     most = max(shares.values(), default=0)
     best = [name for name, share in shares.items() if share == most and share > 0.5 and share >= by_row]
@@ -70,13 +112,13 @@ def _similar_pairs(names: list[str]) -> list[list[str]]:
     found = []
     for name in names:
         for start, end in END_PAIRS:
-            other = re.sub(rf"(^|_){start}(?=_|$|id$)", rf"\g<1>{end}", name)
+            other = re.sub(rf"(?<![a-z0-9]){start}(?=\W|_|$|id$)", end, name)
             if other != name and other in names:
                 found.append([name, other])
     return found
 
 
-def _ends_by_value(edges: Table, nodes: Kept | None) -> list[str]:
+def _ends_by_value(edges: Table, nodes: TableSpool | None) -> list[str]:
     names = [name for name in edges.names if not name.startswith("unnamed")]
     if len(names) <= 2:
         return names
@@ -84,7 +126,7 @@ def _ends_by_value(edges: Table, nodes: Kept | None) -> list[str]:
     if nodes is None:
         pair = list(head)[:2]
         return pair if len(pair) == 2 and pair == names[:2] and _share(head[pair[0]], head[pair[1]]) > 0 else []
-    for ids in map(nodes.column, dict.fromkeys([*id_by_name(nodes.table.names), *_distinct(nodes)])):
+    for ids in map(nodes.column, id_candidates(nodes.table)):
         inside = [name for name, cells in head.items() if name not in IDS and _share(cells, ids) > 0.5]
         pairs = [pair for pair in _similar_pairs(inside) if len(inside) > 2] or [inside]
         if len(pairs) == 1 and len(pairs[0]) == 2:
@@ -92,16 +134,22 @@ def _ends_by_value(edges: Table, nodes: Kept | None) -> list[str]:
     return []
 
 
-def _distinct(nodes: Kept) -> list[str]:
-    """A few repeated or empty ids must not hide their column: they are reported when it is read."""
-    head = nodes.table.head
-    usable = [name for name in nodes.table.names if _may_be_ids(head[name])]
-    return [name for name in usable if pc.count_distinct(head[name]).as_py() > 0.8 * len(head)]
+def _has_rival(edges: Table, ends: list[str]) -> bool:
+    """Whether two other columns look more like ends: they share more values, and each has clearly more of them."""
+    columns = {name: _text(edges.head[name]) for name in [*edges.names[:30], *ends]}
+    sizes = {name: len(cells.unique()) for name, cells in columns.items()}
+    usable = [name for name in columns if _may_be_ids(edges.head[name]) and not name.startswith("unnamed")]
+    least, shared = 1.5 * min(sizes[name] for name in ends), _shared(columns[ends[0]], columns[ends[1]])
+    for one, other in combinations([name for name in usable if sizes[name] > max(least, 5)], 2):
+        are_alike = sizes[one] < 4 * sizes[other] and sizes[other] < 4 * sizes[one]
+        if are_alike and _shared(columns[one], columns[other]) > shared:
+            return True
+    return False
 
 
 def _may_be_ids(cells: pa.ChunkedArray) -> bool:
-    if pa.types.is_string(cells.type):
-        return not pc.all(pc.match_substring_regex(cells, r"^-?\d*[.,]\d+(e.*)?$")).as_py()
+    if pa.types.is_string(cells.type) and cells.nbytes <= LONGEST_ID * len(cells):
+        return not pc.all(pc.match_substring_regex(cells, rf"^-?\d*[.,]\d+(e.*)?$|{DATE}")).as_py()
     return pa.types.is_integer(cells.type)
 
 
@@ -112,8 +160,12 @@ def _text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
         return pa.chunked_array([], pa.string())
 
 
+def _shared(cells: pa.ChunkedArray, ids: pa.ChunkedArray) -> int:
+    """How many of the distinct cells are among the ids."""
+    hits = find(_text(ids), _text(cells).unique().drop_null())  # this way round, the hash table is the small one
+    return len(np.unique(hits[hits >= 0]))
+
+
 def _share(cells: pa.ChunkedArray, ids: pa.ChunkedArray) -> float:
-    """The share of the distinct cells that are among the ids."""
-    distinct = _text(cells).unique().drop_null()
-    hits = find(_text(ids), distinct)  # this way round, the hash table is the small one
-    return len(np.unique(hits[hits >= 0])) / len(distinct) if len(distinct) else 1.0
+    count = pc.count_distinct(_text(cells)).as_py()
+    return _shared(cells, ids) / count if count else 1.0

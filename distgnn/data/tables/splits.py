@@ -1,8 +1,8 @@
 """Finds a table's split, in its columns or from time cuts. A row's period is its split's place in SPLITS, or NEVER."""
 
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,43 +21,42 @@ NO_SPLIT = (*NO_NUMBER, "unused", "unlabeled", "unlabelled")
 NUMBERED_SPLIT = rf"(split|fold|({'|'.join(SPLIT_WORDS)})_masks?)_?\d*"
 
 
-class SplitColumns(NamedTuple):
-    """`all` look like a split, and are never features. `used` is one of words, or several masks, or empty."""
+def split_like(table: Table) -> list[str]:
+    """The columns that look like a split, and so are never features."""
+    named = [name for name in table.names if name in SPLIT_COLUMNS or re.fullmatch(NUMBERED_SPLIT, name)]
+    return list(dict.fromkeys(_worded(table) + _masks(table) + named))
 
-    all: list[str]
-    used: list[str]
 
-
-def find_split_columns(table: Table, asked: str | None, skip: list[str], notes: list[str]) -> SplitColumns:
-    names = [name for name in table.names if name not in skip]
-    worded = [name for name in names if name == "split" or _has_split_words(table.head[name])]
-    masks = [name for name in names if _mask_period(name) is not None and name not in (*SPLIT_WORDS, "is_valid")]
-    masks = masks or [name for name in names if name in SPLIT_WORDS and {"train", "test"} <= set(names)]
-    others = [name for name in names if name in SPLIT_COLUMNS or re.fullmatch(NUMBERED_SPLIT, name)]
+def choose_split_columns(table: Table, asked: str | None, taken: list[str], notes: list[str]) -> list[str]:
+    """One column of words, or several masks, or none."""
     if asked is not None:
-        used = [] if asked == "random" else [table.column(asked, "data.split")]
-    elif len(worded) > 1 and "split" not in worded:
+        return [] if asked == "random" else [table.column(asked, "data.split")]
+    worded, masks = [name for name in _worded(table) if name not in taken], _masks(table)
+    if "split" in worded:
+        return ["split"]
+    if len(worded) > 1:
         raise ConfigError(f"{table.given} has several splits: {', '.join(worded[:20])}. Choose one with data.split.")
-    else:
-        used = ["split"] if "split" in worded else worded or masks * (len({*map(_mask_period, masks)}) > 1)
-        if others and not used:
-            notes.append(f"warning: {others[0]} is not used, as it does not say train, valid and test")
-    return SplitColumns(list(dict.fromkeys(used + worded + masks + others)), used)
+    if worded or len(set(map(_mask_period, masks))) > 1:
+        return worded or masks
+    for name in [name for name in split_like(table) if name not in taken][:1]:
+        notes.append(f"warning: {name} is not used, as it does not say train, valid and test")
+    return []
 
 
-def split_masks(values: Values, batch: pa.RecordBatch | pa.Table, used: list[str], start: int) -> np.ndarray:
+def split_masks(values: Values, columns: Mapping[str, pa.Array], start: int) -> np.ndarray:
     """`[3, n]`: whether each row is in each split."""
-    masks = np.zeros((len(SPLITS), len(batch)), bool)
-    for name in used:
-        if (period := _mask_period(name)) is not None and len(used) > 1:
-            masks[period] |= np.nan_to_num(values.convert(batch[name], name, _flag_kind(values, name), start)) != 0
+    masks = np.zeros((len(SPLITS), len(next(iter(columns.values())))), bool)
+    for name, cells in columns.items():
+        if (period := _mask_period(name)) is not None and len(columns) > 1:
+            kind = "number" if values.kind(name) == "number" else "boolean"
+            masks[period] |= np.nan_to_num(values.convert(cells, name, kind, start)) != 0
             continue
         if start == 0 and values.kind(name) in ("vector", "other"):
             raise DataError(f"{values.table.given}: {name} does not hold train, valid and test. Set data.split.")
-        text = words(batch[name], NO_SPLIT)
+        text = words(cells, NO_SPLIT)
         known = pc.index_in(text, pa.array(list(SPLIT_WORDS)))
         problem = "is not train, valid, test or empty (data.split=random ignores this column)"
-        values.refuse(flags(pc.and_(text.is_valid(), known.is_null())), batch[name], name, start, problem)
+        values.refuse(flags(pc.and_(text.is_valid(), known.is_null())), cells, name, start, problem)
         periods = np.array([*SPLIT_WORDS.values(), NEVER])[known.fill_null(-1).to_numpy()]
         masks |= periods == np.arange(len(SPLITS))[:, None]
     return masks
@@ -103,6 +102,15 @@ def _shown(cut: float, kind: str) -> str:
     return f"{datetime.fromtimestamp(0, UTC) + timedelta(seconds=cut):%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
 
 
+def _worded(table: Table) -> list[str]:
+    return [name for name in table.names if name == "split" or _has_split_words(table.head[name])]
+
+
+def _masks(table: Table) -> list[str]:
+    masks = [name for name in table.names if _mask_period(name) is not None and name not in (*SPLIT_WORDS, "is_valid")]
+    return masks or [name for name in table.names if name in SPLIT_WORDS and {"train", "test"} <= set(table.names)]
+
+
 def _has_split_words(cells: pa.ChunkedArray) -> bool:
     if not pa.types.is_string(cells.type):
         return False
@@ -113,7 +121,3 @@ def _has_split_words(cells: pa.ChunkedArray) -> bool:
 
 def _mask_period(name: str) -> int | None:
     return SPLIT_WORDS.get(name.removeprefix("is_").removesuffix("_mask"))
-
-
-def _flag_kind(values: Values, name: str) -> str:
-    return "number" if values.kind(name) == "number" else "boolean"

@@ -1,3 +1,0 @@
-from distgnn.data.encoder.fitting import shortened
-
-__all__ = ["shortened"]
