@@ -2,17 +2,18 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import leaky_relu, linear
+from torch.nn.functional import linear
 
-from distgnn import ops
 from distgnn.errors import require
 from distgnn.graph.batch import Block
-from distgnn.nn.aggregate import Features, WithOwnEntries, check_features, gathered
+from distgnn.nn.aggregate import Features, check_features, gathered
 from distgnn.nn.config import check_probability
+from distgnn.nn.own_entries import own_entries
 from distgnn.nn.whole_graph import as_block, with_fresh_key
+from distgnn.ops import direct
 from distgnn.ops.arguments import Adjacency
+from distgnn.ops.attention import attention
 from distgnn.ops.pattern import Pattern
-from distgnn.ops.primitives import accumulator
 
 # Names an edge as dst * this + src. It is large and odd, so that no two edges of a graph are likely to share a name.
 _EDGE_MULTIPLIER = 0x2545F4914F6CDD1D
@@ -47,27 +48,21 @@ class GATConv(nn.Module):
         drops = self.training and self.dropout > 0
         block = with_fresh_key(adj) if drops and isinstance(adj, Tensor) else as_block(adj)
         check_features(block, x, self.in_dim)
-        h = linear(gathered(x), self.weight).view(block.num_src, self.heads, self.out_dim)
-        entries = WithOwnEntries(block)
-        pattern, dtype = entries.as_loops(), accumulator(h.dtype)
-
-        stands_for = entries.merge(entries.edges_per_entry(dtype), h.new_ones(block.num_dst, dtype=dtype))
-        attention = pattern.softmax(self._scores(pattern, h) + stands_for.log().unsqueeze(1))
+        joined = linear(gathered(x), self.weight)
+        h = joined.view(block.num_src, self.heads, self.out_dim)
+        pattern, counts = own_entries(block, h, "counts")
+        shares = attention(pattern, linear(joined, self._term_weights()).to(counts.dtype), counts)
         if drops:
-            attention = ops.dropout(attention, self.dropout, _edge_names(block, pattern), block.key, site=self.site)
-        out = pattern.multiply(h, attention)
-        return (out.flatten(1) if self.concat else out.mean(1)) + self.bias.to(out.dtype)
+            shares = direct.dropout(shares, None, _edge_names(block, pattern), block.key, self.site, self.dropout)
+        out = pattern.multiply(h, shares)
+        return (out.flatten(1) if self.concat or self.heads == 1 else out.mean(1)) + self.bias.to(out.dtype)
 
-    def _scores(self, pattern: Pattern, h: Tensor) -> Tensor:
-        # One product with block-diagonal weights gives every head's two terms without a temporary the size of h.
-        eye = torch.eye(self.heads, dtype=self.weight.dtype, device=h.device).unsqueeze(2)
-        both = torch.cat([eye * self.attention_dst, eye * self.attention_src]).flatten(1)
-        of_dst, of_src = linear(h.flatten(1), both).chunk(2, dim=1)
-        of_dst = of_dst[: pattern.num_rows]
-        # (d, 1) · (1, s) = d + s
-        a = torch.stack([of_dst, torch.ones_like(of_dst)], dim=2)
-        b = torch.stack([torch.ones_like(of_src), of_src], dim=2)
-        return leaky_relu(pattern.dots(a, b), 0.2)
+    def _term_weights(self) -> Tensor:
+        """`[2 * heads, heads * out_dim]`, block-diagonal twice: one product gives each head's dst and src terms."""
+        vectors = torch.cat([self.attention_dst, self.attention_src]).view(2, 1, self.heads, self.out_dim)
+        if self.heads > 1:
+            vectors = vectors * torch.eye(self.heads, dtype=vectors.dtype, device=vectors.device).unsqueeze(2)
+        return vectors.view(2 * self.heads, self.heads * self.out_dim)
 
     def extra_repr(self) -> str:
         return f"{self.in_dim}, {self.out_dim}, heads={self.heads}, concat={self.concat}, dropout={self.dropout}"

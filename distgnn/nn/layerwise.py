@@ -8,10 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from distgnn.graph.batch import Block
-from distgnn.nn.aggregate import Features, WithOwnEntries, dst_rows, reduce_rows, table_of
+from distgnn.nn.aggregate import Features, dst_rows, table_of
 from distgnn.nn.estimates import neighbour_mean
-from distgnn.nn.gcn import GCNConv, normalised_weights
+from distgnn.nn.gcn import GCNConv
 from distgnn.nn.models import accepts_rows
+from distgnn.nn.own_entries import aggregate_with_own
 from distgnn.nn.sage import SAGEConv
 from distgnn.ops.rows import Rows
 
@@ -45,7 +46,6 @@ def _can_narrow(layer: nn.Module) -> bool:
 def _aggregate(layer: SAGEConv | GCNConv, block: Block, x: Features) -> Tensor:
     table = table_of(x)
     if isinstance(layer, GCNConv):
-        entries = WithOwnEntries(block)
-        return reduce_rows(entries.as_loops(), x, ("sum",), normalised_weights(entries, table.dtype))
+        return aggregate_with_own(block, x, "normalised")
     as_source, as_own = (Rows(half, x.index) if isinstance(x, Rows) else half for half in table.chunk(2, dim=1))
     return neighbour_mean(block, as_source) + dst_rows(block, as_own)

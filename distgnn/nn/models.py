@@ -17,6 +17,7 @@ from distgnn.nn.gat import GATConv
 from distgnn.nn.gcn import GCNConv
 from distgnn.nn.sage import SAGEConv
 from distgnn.nn.whole_graph import as_block, with_fresh_key
+from distgnn.ops import direct
 from distgnn.ops.arguments import Adjacency
 from distgnn.ops.rectified import Rectifier
 
@@ -92,7 +93,7 @@ class _Stack(nn.Module):
         if rectifier:
             return rectifier(h)
         h = getattr(nn.functional, self.activation)(h)
-        return ops.dropout(h, p, block.dst_nodes, block.key, site=site) if p > 0 else h
+        return direct.dropout(h, None, block.dst_nodes, block.key, site, p) if p > 0 else h
 
 
 class GraphSAGE(_Stack):

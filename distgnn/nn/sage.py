@@ -3,23 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from distgnn.graph.batch import Block
-from distgnn.nn.aggregate import (
-    Features,
-    WithOwnEntries,
-    check_features,
-    dst_rows,
-    gathered,
-    project_first,
-    reduce_rows,
-    table_of,
-    with_own_rows,
-)
+from distgnn.nn.aggregate import Features, check_features, dst_rows, gathered, project_first
 from distgnn.nn.config import split_aggregator
 from distgnn.nn.estimates import estimate_reductions, neighbour_mean
+from distgnn.nn.own_entries import aggregate_with_own
 from distgnn.nn.whole_graph import as_block
 from distgnn.ops.arguments import Adjacency
-from distgnn.ops.primitives import accumulator
 from distgnn.ops.rectified import Rectifier, linear
 
 
@@ -53,17 +42,9 @@ class SAGEConv(nn.Module):
             out = neighbour_mean(block, linear(x, of_neighbours)) + linear(dst_rows(block, x), of_own, self.bias)
             return out if _then is None else _then(out)
         else:
-            both = _mean_and_own(block, x).view(block.num_dst, 2 * self.in_dim)
+            # One product writes both halves, so nothing is concatenated and x gets one gradient, not two.
+            both = aggregate_with_own(block, x, "mean").view(block.num_dst, 2 * self.in_dim)
         return linear(both, self.weight, self.bias, _then)
 
     def extra_repr(self) -> str:
         return f"{self.in_dim}, {self.out_dim}, aggregator={self.aggregator!r}"
-
-
-def _mean_and_own(block: Block, x: Features) -> Tensor:
-    """`[2 * num_dst, width]`. One op writes both, so nothing is concatenated and x gets one gradient, not two."""
-    if block.edge_weights is None:
-        return reduce_rows(*with_own_rows(block, x), ("mean",))
-    entries = WithOwnEntries(block)
-    weights = block.edge_weights.to(accumulator(table_of(x).dtype))
-    return reduce_rows(entries.as_rows(), x, ("sum",), entries.merge(weights, weights.new_ones(block.num_dst)))

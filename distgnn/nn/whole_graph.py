@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from distgnn.graph.batch import Block
-from distgnn.ops import primitives
+from distgnn.ops import direct, primitives
 from distgnn.ops.arguments import Adjacency, pattern_of, stored_values
 
 
@@ -16,9 +16,9 @@ def as_block(adj: Adjacency) -> Block:
     Layers and models do this on each call, so do it once yourself for a graph that is used again. The matrix's values
     become `block.values`, which GCN weighs edges by.
     """
-    pattern = pattern_of(adj)
     if isinstance(adj, Block):
         return adj
+    pattern = pattern_of(adj)
     n, indptr, cols, values = pattern.num_rows, pattern.rows, pattern.cols, stored_values(adj)
     assert cols is not None
     if n != pattern.num_cols:
@@ -32,7 +32,7 @@ def as_block(adj: Adjacency) -> Block:
     last_loops = pattern.segments().reduce(numbers.double().view(-1, 1, 1), ("max",)).view(n).long()
     loop_values = torch.cat([values.new_ones(1), values]).double().index_select(0, last_loops)
     if not pattern.compressed:
-        indptr, order = primitives.sort_rows(pattern.rows, n, primitives.index_dtype(pattern.entries))
+        indptr, order = direct.sort_rows(pattern.rows, n, primitives.index_dtype(pattern.entries))
         cols, values = cols.index_select(0, order), values.index_select(0, order)
     return Block(
         indptr=indptr,

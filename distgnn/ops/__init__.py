@@ -4,9 +4,8 @@
 and anything given or returned per entry follows the order in which `adj` stores its entries.
 """
 
-from distgnn.ops import cpu, gradients  # noqa: F401  (they register the primitives' kernels and gradients)
+from distgnn.ops import gradients  # noqa: F401  (it registers the primitives' gradients)
 from distgnn.ops.convert import coo_to_csr
-from distgnn.ops.cuda import dispatch  # noqa: F401  (the same for CUDA)
 from distgnn.ops.keyed_dropout import dropout
 from distgnn.ops.products import sampled_addmm, sampled_reduce, sddmm, spmm
 from distgnn.ops.reductions import edge_softmax, scatter_reduce, segment_reduce

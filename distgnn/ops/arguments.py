@@ -4,10 +4,10 @@ Nothing here reads a tensor's contents, so nothing waits for a device. Kernels c
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from distgnn.errors import require, require_choice
 from distgnn.graph.batch import Block
@@ -44,8 +44,6 @@ def check_floats(name: str, x: Tensor, beside: Tensor, rows: int | None = None, 
         )
     if x.device != beside.device:
         raise ValueError(f"{name} is on {x.device}, but the indices are on {beside.device}. Move one with .to().")
-    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:
-        raise TypeError(f"{name} has a forward-mode tangent, which distgnn's ops cannot carry. Use reverse mode.")
     if x.dim() == 0:
         raise ValueError(f"{name} must have at least one dimension, but is a scalar.")
     if rows is not None and x.shape[0] != rows:
@@ -108,13 +106,37 @@ def stored_values(adj: Tensor) -> Tensor:
     if adj.layout != torch.sparse_coo or adj.is_coalesced():
         # Not the view itself: torch.compile cannot take a view of a sparse tensor.
         values = adj.values()
-        return values.clone() if values.requires_grad else values.detach()
+        if not values.requires_grad:
+            return values.detach()
+        return values.clone() if adj.layout == torch.sparse_coo else _CompressedValues.apply(values)
     if adj.requires_grad and torch.is_grad_enabled():
         raise ValueError(
             "adj requires a gradient, which torch cannot pass to an uncoalesced COO tensor's entries. "
             "Pass the differentiable values as values=, or call adj.coalesce()."
         )
     return adj._values()
+
+
+def refuse_second_derivative() -> None:
+    """For a backward pass through a CSR or CSC tensor, in whose gradient torch silently drops the graph."""
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            "A second derivative (create_graph=True) cannot pass through a sparse CSR or CSC tensor. Keep the values "
+            "dense: get them from ops.sddmm, and pass them to ops.spmm as values=."
+        )
+
+
+class _CompressedValues(torch.autograd.Function):
+    """A copy of a CSR or CSC tensor's values, which has one derivative."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        return values.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        refuse_second_derivative()
+        return grad
 
 
 def weights_of(name: str, values: Tensor, pattern: Pattern, x: Tensor) -> Tensor:

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from distgnn.ops import cpu, primitives
-from distgnn.ops.arguments import pattern_of, stored_values
+from distgnn.ops import cpu, direct, primitives
+from distgnn.ops.arguments import pattern_of, refuse_second_derivative, stored_values
 
 
 def coo_to_csr(adj: Tensor) -> Tensor:
@@ -16,7 +16,8 @@ def coo_to_csr(adj: Tensor) -> Tensor:
     pattern, values = pattern_of(adj), stored_values(adj)
     assert pattern.cols is not None
     in_one_go = values.is_floating_point() and pattern.num_rows * pattern.num_cols <= 2**61
-    coalesce = cpu.coalesce if in_one_go and cpu.can_call_directly(values) else _coalesce
+    native = in_one_go and direct.on_plain_cpu(values) and not direct.needs_gradient(values)
+    coalesce = cpu.coalesce if native else _coalesce
     return CsrFromValues.apply(*coalesce(pattern.rows, pattern.cols, values, *adj.shape), adj.shape)
 
 
@@ -25,7 +26,7 @@ def _coalesce(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`cpu.coalesce` for any device and dtype, with a gradient."""
     by_col = cols.argsort(stable=True)
-    indptr, order = primitives.sort_rows(rows[by_col], num_rows, torch.int64)
+    indptr, order = direct.sort_rows(rows[by_col], num_rows, torch.int64)
     order = by_col[order]
     rows, cols = rows[order], cols[order]
     if cols.numel() and not 0 <= cols.min() <= cols.max() < num_cols:
@@ -48,6 +49,7 @@ class CsrFromValues(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, None, Tensor, None]:
+        refuse_second_derivative()
         crow, cols = ctx.saved_tensors
         if grad.layout == torch.sparse_csr and grad.crow_indices().equal(crow) and grad.col_indices().equal(cols):
             return None, None, grad.values(), None

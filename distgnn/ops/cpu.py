@@ -5,44 +5,23 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Parameter
 from torch.utils.dlpack import to_dlpack
 
 from distgnn import _native
 from distgnn.ops import primitives
 
+IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
 
-def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    primitives.LIBRARY.impl(function.__name__, function, "CPU")
+
+def _shortcut(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel that only `direct` calls. Where it cannot, primitives give the same."""
+    IMPLEMENTATIONS[function.__name__] = function
     return function
 
 
-def are_plain(*tensors: Tensor | None) -> bool:
-    """Whether these are ordinary CPU tensors, and nothing is tracing or transforming the ops on them."""
-    if torch.compiler.is_compiling():
-        return False
-    for tensor in tensors:
-        if tensor is None:
-            continue
-        if type(tensor) not in (Tensor, Parameter) or not tensor.is_cpu:
-            return False
-        if tensor.is_neg() or tensor._is_zerotensor():  # the dispatcher gives these their real values
-            return False
-    return not (
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._len_torch_function_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-    )
-
-
-def can_call_directly(*tensors: Tensor | None) -> bool:
-    """Whether torch's dispatcher would do nothing but call the kernel below, which can take less time than that."""
-    if torch.is_grad_enabled():
-        for tensor in tensors:
-            if tensor is not None and tensor.requires_grad:
-                return False
-    return are_plain(*tensors) and not torch.autograd._profiler_enabled()
+def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    primitives.LIBRARY.impl(function.__name__, function, "CPU")
+    return _shortcut(function)
 
 
 def call(function: Callable[..., Any], *args: Any) -> Any:
@@ -50,7 +29,7 @@ def call(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def dense_rows(x: Tensor) -> Tensor:
-    """`[n, heads, width]` with each row contiguous. Rows may be any distance apart, so slices are not copied."""
+    """x with each row contiguous. Rows may be any distance apart, so slices are not copied."""
     if x.is_contiguous() or x[:1].is_contiguous():
         return x
     return x[:1].contiguous().expand(x.shape) if x.stride(0) == 0 else x.contiguous()
@@ -76,6 +55,18 @@ def spmm(
     wanted = arg if arg.shape[1] else None
     call(_native.sparse.spmm, _rows(rows, compressed), cols, compressed, values, dense_rows(x), codes, out, wanted)
     return out, arg
+
+
+@_shortcut
+def product(
+    rows: Tensor, cols: Tensor | None, compressed: bool, num_rows: int, values: Tensor | None, x: Tensor
+) -> Tensor:
+    """`spmm`'s sum, shaped like x, which may lack the dimension of heads."""
+    out = x.new_empty((num_rows, *x.shape[1:]))
+    x = dense_rows(x if x.dim() == 3 else x.unsqueeze(1))
+    sums, codes = out.view(num_rows, 1, *x.shape[1:]), [primitives.REDUCTIONS.index("sum")]
+    call(_native.sparse.spmm, _rows(rows, compressed), cols, compressed, values, x, codes, sums, None)
+    return out
 
 
 @_kernel
@@ -118,6 +109,26 @@ def dropout(x: Tensor, gate: Tensor | None, nodes: Tensor, key: int, site: int, 
     gate = None if gate is None else dense_rows(gate.unsqueeze(1))
     call(_native.sparse.dropout, dense_rows(x.unsqueeze(1)), gate, nodes, key, site, p, out.unsqueeze(1))
     return out
+
+
+@_shortcut
+def own_entries(
+    indptr: Tensor,
+    cols: Tensor,
+    places: Tensor | None,
+    degrees: Tensor,
+    edge_weights: Tensor | None,
+    values: Tensor | None,
+    weighted_degrees: Tensor | None,
+    loop_values: Tensor | None,
+    weighting: str,
+    dtype: torch.dtype,
+    with_rows: bool,
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
+    results = primitives.empty_own_entries(indptr, cols, weighting, dtype, with_rows)
+    block = indptr, cols, places, degrees, edge_weights, values, weighted_degrees, loop_values
+    call(_native.sparse.own_entries, *block, primitives.WEIGHTINGS.index(weighting), *results)
+    return results
 
 
 def coalesce(rows: Tensor, cols: Tensor, values: Tensor, num_rows: int, num_cols: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from distgnn.ops import primitives
+from distgnn.ops import direct
 from distgnn.ops.pattern import Pattern
 from distgnn.ops.primitives import EXTREMES, accumulator
 
@@ -143,13 +143,10 @@ def _save_dropout(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _dropout_backward(ctx: Any, grad: Tensor) -> Gradients:
     gate, nodes = ctx.saved_tensors
-    return primitives.dropout(grad, gate, nodes, *ctx.rule), None, None, None, None, None
+    return direct.dropout(grad, gate, nodes, *ctx.rule), None, None, None, None, None
 
 
-for _op, _backward, _save in (
-    (primitives.spmm, _spmm_backward, _save_spmm),
-    (primitives.sddmm, _sddmm_backward, _save_sddmm),
-    (primitives.edge_softmax, _edge_softmax_backward, _save_edge_softmax),
-    (primitives.dropout, _dropout_backward, _save_dropout),
-):
-    torch.library.register_autograd(_op, _backward, setup_context=_save, lib=primitives.LIBRARY)
+direct.spmm.register_gradient(_save_spmm, _spmm_backward)
+direct.sddmm.register_gradient(_save_sddmm, _sddmm_backward)
+direct.edge_softmax.register_gradient(_save_edge_softmax, _edge_softmax_backward)
+direct.dropout.register_gradient(_save_dropout, _dropout_backward)

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from distgnn.errors import require
-from distgnn.ops import primitives
+from distgnn.ops import direct
 from distgnn.ops.arguments import check_floats, check_index, with_heads
 
 
@@ -19,15 +19,11 @@ def dropout(x: Tensor, p: float, nodes: Tensor, key: int, *, site: int = 0, relu
         site: Tells apart several uses of one key.
         relu: Apply ReLU first, in the same pass.
     """
-    check_rule(p, nodes, key, site)
-    check_floats("x", x, nodes, nodes.shape[0], "node")
-    rows = x if x.dim() == 2 else with_heads(x).squeeze(1)
-    out = primitives.dropout(rows, rows if relu else None, nodes, key, site, p)
-    return out if x.dim() == 2 else out.view(x.shape)
-
-
-def check_rule(p: float, nodes: Tensor, key: int, site: int) -> None:
     check_index("nodes", nodes)
     require(0 <= p < 1, "p", p, "at least 0 and below 1")
     require(0 <= key <= 2**63 - 1, "key", key, "at least 0 and below 2**63")
     require(0 <= site <= 2**63 - 1, "site", site, "at least 0 and below 2**63")
+    check_floats("x", x, nodes, nodes.shape[0], "node")
+    rows = x if x.dim() == 2 else with_heads(x).squeeze(1)
+    out = direct.dropout(rows, rows if relu else None, nodes, key, site, p)
+    return out if x.dim() == 2 else out.view(x.shape)

@@ -19,6 +19,8 @@ from torch import Tensor
 # In the order of `Reduce` in ops/sparse/kernels/table.h.
 REDUCTIONS = ("sum", "mean", "max", "min", "var", "std")
 EXTREMES = ("max", "min")
+# In the order of `Weighting` in ops/sparse/own_entries_rule.h.
+WEIGHTINGS = ("mean", "counts", "normalised")
 
 # Not torch.library.custom_op, whose first call imports torch._dynamo: that takes seconds.
 LIBRARY = torch.library.Library("distgnn", "DEF")
@@ -94,6 +96,16 @@ def empty_dropout(x: Tensor, gate: Tensor | None, nodes: Tensor, key: int, site:
     With x as its own gate this is ReLU and dropout in one pass; with that result as the gate, their gradient.
     """
     return x.new_empty(x.shape)
+
+
+def empty_own_entries(
+    indptr: Tensor, cols: Tensor, weighting: str, dtype: torch.dtype, with_rows: bool
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
+    """Offsets, columns, each entry's row and weights, for the fused kernel of distgnn/nn/own_entries.py."""
+    num_dst = indptr.shape[0] - 1
+    entries, num_rows = cols.shape[0] + num_dst, 2 * num_dst if weighting == "mean" else num_dst
+    rows = indptr.new_empty(entries) if with_rows else None
+    return indptr.new_empty(num_rows + 1), indptr.new_empty(entries), rows, indptr.new_empty(entries, 1, dtype=dtype)
 
 
 spmm = _define(

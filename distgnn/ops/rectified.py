@@ -5,12 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.nn import functional
 
 from distgnn import _native
-from distgnn.ops import cpu
-from distgnn.ops.keyed_dropout import check_rule, dropout
+from distgnn.ops import cpu, direct
 
 # The kernels keep a tile of whole rows in cache, and a copy of the weight's gradient for each share of the rows.
 _WIDEST = 1024
@@ -26,8 +24,8 @@ class Rectifier:
     site: int
 
     def __call__(self, h: Tensor) -> Tensor:
-        """This may overwrite h."""
-        return dropout(h, self.p, self.nodes, self.key, site=self.site, relu=True) if self.p > 0 else h.relu_()
+        """This may overwrite h, which is `[n, width]`."""
+        return direct.dropout(h, h, self.nodes, self.key, self.site, self.p) if self.p > 0 else h.relu_()
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, then: Rectifier | None = None) -> Tensor:
@@ -36,18 +34,16 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, then: Rectifie
         return functional.linear(x, weight, bias)
     if bias is None or not _has_kernel(x, weight, bias):
         return then(functional.linear(x, weight, bias))
-    check_rule(then.p, then.nodes, then.key, then.site)
     return _RectifiedLinear.apply(x, weight, bias, then)
 
 
 def _has_kernel(x: Tensor, weight: Tensor, bias: Tensor) -> bool:
     return (
-        cpu.are_plain(x, weight, bias)
+        direct.on_plain_cpu(x, weight, bias)
         and x.dtype == weight.dtype == bias.dtype == torch.float32
         and 0 < min(weight.shape) <= max(weight.shape) <= _WIDEST
         and _native.active_isa() != _native.Isa.portable  # there, torch's matrix library has wider vectors
         and not torch.is_autocast_enabled("cpu")
-        and forward_ad._current_level < 0
     )
 
 
@@ -67,7 +63,7 @@ class _RectifiedLinear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, passed = ctx.saved_tensors
-        if torch.is_grad_enabled() or not cpu.are_plain(grad) or torch._C._functorch.is_legacy_batchedtensor(grad):
+        if torch.is_grad_enabled() or not direct.on_plain_cpu(grad):
             # A second derivative, or a batch of gradients, needs ops that torch can transform.
             bits = (passed.unsqueeze(2) >> torch.arange(64) & 1).flatten(1)[:, : weight.shape[0]]
             grad = torch.where(bits == 1, grad / (1 - ctx.p), 0)

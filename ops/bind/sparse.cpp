@@ -52,7 +52,7 @@ void* data_of(const Array& array) {
 
 void* packed(const Array& array, nb::dlpack::dtype dtype, std::initializer_list<i64> shape) {
   expect(array.dtype() == dtype && has_shape(array, shape) && contiguous_from(array, 0),
-         "contiguous offsets and results of the right dtype and shape");
+         "contiguous arrays of the right dtype and shape");
   return data_of(array);
 }
 
@@ -144,14 +144,37 @@ void checked_expand_rows(Array indptr, Array rows, int threads) {
   with_integers(rows, pattern.entries, pattern.num_rows, [&](auto* out) { expand_rows(pattern, out, threads); });
 }
 
-void checked_add_own_rows(Array rows, Array cols, i64 num_cols, Optional places, Array indptr, Array out, int threads) {
-  const Pattern pattern = pattern_of(rows, cols, true, extent(rows, 0) - 1, num_cols);
-  expect(pattern.num_rows <= num_cols, "a block whose src nodes start with its dst nodes");
-  const std::optional<Index> lookup = places ? std::optional(index_of(*places, num_cols)) : std::nullopt;
-  i64* offsets = static_cast<i64*>(packed(indptr, nb::dtype<i64>(), {2 * pattern.num_rows + 1}));
-  i64* entries = static_cast<i64*>(packed(out, nb::dtype<i64>(), {pattern.entries + pattern.num_rows}));
-  nb::gil_scoped_release released;
-  add_own_rows(pattern, lookup, offsets, entries, threads);
+template <class T>
+T* vector_of(const Optional& array, i64 size) {
+  return array ? static_cast<T*>(packed(*array, nb::dtype<T>(), {size})) : nullptr;
+}
+
+void checked_own_entries(Array indptr, Array cols, Optional places, Array degrees, Optional edge_weights,
+                         Optional values, Optional weighted_degrees, Optional loop_values, int weighting,
+                         Array new_indptr, Array new_cols, Optional new_rows, Array weights, int threads) {
+  const i64 num_dst = extent(indptr, 0) - 1, num_src = extent(degrees, 0);
+  const Pattern pattern = pattern_of(indptr, cols, true, num_dst, num_src);
+  expect(num_dst <= num_src, "a block whose src nodes start with its dst nodes");
+  expect(weighting >= kMeanWeights && weighting <= kNormalisedWeights, "a weighting");
+  const std::optional<Index> lookup = places ? std::optional(index_of(*places, num_src)) : std::nullopt;
+  const i64 new_entries = pattern.entries + num_dst, new_num_rows = weighting == kMeanWeights ? 2 * num_dst : num_dst;
+  const auto run = [&]<class A>(A) {
+    const OwnEntries<A> own{
+        .weighting = weighting,
+        .degrees = vector_of<i32>(degrees, num_src),
+        .edge_weights = vector_of<A>(edge_weights, pattern.entries),
+        .values = vector_of<A>(values, pattern.entries),
+        .weighted_degrees = vector_of<double>(weighted_degrees, num_src),
+        .loop_values = vector_of<double>(loop_values, num_src),
+        .indptr = vector_of<i64>(new_indptr, new_num_rows + 1),
+        .cols = vector_of<i64>(new_cols, new_entries),
+        .rows = vector_of<i64>(new_rows, new_entries),
+        .weights = static_cast<A*>(packed(weights, nb::dtype<A>(), {new_entries, 1})),
+    };
+    nb::gil_scoped_release released;
+    add_own_entries(pattern, lookup, own, threads);
+  };
+  dtype_of(weights) == Dtype::f64 ? run(0.0) : run(0.0f);
 }
 
 void checked_sort_rows(Array rows, Array indptr, Array order, int threads) {
@@ -240,8 +263,9 @@ void bind_sparse(nb::module_& parent) {
   m.def("sddmm", checked_sddmm, "rows"_a, "cols"_a.none(), "compressed"_a, "a"_a, "b"_a, "out"_a, "threads"_a);
   m.def("shift_rows", checked_shift_rows);
   m.def("expand_rows", checked_expand_rows);
-  m.def("add_own_rows", checked_add_own_rows, "rows"_a, "cols"_a, "num_cols"_a, "places"_a.none(), "indptr"_a, "out"_a,
-        "threads"_a);
+  m.def("own_entries", checked_own_entries, "indptr"_a, "cols"_a, "places"_a.none(), "degrees"_a,
+        "edge_weights"_a.none(), "values"_a.none(), "weighted_degrees"_a.none(), "loop_values"_a.none(), "weighting"_a,
+        "new_indptr"_a, "new_cols"_a, "new_rows"_a.none(), "weights"_a, "threads"_a);
   m.def("sort_rows", checked_sort_rows);
   m.def("coalesce", checked_coalesce);
   m.def("dropout", checked_dropout, "x"_a, "gate"_a.none(), "nodes"_a, "key"_a, "site"_a, "p"_a, "out"_a, "threads"_a);

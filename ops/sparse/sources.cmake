@@ -6,7 +6,7 @@ target_sources(_native PRIVATE
   ${sparse}/coalesce.cpp
   ${sparse}/dropout.cpp
   ${sparse}/entries.cpp
-  ${sparse}/own_rows.cpp
+  ${sparse}/own_entries.cpp
   ${sparse}/rectified.cpp
   ${sparse}/rectified_gradients.cpp
   ${sparse}/runtime.cpp

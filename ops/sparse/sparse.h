@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "sparse/kernels/table.h"
+#include "sparse/own_entries_rule.h"
 
 namespace distgnn::sparse {
 
@@ -69,9 +70,10 @@ void shift_rows(const Pattern& pattern, const Dense& x, const void* by, bool div
 template <class Row>
 void expand_rows(const Pattern& pattern, Row* rows, int threads);
 
-// From CSR with cols and no more rows than columns: row 2r has row r's entries, and row 2r + 1 one in column r. With
-// `places`, column c becomes places[c], which is not checked.
-void add_own_rows(const Pattern& pattern, const std::optional<Index>& places, i64* indptr, i64* cols, int threads);
+// Fills the results in `own` from CSR with cols and no more rows than columns. With `places`, column c becomes
+// places[c], which is not checked.
+template <class A>
+void add_own_entries(const Pattern& pattern, const std::optional<Index>& places, const OwnEntries<A>& own, int threads);
 
 // A stable sort of the entries by row: row r has entries order[indptr[r]:indptr[r + 1]].
 template <class Position>

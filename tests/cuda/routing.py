@@ -1,9 +1,11 @@
-"""Lets `distgnn.ops` run its CUDA kernels in the emulator."""
+"""Lets `distgnn.ops` and the layers run their CUDA kernels in the emulator."""
 
 from contextlib import nullcontext
+from unittest import mock
 
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from distgnn.ops import direct
 from distgnn.ops.cuda.dispatch import IMPLEMENTATIONS
 
 
@@ -16,4 +18,9 @@ class _CudaKernels(TorchDispatchMode):
 
 def cuda_ops(device):
     """A context in which ops on tensors of `device` use the CUDA kernels. On the CPU it needs the emulator."""
-    return _CudaKernels() if device.type == "cpu" else nullcontext()
+    return mock.patch.dict(direct.KERNELS, cpu=IMPLEMENTATIONS) if device.type == "cpu" else nullcontext()
+
+
+def cuda_custom_ops():
+    """The same by way of the custom ops, as under `torch.compile`. Nothing is fused then."""
+    return _CudaKernels()

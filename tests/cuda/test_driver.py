@@ -52,7 +52,7 @@ def launch_through_a_stand_in(folder):
     for block, arguments, error, message in (
         (8, (out, torch.arange(3)), ValueError, "not pinned"),
         (8, (out, on_gpu(0)), ValueError, "on cuda:1 was given a tensor on cuda:0"),
-        (8, (out, 3), TypeError, "cannot take the int 3"),
+        (8, (out, 0.5), TypeError, "cannot take the float 0.5"),
         (8, (None, span), ValueError, "device="),
         (8, (on_gpu(2), span), RunError, "could not find GPU 2: CUDA_ERROR_INVALID_DEVICE"),
         (2048, (out, span), RunError, "could not launch echo .*CUDA_ERROR_INVALID_VALUE"),

@@ -67,7 +67,7 @@ def either_atomics(request, monkeypatch):
 
 def test_every_primitive_has_a_cuda_kernel():
     names = {name.removeprefix("distgnn::") for name in primitives.LIBRARY._op_defs}
-    assert names == set(IMPLEMENTATIONS)
+    assert names <= set(IMPLEMENTATIONS)
     assert all(torch._C._dispatch_has_kernel_for_dispatch_key(f"distgnn::{name}", "CUDA") for name in names)
 
 
@@ -261,7 +261,7 @@ def test_offsets_beyond_32_bits(device, tmp_path):
 def test_the_doctor_passes_sound_kernels(device):
     checks = doctor.check_kernels(device)
     assert [check for check in checks if not check.ok] == []
-    assert len(checks) == 12
+    assert len(checks) == 14
 
 
 def test_the_doctor_names_a_wrong_and_a_failing_kernel(emulator, monkeypatch):

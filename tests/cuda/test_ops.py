@@ -8,7 +8,7 @@ import torch
 from distgnn import Graph, ops
 from distgnn.nn import GAT, GCN, GraphSAGE
 from distgnn.sampling import NeighborSampler
-from tests.cuda.routing import cuda_ops
+from tests.cuda.routing import cuda_custom_ops, cuda_ops
 from tests.ops.reference import LAYOUTS, REDUCTIONS, randn, random_matrix
 
 pytestmark = pytest.mark.cuda
@@ -36,9 +36,9 @@ def results(function, inputs, device, context):
 
 @pytest.fixture
 def assert_same(device, request):
-    def check(function, *inputs):
+    def check(function, *inputs, context=None):
         expected = results(function, inputs, "cpu", nullcontext())
-        for got, wanted in zip(results(function, inputs, device, cuda_ops(device)), expected, strict=True):
+        for got, wanted in zip(results(function, inputs, device, context or cuda_ops(device)), expected, strict=True):
             scale = float(wanted.abs().max())
             torch.testing.assert_close(got, wanted, rtol=0, atol=TOLERANCE[wanted.dtype] * scale)
 
@@ -115,7 +115,9 @@ def test_models_with_dropout(assert_same, kind):
     def forward(first, second, x, *parameters):
         return torch.func.functional_call(model, dict(zip(names, parameters, strict=True)), ([first, second], x))
 
-    assert_same(forward, *blocks, randn(blocks[0].num_src, 10), *parameters)
+    inputs = *blocks, randn(blocks[0].num_src, 10), *parameters
+    assert_same(forward, *inputs)
+    assert_same(forward, *inputs, context=cuda_custom_ops())
 
 
 @pytest.mark.gpu

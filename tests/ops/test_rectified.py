@@ -3,7 +3,6 @@ import torch
 from torch.nn import functional
 
 from distgnn import _native, ops
-from distgnn.errors import ConfigError
 from distgnn.ops import cpu
 from distgnn.ops.rectified import Rectifier, _RectifiedLinear, linear
 from tests.ops.reference import randn
@@ -107,8 +106,8 @@ def test_the_kernels_serve_plain_float32_alone():
 
 
 def test_wrong_arguments_are_refused():
-    with pytest.raises(ConfigError, match="p is 1"):
-        linear(*layer(4, 3, 2), rectifier(4, 1))
+    with pytest.raises(ValueError, match="0 <= p < 1"):
+        _RectifiedLinear.apply(*layer(4, 3, 2), rectifier(4, 1))
     for inputs, rows in ((layer(4, 3, 2), 5), ([layer(4, 5, 2)[0], *layer(4, 3, 2)[1:]], 4)):
         with pytest.raises(ValueError, match="kernels expect"):
             _RectifiedLinear.apply(*inputs, rectifier(rows, 0.5))

@@ -55,7 +55,7 @@ def test_segment_and_scatter_gradcheck(reduce):
 def test_sampled_reduce_gradcheck(op, reduce):
     adj, (a, b) = adjacency("coo"), leaves((5, 2), (6, 2))
     b.data[4] = 0  # no entry reads it
-    assert gradcheck(lambda a, b: ops.sampled_reduce(adj, a, b, op, reduce), (a, b), fast_mode=True)
+    assert_differentiable_twice(lambda a, b: ops.sampled_reduce(adj, a, b, op, reduce), (a, b))
 
 
 @pytest.mark.parametrize("relu", [False, True])
@@ -104,6 +104,34 @@ def test_sampled_addmm_gradcheck(batch, read):
     assert gradcheck(lambda a, b: read(ops.sampled_addmm(adj, a, b, alpha=2, beta=3)), inputs, fast_mode=True)
     ops.sampled_addmm(adj.requires_grad_(), *inputs, beta=3).values().sum().backward()
     assert adj.grad.values().tolist() == [3 * max(batch, default=1)] * 8
+
+
+def test_a_second_derivative_that_torch_would_drop_in_a_compressed_tensor_is_refused():
+    a, b, x = leaves((5, 3), (3, 6), (6, 2))
+    coo, csr = adjacency("coo").coalesce().requires_grad_(), adjacency("coo").to_sparse_csr().requires_grad_()
+    csc = adjacency("coo").to_sparse_csc().requires_grad_()
+    for out, wrt in [
+        (ops.sampled_addmm(csr, a, b).values(), a),
+        (ops.sampled_addmm(csr, a, b).to_dense(), b),
+        (ops.spmm(ops.sampled_addmm(csr, a, b), x), a),
+        (ops.coo_to_csr(coo).values(), coo),
+        (ops.spmm(csr, x), csr),
+        (ops.spmm(csc, x), csc),
+    ]:
+        with pytest.raises(RuntimeError, match=r"second derivative.*ops\.sddmm"):
+            torch.autograd.grad(out.square().sum(), wrt, create_graph=True)
+    assert_differentiable_twice(lambda x: ops.spmm(csr.detach(), x), (x,))
+
+
+def test_a_coo_tensors_own_values_have_a_second_derivative():
+    dense, (x,) = adjacency("coo").to_dense(), leaves((6, 2))
+
+    def of_penalty(adj, product):
+        (gradient,) = torch.autograd.grad(product(adj, x).square().sum(), adj, create_graph=True)
+        return torch.autograd.grad((gradient.to_dense() * (dense != 0)).square().sum(), x)
+
+    expected = of_penalty(dense.clone().requires_grad_(), torch.mm)
+    torch.testing.assert_close(of_penalty(dense.to_sparse().requires_grad_(), ops.spmm), expected)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

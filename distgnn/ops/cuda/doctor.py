@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from distgnn.ops import primitives
+from distgnn.ops import cpu, primitives
+from distgnn.ops.attention import SLOPE, composed_attention
 from distgnn.ops.cuda import faults
 from distgnn.ops.cuda.dispatch import IMPLEMENTATIONS
 from distgnn.ops.cuda.operands import FLOATS
+from distgnn.ops.pattern import Pattern
 
 # Of the largest result. Half precision may round a sum the other way, by one unit in its last place.
 _TOLERANCE = {torch.float64: 1e-12, torch.float32: 1e-5, torch.float16: 2**-9, torch.bfloat16: 2**-6}
 
-# A primitive's name and arguments.
+# A kernel's name and arguments.
 Call = tuple[str, tuple[Any, ...]]
 
 
@@ -39,8 +41,22 @@ def compare(primitive: str, arguments: Sequence[Any], device: torch.device) -> f
     moved = [argument.to(device) if isinstance(argument, Tensor) else argument for argument in arguments]
     actual = [result.cpu() for result in _as_tuple(IMPLEMENTATIONS[primitive](*moved))]
     faults.raise_pending()
-    expected = _as_tuple(getattr(primitives, primitive)(*arguments))
+    expected = _as_tuple(_ON_THE_CPU[primitive](*arguments))
     return max(_distance(a, e, exact=primitive == "dropout") for a, e in zip(actual, expected, strict=True))
+
+
+def _attention(indptr: Tensor, cols: Tensor, terms: Tensor, counts: Tensor, slope: float) -> Tensor:
+    return composed_attention(Pattern(indptr, cols, True, len(indptr) - 1, len(terms)), terms, counts)
+
+
+def _attention_gradient(indptr: Tensor, cols: Tensor, terms: Tensor, out: Tensor, grad: Tensor, slope: float) -> Tensor:
+    """The doctor's entries each count once."""
+    terms, counts = terms.detach().requires_grad_(), out.new_ones(len(cols), 1)
+    with torch.enable_grad():
+        return torch.autograd.grad(_attention(indptr, cols, terms, counts, slope), terms, grad)[0]
+
+
+_ON_THE_CPU = cpu.IMPLEMENTATIONS | {"attention": _attention, "attention_gradient": _attention_gradient}
 
 
 def _as_tuple(results: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -106,3 +122,16 @@ class _Cases:
         yield "dropout", ("dropout", (x, x, self.cols, 2**62 + 1, 3, 0.3))
         yield "CSR to COO", ("expand_rows", (self.indptr, self.entries, torch.int32))
         yield "COO to CSR", ("sort_rows", (self.rows, self.num_rows, torch.int32))
+        yield from self._of_layers(wide)
+
+    def _of_layers(self, dtype: torch.dtype) -> Iterator[tuple[str, Call]]:
+        block = self.indptr, self.cols.int()
+        degrees = torch.randint(1, 500, (self.num_cols,), dtype=torch.int32, generator=self.generator)
+        values = self.random(dtype, self.entries)
+        for weighting in primitives.WEIGHTINGS:
+            arguments = *block, None, degrees, None, values, None, None, weighting, dtype, True
+            yield "a layer's matrix", ("own_entries", arguments)
+        terms, counts = self.random(dtype, self.num_cols, 8), torch.ones(self.entries, 1, dtype=dtype)
+        out, grad = _attention(*block, terms, counts, SLOPE), self.random(dtype, self.entries, 4)
+        yield "attention", ("attention", (*block, terms, counts, SLOPE))
+        yield "attention", ("attention_gradient", (*block, terms, out, grad, SLOPE))

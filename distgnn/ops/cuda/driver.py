@@ -10,7 +10,7 @@ from torch import Tensor
 from distgnn.errors import RunError
 from distgnn.ops.cuda import compiler
 from distgnn.ops.cuda.compiler import Instance
-from distgnn.ops.cuda.words import Dim3, Member, Word
+from distgnn.ops.cuda.words import Dim3, Member
 
 try:
     from cuda.bindings import driver as cu
@@ -91,7 +91,7 @@ class Driver:
         # The calling thread may have another device's context, or none: autograd's threads start that way.
         checked(cu.cuCtxPushCurrent(gpu.context), "enter the GPU's context")
         try:
-            words = array("Q", [member if isinstance(member, Word) else _pointer(member, index) for member in members])
+            words = array("Q", [member if isinstance(member, int) else _pointer(member, index) for member in members])
             base = words.buffer_info()[0]
             # The driver copies each parameter from these addresses before the call returns.
             parameters = array("Q", [base + 8 * start for start in starts])
@@ -116,7 +116,7 @@ def _pointer(tensor: Tensor | None, index: int) -> int:
     if tensor is None:
         return 0
     if not isinstance(tensor, Tensor):
-        raise TypeError(f"A kernel cannot take the {type(tensor).__name__} {tensor!r}. Give it a type, as in i64(3).")
+        raise TypeError(f"A kernel cannot take the {type(tensor).__name__} {tensor!r}. Give it a type, as in f32(0.5).")
     if tensor.get_device() == index:
         return tensor.data_ptr()
     if not tensor.is_cpu:

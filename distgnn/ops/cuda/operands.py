@@ -1,13 +1,12 @@
 """Tensors as the structs of ops/cuda/matrix.h, and arithmetic that the launches share."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from distgnn.ops.cuda import faults
-from distgnn.ops.cuda.words import Member, i64
+from distgnn.ops.cuda.words import Member
 
 Struct = tuple[Member, ...]
 
@@ -17,11 +16,7 @@ FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 # How many numbers a lane moves at once where alignment allows.
 PACK = {dtype: 2 if dtype == torch.float64 else 4 for dtype in FLOATS}
 
-# A launch takes dozens of sizes, most of them the same each time, and looking one up is faster than making it.
-size = lru_cache(1024)(i64)
-
-_ZERO, _ONE = i64(0), i64(1)
-_ABSENT = (None, _ZERO, _ZERO)
+_ABSENT = (None, 0, 0)
 
 
 def divide_up(count: int, part: int) -> int:
@@ -37,7 +32,7 @@ def pack_for(width: int, *tensors: Tensor) -> int:
     """The widest pack at whose alignment every row of the tensors starts, and every `width` columns after that."""
     pack = PACK[tensors[0].dtype]
     for x in tensors:
-        if width % pack or x.stride(0) % pack or x.data_ptr() % (pack * x.element_size()):
+        if width % pack or x.stride()[0] % pack or x.data_ptr() % (pack * x.element_size()):
             return 1
     return pack
 
@@ -45,17 +40,18 @@ def pack_for(width: int, *tensors: Tensor) -> int:
 def index(vector: Tensor | None) -> Struct:
     if vector is None:
         return _ABSENT
-    if vector.dtype != torch.int32 and vector.dtype != torch.int64:
+    wide = vector.dtype == torch.int64
+    if not wide and vector.dtype != torch.int32:
         raise TypeError(f"Indices must be int32 or int64, but are {vector.dtype}. Convert them with .long().")
-    return vector, size(vector.stride(0)), _ONE if vector.dtype == torch.int64 else _ZERO
+    return vector, vector.stride()[0], int(wide)
 
 
 def dense(x: Tensor | None) -> Struct:
-    return (None, _ZERO) if x is None else (x, size(x.stride(0)))
+    return (None, 0) if x is None else (x, x.stride()[0])
 
 
 def weights(values: Tensor | None) -> Struct:
-    return _ABSENT if values is None else (values, size(values.stride(0)), size(values.stride(1)))
+    return _ABSENT if values is None else (values, *values.stride())
 
 
 @dataclass(slots=True)
@@ -85,8 +81,7 @@ class Matrix:
 
     def struct(self) -> Struct:
         rows = (self.rows, *_ABSENT) if self.compressed else (None, *index(self.rows))
-        sizes = size(self.num_rows), size(self.num_cols), size(self.entries)
-        return *rows, *index(self.cols), *sizes, faults.record(self.rows.device)
+        return *rows, *index(self.cols), self.num_rows, self.num_cols, self.entries, faults.record(self.rows.device)
 
     def blocks_by_entries(self) -> int:
         """A grid with a thread for each entry, and enough to check the offsets of a matrix that is mostly empty."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from distgnn.ops.cuda.kernel import Kernel
+from distgnn.ops.cuda.kernel import Kernel, Variant
 from distgnn.ops.cuda.operands import (
     BLOCK,
     FLOATS,
@@ -18,10 +18,9 @@ from distgnn.ops.cuda.operands import (
     divide_up,
     index,
     pack_for,
-    size,
     weights,
 )
-from distgnn.ops.cuda.words import i32, i64
+from distgnn.ops.cuda.words import i32
 from distgnn.ops.primitives import EXTREMES, REDUCTIONS, accumulator
 
 # The states of ops/cuda/reductions.h, and their largest sizes in bytes.
@@ -68,6 +67,7 @@ SCATTER = Kernel("scatter.cu", "scatter", [(t, *shape) for t in FLOATS for shape
 SCATTER_VECTOR = Kernel("scatter.cu", "scatter_vector", [(dtype,) for dtype in FLOATS])
 
 
+@cache
 def state_for(reductions: tuple[str, ...]) -> str:
     if reductions in (("max",), ("min",)):
         return reductions[0].title()
@@ -86,15 +86,39 @@ def piece_bits_for(entries: int) -> int:
 
 
 @cache
-def _slots(reductions: tuple[str, ...], with_arg: bool) -> i64:
+def _slots(reductions: tuple[str, ...], with_arg: bool) -> int:
+    """`Results::slots` of spmm.cu."""
     extremes = [name for name in reductions if name in EXTREMES and with_arg]
     places = [names.index(name) if name in names else 15 for names in (reductions, extremes) for name in REDUCTIONS]
-    return i64(sum(place << 4 * i for i, place in enumerate(places)))
+    return sum(place << 4 * i for i, place in enumerate(places))
 
 
 def _heads_and_width(x: Tensor, values: Tensor | None) -> tuple[int, int]:
+    """Heads count only where each has values of its own."""
+    if x.dim() == 2:
+        return 1, x.shape[1]
     _, heads, width = x.shape
     return (1, heads * width) if values is None else (heads, width)
+
+
+class Plan(NamedTuple):
+    """What the launches for one type and width of rows share, whatever the batch. `tiles` cover the width."""
+
+    variant: Variant
+    tile: Tile
+    tiles: int
+
+
+@cache
+def _spmm_plan(state: str, dtype: torch.dtype, width: int, pack: int) -> Plan:
+    tile = tile_for(state, width, pack)
+    return Plan(SPMM[state, dtype, tile.pack, tile.packs, tile.cached], tile, divide_up(width, tile.columns))
+
+
+@cache
+def _scatter_plan(dtype: torch.dtype, width: int, pack: int) -> Plan:
+    tile = Tile(pack, 4 if pack == 1 and width > WARP else 1, min(bits_for(width // pack), 5))
+    return Plan(SCATTER[dtype, tile.pack, tile.packs], tile, divide_up(width, tile.columns))
 
 
 def reduce_rows(
@@ -109,21 +133,23 @@ def reduce_rows(
 ) -> None:
     """Fill `out` and `arg` from a CSR matrix, whose k-th entry is entry `order[k]` of its columns and values."""
     heads, width = _heads_and_width(x, values)
-    tile = tile_for(state, width, pack_for(width, x))
-    variant = SPMM[state, x.dtype, tile.pack, tile.packs, tile.cached]
+    variant, tile, tiles = _spmm_plan(state, x.dtype, width, pack_for(width, x))
     piece_bits = piece_bits_for(matrix.entries)
     pieces = max(matrix.entries - 1, 0) >> piece_bits
     partials = x.new_empty(pieces * heads * width * _STATE_BYTES[state], dtype=torch.uint8) if pieces else None
 
     operands = matrix.struct(), index(order), weights(values), dense(x)
     extremes = 0 if arg is None else arg.shape[1]
-    results = out, arg, size(len(reductions)), size(extremes), _slots(reductions, extremes > 0)
-    by_rows = (False, matrix.num_rows, group_bits_for(tile, matrix.entries / matrix.num_rows))
-    for by_pieces, units, group_bits in ((True, pieces, 5), by_rows) if pieces else (by_rows,):
+    results = out, arg, len(reductions), extremes, _slots(reductions, extremes > 0)
+
+    def launch(units: int, group_bits: int, by_pieces: bool) -> None:
         blocks = divide_up(units * heads << group_bits, BLOCK)
-        plan = (heads, width, tile.team_bits, group_bits, piece_bits, by_pieces, units * heads, blocks)
-        grid = blocks * divide_up(width, tile.columns)
-        variant.launch(grid, BLOCK, *operands, tuple(map(size, plan)), partials, results)
+        sizes = heads, width, tile.team_bits, group_bits, piece_bits, int(by_pieces), units * heads, blocks
+        variant.launch(blocks * tiles, BLOCK, *operands, sizes, partials, results)
+
+    if pieces:
+        launch(pieces, group_bits=5, by_pieces=True)
+    launch(matrix.num_rows, group_bits_for(tile, matrix.entries / matrix.num_rows), by_pieces=False)
 
 
 def prefers_atomics(matrix: Matrix, columns: int) -> bool:
@@ -149,10 +175,8 @@ def scatter_sum(matrix: Matrix, values: Tensor | None, x: Tensor, out: Tensor) -
     else:
         # Where each number is an atomic of its own, neighbouring lanes should add neighbouring numbers.
         pack = pack_for(width, x) if adds_packs_atomically(x.device) else 1
-        tile = Tile(pack, 4 if pack == 1 and width > WARP else 1, min(bits_for(width // pack), 5))
-        tiles = divide_up(width, tile.columns)
+        variant, tile, tiles = _scatter_plan(x.dtype, width, pack)
         grid = divide_up(divide_up(matrix.entries, WARP) * heads * tiles, BLOCK // WARP)
-        sizes = size(heads), size(width), size(tiles), i32(tile.team_bits)
-        SCATTER[x.dtype, tile.pack, tile.packs].launch(grid, BLOCK, *operands, *sizes, sums)
+        variant.launch(grid, BLOCK, *operands, heads, width, tiles, i32(tile.team_bits), sums)
     if sums is not out:
         out.copy_(sums)

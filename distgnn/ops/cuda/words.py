@@ -51,8 +51,9 @@ class f64(Word):
         return int.__new__(cls, int.from_bytes(struct.pack("<d", value), "little"))
 
 
-# A tensor stands for the address of its first element, and None for a null pointer.
-Member: TypeAlias = Tensor | Word | None
+# A tensor stands for the address of its first element, and None for a null pointer. A plain int is an i64 that is not
+# negative, as most sizes are: making a Word takes as long as the rest of its way to the driver.
+Member: TypeAlias = Tensor | int | None
 # A tuple stands for a struct whose members, nested ones included, are all 8 bytes wide.
 Argument: TypeAlias = Member | tuple[Member, ...]
 # The size of a grid or a block.

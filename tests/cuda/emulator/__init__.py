@@ -155,6 +155,8 @@ class Emulator:
         elif isinstance(member, Word):
             name = type(member).__name__
             return _words(member, ord(name[0]), int(name[1:]) // 8, first, 0)
+        elif isinstance(member, int):
+            return _words(member, ord("i"), 8, first, 0)
         else:
             raise TypeError(f"A kernel cannot take the {type(member).__name__} {member!r}.")
         key = storage.data_ptr(), storage.nbytes()
