@@ -95,7 +95,7 @@ def empty_dropout(x: Tensor, gate: Tensor | None, nodes: Tensor, key: int, site:
 
     With x as its own gate this is ReLU and dropout in one pass; with that result as the gate, their gradient.
     """
-    return x.new_empty(x.shape)
+    return torch.empty_like(x, memory_format=torch.contiguous_format)
 
 
 def empty_own_entries(

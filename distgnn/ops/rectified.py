@@ -39,7 +39,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, then: Rectifie
 
 def _has_kernel(x: Tensor, weight: Tensor, bias: Tensor) -> bool:
     return (
-        direct.on_plain_cpu(x, weight, bias)
+        x.is_cpu
+        and direct.on_plain_cpu(x, weight, bias)
         and x.dtype == weight.dtype == bias.dtype == torch.float32
         and 0 < min(weight.shape) <= max(weight.shape) <= _WIDEST
         and _native.active_isa() != _native.Isa.portable  # there, torch's matrix library has wider vectors

@@ -2,6 +2,8 @@
 
 import threading
 from array import array
+from functools import lru_cache
+from struct import Struct
 from typing import Any
 
 import torch
@@ -10,7 +12,7 @@ from torch import Tensor
 from distgnn.errors import RunError
 from distgnn.ops.cuda import compiler
 from distgnn.ops.cuda.compiler import Instance
-from distgnn.ops.cuda.words import Dim3, Member
+from distgnn.ops.cuda.words import Dim3, Member, address
 
 try:
     from cuda.bindings import driver as cu
@@ -73,9 +75,31 @@ class Gpu:
         return self._functions[variant]
 
 
+class _Plan:
+    """What one thread's launches of a kernel on one GPU share: the function, and memory for its arguments.
+
+    The driver copies each argument from `parameters`, a table of addresses within `words`, before a launch returns.
+    """
+
+    def __init__(self, function: Any, members: list[Member], starts: list[int]) -> None:
+        self.function = function
+        self.pointer_places = [
+            i for i, member in enumerate(members) if isinstance(member, address) or not isinstance(member, int)
+        ]
+        self.words, self.pack = array("Q", bytes(8 * len(members))), Struct(f"{len(members)}Q").pack_into
+        self._table = array("Q", [self.words.buffer_info()[0] + 8 * start for start in starts])
+        self.parameters = self._table.buffer_info()[0]
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.plans: dict[tuple[Instance, int], _Plan] = {}
+
+
 class Driver:
     def __init__(self) -> None:
         self._gpus: dict[int, Gpu] = {}
+        self._thread = _ThreadState()
 
     def launch(
         self,
@@ -88,19 +112,32 @@ class Driver:
     ) -> None:
         index = _device_index(variant, members, device)
         gpu = self._gpus.get(index) or self._gpus.setdefault(index, Gpu(index))
+        plans, stream = self._thread.plans, _stream(current_stream(index))
         # The calling thread may have another device's context, or none: autograd's threads start that way.
         checked(cu.cuCtxPushCurrent(gpu.context), "enter the GPU's context")
         try:
-            words = array("Q", [member if isinstance(member, int) else _pointer(member, index) for member in members])
-            base = words.buffer_info()[0]
-            # The driver copies each parameter from these addresses before the call returns.
-            parameters = array("Q", [base + 8 * start for start in starts])
-            stream = current_stream(index) or _DEFAULT_STREAM
-            result = cu.cuLaunchKernel(gpu.function(variant), *grid, *block, 0, stream, parameters.buffer_info()[0], 0)
+            plan = plans.get((variant, index)) or _Plan(gpu.function(variant), members, starts)
+            words = members.copy()  # `members` keeps the tensors alive
+            for i in plan.pointer_places:
+                member = members[i]
+                if member is None:
+                    words[i] = 0
+                elif type(member) is Tensor and member.get_device() == index:
+                    words[i] = member.data_ptr()
+                else:
+                    words[i] = _pointer(member, index)
+            plan.pack(plan.words, 0, *words)
+            plans[variant, index] = plan  # only now, since wrong arguments make a wrong plan
+            result = cu.cuLaunchKernel(plan.function, *grid, *block, 0, stream, plan.parameters, 0)
         finally:
             cu.cuCtxPopCurrent()
         if result[0]:
             checked(result, f"launch {variant.expression} as {grid} blocks of {block} threads")
+
+
+@lru_cache(64)
+def _stream(handle: int) -> Any:
+    return cu.CUstream(handle or _DEFAULT_STREAM)
 
 
 def _device_index(variant: Instance, members: list[Member], device: torch.device | None) -> int:
@@ -112,9 +149,9 @@ def _device_index(variant: Instance, members: list[Member], device: torch.device
     raise ValueError(f"No argument of {variant.expression} is on a GPU. Say which to use with device=.")
 
 
-def _pointer(tensor: Tensor | None, index: int) -> int:
-    if tensor is None:
-        return 0
+def _pointer(tensor: Tensor | int, index: int) -> int:
+    if isinstance(tensor, address):
+        return tensor
     if not isinstance(tensor, Tensor):
         raise TypeError(f"A kernel cannot take the {type(tensor).__name__} {tensor!r}. Give it a type, as in f32(0.5).")
     if tensor.get_device() == index:

@@ -18,6 +18,7 @@ _FAULTS = (
     (ValueError, "row offsets are wrong at row {}. They must run from 0 to the number of entries, and never fall."),
 )
 _LATE = "This was found on the GPU, by this op or an earlier one; with CUDA_LAUNCH_BLOCKING=1 the op itself raises it."
+_NO_FAULTS = bytes(8 * len(_FAULTS))
 
 _records: dict[torch.device, tuple[Tensor, ctypes.Array[ctypes.c_int64]]] = {}
 _creating = threading.Lock()
@@ -36,7 +37,7 @@ def record(device: torch.device) -> Tensor:
 def raise_pending() -> None:
     """Raise an error if a kernel that has run so far met a bad index. It waits for the GPU only in that case."""
     for device, (_, words) in list(_records.items()):
-        if any(words):
+        if bytes(words) != _NO_FAULTS:
             found = zip(_FAULTS, words[:], strict=True)
             if device.type == "cuda":
                 torch.cuda.synchronize(device)  # or queued kernels would report the same fault again
