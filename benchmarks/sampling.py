@@ -64,8 +64,9 @@ def ours(store: str, threads: int) -> dict[str, Any]:
     def index(**options: Any) -> list[float]:
         fresh = Graph(graph.indptr, graph.indices, graph.edge_data)  # without the store's copy of the index
         started = time.perf_counter()
-        starts, _, words, _ = NeighborSampler(fresh, FANOUTS, threads=threads, **options)._index  # type: ignore[misc]
-        return [time.perf_counter() - started, (words.nbytes + starts.nbytes) / graph.num_edges]
+        picker: Any = NeighborSampler(fresh, FANOUTS, threads=threads, **options)._picker
+        size = sum(array.nbytes for array in (picker.index.words, picker.index.starts, picker.index.totals))
+        return [time.perf_counter() - started, size / graph.num_edges]
 
     def gains(one: dict[str, Any], many: dict[str, Any]) -> dict[str, list[float]]:
         """Of `threads` threads over one, and as the machine's limit, of that many separate one-thread samplers."""

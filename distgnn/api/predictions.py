@@ -24,7 +24,7 @@ from distgnn.data.tables.table import Table, id_column
 from distgnn.errors import ConfigError, require, require_choice
 from distgnn.graph.arrays import slices
 from distgnn.graph.store import SPLITS
-from distgnn.sampling.sampler import checked_int
+from distgnn.sampling.arguments import checked_int
 from distgnn.storage import is_url
 
 OUTPUTS = ("scores", "predictions", "embeddings")

@@ -21,8 +21,8 @@ from distgnn.data.ogb_catalog import lookup
 from distgnn.errors import ConfigError, RunError, WorkerLost
 from distgnn.graph import Graph, Store
 from distgnn.graph.store import title_of
+from distgnn.sampling.arguments import checked_int
 from distgnn.sampling.history import Change
-from distgnn.sampling.sampler import checked_int
 from distgnn.storage import is_url
 from distgnn.training.coordinator import Coordinator
 from distgnn.training.folder.checkpoint import Checkpoint
@@ -133,7 +133,7 @@ class Run:
 
     @cached_property
     def graph(self) -> Graph:
-        """The graph, whose positions are its edges' ids. On a cluster, this brings the whole store to this host."""
+        """The graph that the run samples. On a cluster, this brings the whole store to this host."""
         return self._cluster.whole_store().graph
 
     @property
@@ -151,15 +151,15 @@ class Run:
     def set_weights(self, weights: Any, edges: Any = None, *, step: int | None = None) -> None:
         """Change sampling probabilities from `step` on (default: the next), as a sampler's `set_weights` does.
 
-        An edge's id is its position in `graph.indices`, not its line in the input. The change is in a checkpoint when
-        this returns.
+        An edge's id is its place in the input, and stands for its added reverse too. The change is in a checkpoint
+        when this returns.
         """
         if self._config.sampler.pick == "index":
             raise ConfigError("sampler.pick=index needs fixed weights. To change them, use auto or quickselect.")
         if self._result is not None:
             raise RunError("The run has finished. Resume it with more train.epochs to go on.")
         step = self.step + 1 if step is None else checked_int("step", step, self.step + 1)
-        change = Change.checked(self._plan.spec.data.store.graph, weights, edges, step)
+        change = Change.checked(self._plan.spec.data.store.graph.num_edge_ids, weights, edges, step)
         with self._closing_on_error():
             self._started().change_weights([change])
 

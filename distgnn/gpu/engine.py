@@ -7,11 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from distgnn import _native
 from distgnn.features.source import borrow
 from distgnn.gpu import gather, picks
 from distgnn.graph import Batch
-from distgnn.sampling import LaborSampler, NeighborSampler
-from distgnn.sampling.sampler import Hop, Sampler
+from distgnn.sampling.engine import Hop
+from distgnn.sampling.labor import LaborPicker
+from distgnn.sampling.neighbor import NeighborPicker
+from distgnn.sampling.picker import Picker
+from distgnn.sampling.request import HopRequest
+from distgnn.sampling.sampler import Sampler
 from distgnn.sampling.weights import Weights
 
 
@@ -25,8 +30,10 @@ class GpuEngine:
         self, sampler: Sampler, device: torch.device, pin: Callable[[np.ndarray], Tensor] | None, extract: bool = True
     ) -> None:
         self._sampler, self._device, self._extract = sampler, device, extract and pin is not None
-        stored, index = sampler._history.stored, getattr(sampler, "_index", None)
-        large = [*stored.native, stored.values, *((index[0], index[2]) if index else ())]
+        picker = sampler._picker
+        large = [*picker.history.stored.native, picker.history.stored.values]
+        if isinstance(picker, NeighborPicker) and picker.index is not None:
+            large += [picker.index.starts, picker.index.words]
         # By id(), which is safe because the sampler keeps these arrays alive.
         self._stored: dict[int, Tensor] = {}
         for array in large:
@@ -38,8 +45,9 @@ class GpuEngine:
         self._first_places = torch.empty(sampler.graph.num_nodes, dtype=torch.int32, device=device)
 
     def sample(self, seeds: Any, step: int) -> Batch:
-        history = self._sampler._history
-        if (version := (history.version(step), history.version(2**63))) != self._version:
+        history = self._sampler._picker.history
+        version = history.version(step), history.version(2**63)
+        if version != self._version:
             self._version, self._others = version, {}
         return self._sampler._sample(seeds, step, engine=self)
 
@@ -50,16 +58,16 @@ class GpuEngine:
             self._others[id(array)] = array, torch.tensor(array, device=self._device)
         return self._others[id(array)][1]
 
-    def _first_hop(self, seeds: np.ndarray) -> tuple[Tensor, Tensor]:
+    def number_seeds(self, seeds: np.ndarray) -> tuple[Tensor, Tensor]:
         ids = torch.from_numpy(seeds).to(self._device)
-        nodes, seed_index = self._relabel(ids[:0], ids)
+        nodes, seed_index = self.relabel(ids[:0], ids)
         return nodes, seed_index.long()
 
-    def _take(self, table: np.ndarray, index: Tensor) -> Tensor:
+    def take(self, table: np.ndarray, index: Tensor) -> Tensor:
         reached = self._reach(table)
         return gather.take(reached, index) if id(table) in self._stored else reached[index]
 
-    def _relabel(self, known: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+    def relabel(self, known: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
         """Only the entries of these ids are written and read, so the table of all nodes is never cleared."""
         both = torch.cat([known, ids])
         wide, places = both.long(), torch.arange(len(both), dtype=torch.int32, device=self._device)
@@ -68,18 +76,50 @@ class GpuEngine:
         is_first = first == places
         return both[is_first], (is_first.cumsum(0, dtype=torch.int32) - 1)[first[len(known) :]]
 
-    def _pick(self, weights: Weights, nodes: Tensor, fanout: int, step: int, hop: int) -> Hop:
-        sampler, indices = self._sampler, self._reach(weights.graph.indices)
-        prob, mask = (None if array is None else self._reach(array) for array in (weights.prob, weights.mask))
-        degrees = self._reach(weights.totals["degrees"])
-        rows = picks.HopRows.of(nodes, self._reach(weights.graph.indptr), indices, prob, mask, degrees)
-        if isinstance(sampler, LaborSampler):
-            rows = rows.extracted(with_sources=True) if self._extract or sampler._iterations else rows
-            key = sampler._key(step, hop)
-            return picks.pick_labor(rows, indices, fanout, key, sampler._iterations, sampler._fixed_fanout)
-        assert isinstance(sampler, NeighborSampler)
-        index = sampler._index_for(weights)
-        if index is None and rows.weighted and self._extract:
+    def as_int64(self, array: Tensor) -> Tensor:
+        return array.long()
+
+    def pick(self, picker: Picker, weights: Weights, nodes: Tensor, request: HopRequest) -> Hop:
+        rows = picks.HopRows.of(
+            nodes,
+            indptr=self._reach(weights.graph.indptr),
+            indices=self._reach(weights.graph.indices),
+            prob=None if weights.prob is None else self._reach(weights.prob),
+            mask=None if weights.mask is None else self._reach(weights.mask),
+            degrees=self._reach(weights.totals["degrees"]),
+        )
+        if isinstance(picker, LaborPicker):
+            return self._pick_labor(picker, weights, rows, request)
+        assert isinstance(picker, NeighborPicker)
+        return self._pick_neighbors(picker, weights, rows, request)
+
+    def _pick_labor(self, picker: LaborPicker, weights: Weights, rows: picks.HopRows, request: HopRequest) -> Hop:
+        indices, key = rows.sources, picker.key(request)
+        if self._extract or picker.iterations:
+            rows = rows.extracted(with_sources=True)
+        if picker.fixed_fanout:
+            with_weights = picker.weighs_fixed_fanout(weights)
+            return picks.pick_labor_fixed(rows, indices, request.fanout, key, with_weights=with_weights)
+        return picks.pick_labor(rows, indices, request.fanout, key, iterations=picker.iterations)
+
+    def _pick_neighbors(
+        self, picker: NeighborPicker, weights: Weights, rows: picks.HopRows, request: HopRequest
+    ) -> Hop:
+        index, device_index = picker.index_for(weights, request.fanout), None
+        if index is not None:
+            device_index = picks.DeviceIndex(
+                starts=self._reach(index.starts),
+                words=self._reach(index.words),
+                holds_offsets=index.holds_offsets,
+                totals=self._reach(index.totals),
+            )
+        elif rows.weighted and self._extract:
             rows = rows.extracted(with_sources=False)
-        reached = None if index is None else (self._reach(index[0]), self._reach(index[2]), index[3])
-        return picks.pick_neighbors(rows, fanout, sampler._key(step, hop), sampler._replace, reached)
+        return picks.pick_neighbors(
+            rows,
+            request.fanout,
+            request.key(_native.Stream.neighbor),
+            with_replacement=picker.replace,
+            with_weights=picker.gives_weights(weights, request.fanout),
+            index=device_index,
+        )

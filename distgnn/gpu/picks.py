@@ -1,7 +1,7 @@
 """One hop on the GPU. Sizes are read back, so this belongs on a thread and a stream of its own."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,13 +9,15 @@ from torch import Tensor
 from distgnn.errors import DataError
 from distgnn.gpu.gather import extract_rows, take, warp_each
 from distgnn.ops.cuda import Kernel, f64, i64, u64
-from distgnn.sampling.sampler import Hop
+from distgnn.sampling.engine import Hop
+from distgnn.sampling.labor import LaborKey
 
 _EXACT = ["--fmad=false"]  # see ops/sampling/rules.h
 _IDS = [(torch.int32,), (torch.int64,)]
 _PICK_EVENLY = Kernel("sampling_neighbor.cu", "pick_evenly", options=_EXACT)
 _PICK_BY_SCAN = Kernel("sampling_neighbor.cu", "pick_by_scan", options=_EXACT)
 _PICK_BY_ALIAS = Kernel("sampling_neighbor.cu", "pick_by_alias", options=_EXACT)
+_WEIGH_PICKS = Kernel("sampling_neighbor.cu", "weigh_picks", options=_EXACT)
 _LABOR_SCALE = Kernel("sampling_labor.cu", "labor_scale", [(False,), (True,)], _EXACT)
 _LABOR_KEEP = Kernel("sampling_labor.cu", "labor_keep", _IDS, _EXACT)
 _LABOR_KEEP_LOWEST = Kernel("sampling_labor.cu", "labor_keep_lowest", _IDS, _EXACT)
@@ -65,54 +67,82 @@ class HopRows:
         """The offsets of a fixed-fanout pick, and its empty output."""
         counts = self.eligible
         if fanout > 0:
-            counts = (counts > 0) * fanout if with_replacement else counts.clamp(max=fanout)
+            counts = torch.where(counts > 0, fanout, 0) if with_replacement else counts.clamp(max=fanout)
         indptr, total = _offsets(counts)
         return indptr, indptr.new_zeros(total)
 
 
-def pick_neighbors(
-    rows: HopRows, fanout: int, key: int, with_replacement: bool, index: tuple[Tensor, Tensor, bool] | None
-) -> Hop:
-    """`index` is its starts, its words, and whether these hold offsets. `rows.sources` is the graph's array."""
-    indptr, out = rows.room(fanout, with_replacement)
-    hop = indptr, out, i64(fanout), u64(key), i64(with_replacement)
+class DeviceIndex(NamedTuple):
+    """`sampling.index.Index`, where kernels can read it."""
 
-    def evenly(begins: Tensor) -> None:
-        _PICK_EVENLY.launch(*warp_each(len(begins)), rows.nodes, begins, rows.eligible, i64(len(begins)), hop)
+    starts: Tensor
+    words: Tensor
+    holds_offsets: bool
+    totals: Tensor
+
+
+def pick_neighbors(
+    rows: HopRows, fanout: int, key: int, *, with_replacement: bool, with_weights: bool, index: DeviceIndex | None
+) -> Hop:
+    """`rows.sources` is the graph's array, and with an `index` so is `rows.prob`."""
+    indptr, picks = rows.room(fanout, with_replacement)
+    orders = torch.empty_like(picks) if with_weights else None
+    hop = indptr, picks, orders, i64(fanout), u64(key), i64(with_replacement)
+    count = len(rows.nodes)
+
+    def pick_evenly(begins: Tensor) -> None:
+        _PICK_EVENLY.launch(*warp_each(count), rows.nodes, begins, rows.eligible, i64(count), hop)
+
+    def per_pick(per_row: Tensor) -> Tensor:
+        return per_row.repeat_interleave(indptr.diff(), output_size=len(picks))
+
+    def weigh(weights: Tensor, totals: Tensor) -> Tensor:
+        _WEIGH_PICKS.launch(*warp_each(count), rows.eligible, totals, i64(count), hop, torch.empty_like(picks), weights)
+        return weights
 
     if not rows.weighted:
-        evenly(rows.begins)
-    elif index is None:
-        rows.launch(_PICK_BY_SCAN, rows.eligible, hop)
+        pick_evenly(rows.begins)
+        return Hop(indptr, take(rows.sources, picks), picks, None)
+
+    edge_weights = None
+    if index is None:
+        totals = rows.nodes.new_empty(count, dtype=torch.float64) if with_weights else None
+        rows.launch(_PICK_BY_SCAN, rows.eligible, hop, totals)
+        if totals is not None:
+            assert rows.prob is not None
+            edge_weights = weigh(take(rows.prob, picks + per_pick(rows.starts - rows.begins)), totals)
+        return Hop(indptr, take(rows.sources, picks), picks, edge_weights)
+
+    first_slots, stride, words = take(index.starts, rows.nodes), index.words.shape[1], index.words.view(-1)
+    if stride == 1:
+        pick_evenly(first_slots)
     else:
-        starts, words, holds_offsets = index
-        first_slots, stride = take(starts, rows.nodes), words.shape[1]
-        if stride == 1:
-            evenly(first_slots)
+        rows.launch(_PICK_BY_ALIAS, rows.eligible, first_slots, words, i64(stride), hop)
+    sources, positions = take(words, picks * stride), None
+    if index.holds_offsets:
+        positions = per_pick(rows.begins) + sources
+        sources = take(rows.sources, positions)
+    if with_weights:
+        assert rows.prob is not None
+        if stride == 3:
+            weights = take(words, picks * stride + 2).view(torch.float32)
         else:
-            rows.launch(_PICK_BY_ALIAS, rows.eligible, first_slots, words, hop)
-        held = take(words.view(-1), out * stride)
-        if not holds_offsets:
-            return Hop(indptr, held, None, None)
-        out = rows.begins.repeat_interleave(indptr.diff(), output_size=len(out)) + held
-    return Hop(indptr, take(rows.sources, out), out, None)
+            weights = take(rows.prob, picks if positions is None else positions)
+        edge_weights = weigh(weights, take(index.totals, rows.nodes))
+    return Hop(indptr, sources, positions, edge_weights)
 
 
-def pick_labor(
-    rows: HopRows,
-    indices: Tensor,
-    fanout: int,
-    key: tuple[int, int, float, float, bool],
-    iterations: int,
-    fixed_fanout: bool,
-) -> Hop:
+def pick_labor_fixed(rows: HopRows, indices: Tensor, fanout: int, key: LaborKey, *, with_weights: bool) -> Hop:
+    indptr, positions = rows.room(fanout)
+    weights = torch.empty_like(positions, dtype=torch.float32) if with_weights else None
+    hop = _labor_hop(rows, fanout, key)
+    rows.launch(_LABOR_KEEP_LOWEST[indices.dtype], hop, rows.sources, indptr, positions, weights)
+    return Hop(indptr, take(indices, positions), positions, weights)
+
+
+def pick_labor(rows: HopRows, indices: Tensor, fanout: int, key: LaborKey, *, iterations: int) -> Hop:
     """With `iterations`, the rows must have been extracted."""
-    hop = rows.eligible, i64(fanout), u64(key[0]), u64(key[1]), f64(key[2]), f64(key[3]), i64(key[4])
-    if fixed_fanout:
-        indptr, positions = rows.room(fanout)
-        rows.launch(_LABOR_KEEP_LOWEST[indices.dtype], hop, rows.sources, indptr, positions)
-        return Hop(indptr, take(indices, positions), positions, None)
-
+    hop = _labor_hop(rows, fanout, key)
     pi = scales = totals = None
     if rows.weighted or iterations:
         scales, totals = rows.nodes.new_empty((2, len(rows.nodes)), dtype=torch.float64)
@@ -131,6 +161,11 @@ def pick_labor(
     return Hop(indptr, sources, positions, weights)
 
 
+def _labor_hop(rows: HopRows, fanout: int, key: LaborKey) -> tuple[Any, ...]:
+    """LaborHop in ops/cuda/sampling_labor.cu."""
+    return rows.eligible, i64(fanout), u64(key.key), u64(key.next_key), f64(key.cosine), f64(key.sine), i64(key.drift)
+
+
 def _raise_importance(rows: HopRows, pi: Tensor | None, scales: Tensor) -> Tensor:
     """One importance iteration: each edge gets the highest c_s * pi among its source's edges."""
     weights = torch.ones_like(rows.sources, dtype=torch.float32) if rows.prob is None else rows.prob
@@ -144,6 +179,7 @@ def _raise_importance(rows: HopRows, pi: Tensor | None, scales: Tensor) -> Tenso
 
 def _offsets(counts: Tensor) -> tuple[Tensor, int]:
     offsets = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
-    if (total := int(offsets[-1])) >= 2**31:
+    total = int(offsets[-1])
+    if total >= 2**31:
         raise DataError("A hop cannot read 2^31 edges. Use fewer seeds or smaller fanouts.")
     return offsets, total

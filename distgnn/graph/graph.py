@@ -11,7 +11,7 @@ import numpy as np
 
 from distgnn import _native
 from distgnn.errors import ConfigError, DataError, suggest
-from distgnn.graph.arrays import as_ids, as_numpy, read_only, slices
+from distgnn.graph.arrays import as_ids, as_numpy, entries_of, read_only, slices
 from distgnn.graph.derived import Derived
 
 MOST_NODES = 2**40 - 1
@@ -25,8 +25,8 @@ class Graph:
         indptr: `[num_nodes + 1]` int64. Node v's in-edges have positions `indptr[v]:indptr[v + 1]`.
         indices: `[num_edges]`. The source at each position; int32 where the ids fit.
         edge_data: `[num_edges, ...]` arrays by name, by position.
-        edge_ids: `[num_edges]`. At each position, the edge's place in the lists given to `from_edges`. None where
-            an edge's id is its position.
+        edge_ids: `[num_edges]`. At each position, the edge's id: its place in the input, such as the lists given to
+            `from_edges` or a table's rows. An added reverse has its original's. None where ids are positions.
     """
 
     indptr: np.ndarray
@@ -36,6 +36,7 @@ class Graph:
     _derived: Derived = field(default_factory=Derived)
     # Where this is one partition's rows: each row's node id. `indices` then holds ids, not rows.
     _row_ids: np.ndarray | None = None
+    _num_edge_ids: int | None = None
 
     @classmethod
     def from_edges(
@@ -70,7 +71,8 @@ class Graph:
                 f"indptr runs from {indptr[0]} to {indptr[-1]}, but must run from 0 to len(indices), {len(indices)}."
             )
         for part in slices(len(indptr) - 1):
-            if (falls := indptr[1:][part] < indptr[part]).any():
+            falls = indptr[1:][part] < indptr[part]
+            if falls.any():
                 node = part.start + int(np.argmax(falls))
                 raise DataError(f"indptr[{node + 1}] is below indptr[{node}], but offsets must not decrease.")
         data = _checked_edge_data(edge_data, len(indices))
@@ -84,6 +86,11 @@ class Graph:
     @property
     def num_edges(self) -> int:
         return len(self.indices)
+
+    @property
+    def num_edge_ids(self) -> int:
+        """The number of edges in the input. Reverses add none, and edges that were left out keep their ids."""
+        return int(self.indptr[-1]) if self._num_edge_ids is None else self._num_edge_ids
 
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges}, edge_data={list(self.edge_data)})"
@@ -117,12 +124,15 @@ class Graph:
         edge = position if self.edge_ids is None else self.edge_ids[position]
         return f"edge {edge} ({self.indices[position]} -> {dst})"
 
-    def _positions(self, edges: np.ndarray) -> np.ndarray:
-        """Where the edges with these ids are."""
-        if (edge_ids := self.edge_ids) is None:
-            return edges
-        inverse = self._derived.get(("positions",), lambda: {"order": _native.group_by(edge_ids, self.num_edges)[1]})
-        return inverse["order"][edges]
+    def _positions_of(self, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of each of these edge ids in turn, and how many each has."""
+        ids = self.edge_ids
+        assert ids is not None
+        order = self._derived.get(("edge-order-v1",), lambda: {"order": np.argsort(ids)})["order"]
+        edges = edges.astype(ids.dtype)  # or NumPy would convert all of `ids`
+        firsts = np.searchsorted(ids, edges, side="left", sorter=order)
+        counts = np.searchsorted(ids, edges, side="right", sorter=order) - firsts
+        return order[entries_of(firsts, counts)], counts
 
 
 def _checked_edge_data(edge_data: Mapping[str, Any] | None, num_edges: int) -> dict[str, np.ndarray]:

@@ -10,7 +10,9 @@ from distgnn.graph.derived import Arrays
 from distgnn.partition.scratch import FileAddress
 from distgnn.partition.server import Partition, Sampled
 from distgnn.partition.spec import Pending, Requests
-from distgnn.sampling.assemble import Picked
+from distgnn.sampling.batches import Picked
+from distgnn.sampling.exclusion import Exclusion
+from distgnn.sampling.request import HopRequest
 
 T = TypeVar("T")
 
@@ -44,13 +46,13 @@ class Partitions(ABC):
     def features(self, host: int, requests: Requests) -> Pending[dict[int, np.ndarray]]:
         return self.start_on(host, lambda partition: partition.features(requests))
 
-    def pick(
-        self, host: int, requests: Requests, step: int, hop: int, fanouts: tuple[int, ...] | None
-    ) -> Pending[dict[int, Picked]]:
-        return self.start_on(host, lambda partition: partition.pick(requests, step, hop, fanouts))
+    def pick(self, host: int, requests: Requests, hop: HopRequest) -> Pending[dict[int, Picked]]:
+        return self.start_on(host, lambda partition: partition.pick(requests, hop))
 
-    def totals(self, host: int, requests: Requests, step: int) -> Pending[dict[int, Arrays]]:
-        return self.start_on(host, lambda partition: partition.totals(requests, step))
+    def totals(
+        self, host: int, requests: Requests, step: int, excluded: Exclusion | None
+    ) -> Pending[dict[int, Arrays]]:
+        return self.start_on(host, lambda partition: partition.totals(requests, step, excluded))
 
     # A layer's outputs are with one partition, and not with any of its host.
 

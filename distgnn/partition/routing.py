@@ -59,4 +59,6 @@ class Route:
 def _size(value: Any) -> int:
     if isinstance(value, np.ndarray):
         return value.nbytes
+    if value is None or isinstance(value, str):
+        return 0
     return sum(map(_size, value.values() if isinstance(value, Mapping) else value))

@@ -14,8 +14,10 @@ from distgnn.partition.scratch import OwnedOutputs
 from distgnn.partition.spec import PartitionSpec, Peers, Requests
 from distgnn.partition.split_graph import SplitGraph
 from distgnn.partition.whole_graph import WholeGraph
-from distgnn.sampling.assemble import Picked
+from distgnn.sampling.batches import Picked
+from distgnn.sampling.exclusion import Exclusion
 from distgnn.sampling.history import Change
+from distgnn.sampling.request import HopRequest, evaluation_seed, hop_requests
 
 
 class Sampled(NamedTuple):
@@ -30,7 +32,8 @@ class Partition:
     """It reads the host's other partitions directly, so any of a host's partitions can answer for all of them."""
 
     def __init__(self, spec: PartitionSpec, index: int, count: int, threads: int, peers: Peers | None = None) -> None:
-        self._schedule, self._hops, spread = spec.schedule(), range(len(spec.sampler.fanouts)), spec.spread
+        self._schedule, spread = spec.schedule(), spec.spread
+        self._seed, self._fanouts = spec.seed, spec.sampler.fanouts
         self._graph: WholeGraph | SplitGraph
         if spread is None or spread.replicated:
             self._graph = WholeGraph(spec, index, count, threads)
@@ -47,12 +50,14 @@ class Partition:
     def batch(self, step: int, rank: int, num_ranks: int) -> Sampled:
         """One trainer's part of a training step."""
         started, seeds = time.perf_counter(), self._schedule.seeds(step, rank, num_ranks)
-        batch, moved = self._graph.sample(seeds.nodes.ravel(), step, self._hops, None, self._schedule.exclusion(seeds))
+        requests = hop_requests(self._seed, step, self._fanouts)
+        batch, moved = self._graph.sample(seeds.nodes.ravel(), requests, self._schedule.exclusion(seeds))
         return Sampled(replace(batch, examples=seeds), time.perf_counter() - started, moved)
 
     def evaluation_batch(self, nodes: np.ndarray, fanouts: tuple[int, ...], hops: range, step: int) -> Sampled:
         """Some hops from `nodes`, over the edges that are eligible at `step`, with draws apart from training's."""
-        return Sampled(self._graph.sample(nodes, step, hops, fanouts, None)[0])
+        batch, _ = self._graph.sample(nodes, hop_requests(evaluation_seed(self._seed), step, fanouts, hops), None)
+        return Sampled(batch)
 
     def change_weights(self, changes: list[Change], consumed: int) -> None:
         self._graph.change_weights(changes, consumed)
@@ -66,10 +71,10 @@ class Partition:
     def features(self, requests: Requests) -> dict[int, np.ndarray]:
         return {part: take(self._features[part], rows) for part, rows in requests.items()}
 
-    def pick(self, requests: Requests, step: int, hop: int, fanouts: tuple[int, ...] | None) -> dict[int, Picked]:
+    def pick(self, requests: Requests, hop: HopRequest) -> dict[int, Picked]:
         assert isinstance(self._graph, SplitGraph)
-        return self._graph.pick(requests, step, hop, fanouts)
+        return self._graph.pick(requests, hop)
 
-    def totals(self, requests: Requests, step: int) -> dict[int, Arrays]:
+    def totals(self, requests: Requests, step: int, excluded: Exclusion | None) -> dict[int, Arrays]:
         assert isinstance(self._graph, SplitGraph)
-        return self._graph.totals(requests, step)
+        return self._graph.totals(requests, step, excluded)

@@ -1,4 +1,4 @@
-"""One partition's rows of the graph, with the sampler over them. Rows are local; all that comes out is global."""
+"""One partition's rows of the graph, with the picker over them. Rows are local; all that comes out is global."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,44 +7,51 @@ from pathlib import Path
 import numpy as np
 
 from distgnn.graph import Graph
-from distgnn.graph.arrays import entries_of, take
+from distgnn.graph.arrays import entries_of
 from distgnn.graph.column_names import AnyCase
 from distgnn.graph.derived import Arrays, Derived
 from distgnn.graph.folder import open_folder, under
-from distgnn.sampling.assemble import Picked
-from distgnn.sampling.evaluation import for_evaluation
+from distgnn.sampling.batches import Picked
+from distgnn.sampling.exclusion import Exclusion
 from distgnn.sampling.history import Change
+from distgnn.sampling.request import HopRequest
 from distgnn.sampling.sampler import Sampler
 
 
 class Shard:
-    """`whole_indptr` is the whole graph's, whose positions are the edges' ids."""
+    """`whole_indptr` is the whole graph's. Its positions name edges in checkpoints, and where edges have no ids."""
 
     def __init__(self, path: Path, whole_indptr: np.ndarray, build_sampler: Callable[[Graph], Sampler]) -> None:
         arrays = open_folder(path)
-        edge_data = AnyCase(under("edge/", arrays))
         self._nodes, self._indptr, self._whole_indptr = arrays["nodes"], arrays["indptr"], whole_indptr
-        graph = Graph(self._indptr, arrays["indices"], edge_data, None, Derived(path / "derived"), self._nodes)
-        self._sampler = build_sampler(graph)
+        self._has_edge_ids = "edge_ids" in arrays
+        graph = Graph(
+            self._indptr,
+            arrays["indices"],
+            edge_data=AnyCase(under("edge/", arrays)),
+            edge_ids=arrays.get("edge_ids"),
+            _derived=Derived(path / "derived"),
+            _row_ids=self._nodes,
+        )
+        self._picker = build_sampler(graph)._picker
 
-    def pick(self, rows: np.ndarray, step: int, hop: int, fanouts: tuple[int, ...] | None) -> Picked:
-        sampler = for_evaluation(self._sampler, fanouts)
-        with sampler._history.at(step) as weights:
-            picked = sampler._picked(sampler, weights, rows, step, hop)
-        if "edge_ids" not in picked.entries:
+    def pick(self, rows: np.ndarray, request: HopRequest) -> Picked:
+        with self._picker.rows_at(request.step, self._picker.host) as local:
+            picked = local.pick(rows, request)
+        if self._has_edge_ids or "edge_ids" not in picked.entries:
             return picked
         ids = picked.entries["edge_ids"] + np.repeat(self._shifts(rows), np.diff(picked.indptr))
         return picked._replace(entries={**picked.entries, "edge_ids": ids})
 
-    def totals(self, rows: np.ndarray, step: int) -> Arrays:
-        with self._sampler._history.at(step) as weights:
-            return {name: take(table, rows) for name, table in weights.totals.items()}
+    def totals(self, rows: np.ndarray, step: int, excluded: Exclusion | None) -> Arrays:
+        with self._picker.rows_at(step, self._picker.host) as local:
+            return local.totals(rows, excluded)
 
     def change_weights(self, changes: list[Change], consumed: int) -> None:
-        self._sampler._add_changes([self._to_local(change) for change in changes], consumed)
+        self._picker.change_weights([self._to_local(change) for change in changes], consumed)
 
     def weight_changes(self, step: int) -> list[Change]:
-        changes = self._sampler._history.since(step)
+        changes = self._picker.history.since(step)
         return [replace(change, positions=self._to_whole(change.positions)) for change in changes]
 
     def _shifts(self, rows: np.ndarray) -> np.ndarray:
@@ -57,8 +64,10 @@ class Shard:
         return positions + self._shifts(np.searchsorted(self._indptr, positions, side="right") - 1)
 
     def _to_local(self, change: Change) -> Change:
+        if change.by_id and self._has_edge_ids:
+            return change.by_position(self._picker.graph)
         if change.positions is None:
-            return replace(change, prob=change.prob[self._to_whole(None)])
+            return Change(change.step, None, change.prob[self._to_whole(None)])
         targets = np.searchsorted(self._whole_indptr, change.positions, side="right") - 1
         mine = np.isin(targets, self._nodes)
         positions = change.positions[mine] - self._shifts(np.searchsorted(self._nodes, targets[mine]))

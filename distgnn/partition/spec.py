@@ -16,8 +16,10 @@ from distgnn.graph.derived import Arrays
 from distgnn.graph.folder import open_folder
 from distgnn.graph.half import half_features
 from distgnn.graph.store import reopen
-from distgnn.sampling.assemble import Picked
+from distgnn.sampling.batches import Picked
 from distgnn.sampling.config import SamplerConfig
+from distgnn.sampling.exclusion import Exclusion
+from distgnn.sampling.request import HopRequest
 from distgnn.sampling.sampler import Sampler
 from distgnn.sampling.schedule import Order, Schedule, shuffled_training_seeds, steps_for
 
@@ -34,11 +36,11 @@ class Peers(Protocol):
 
     def features(self, host: int, requests: Requests) -> Pending[dict[int, np.ndarray]]: ...
 
-    def pick(
-        self, host: int, requests: Requests, step: int, hop: int, fanouts: tuple[int, ...] | None
-    ) -> Pending[dict[int, Picked]]: ...
+    def pick(self, host: int, requests: Requests, hop: HopRequest) -> Pending[dict[int, Picked]]: ...
 
-    def totals(self, host: int, requests: Requests, step: int) -> Pending[dict[int, Arrays]]: ...
+    def totals(
+        self, host: int, requests: Requests, step: int, excluded: Exclusion | None
+    ) -> Pending[dict[int, Arrays]]: ...
 
 
 @dataclass(frozen=True)

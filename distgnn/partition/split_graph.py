@@ -1,7 +1,8 @@
 """Samples a graph of which this host has only some partitions. The batches are those of the whole graph."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,11 @@ from distgnn.graph.derived import Arrays
 from distgnn.partition.routing import Route
 from distgnn.partition.shard import Shard
 from distgnn.partition.spec import PartitionSpec, Peers, Requests, Spread
-from distgnn.sampling.assemble import HostLabeller, Picked, assemble
-from distgnn.sampling.evaluation import evaluation_seed
+from distgnn.sampling.batches import Picked, build_batch
+from distgnn.sampling.engine import HostEngine
+from distgnn.sampling.exclusion import Exclusion
 from distgnn.sampling.history import Change
+from distgnn.sampling.request import HopRequest
 
 
 class SplitGraph:
@@ -21,53 +24,24 @@ class SplitGraph:
         self._spec, self._spread, self._index, self._peers = spec, spread, index, peers
         graph, build = spec.store.graph, partial(spec.build_sampler, threads)
         self._shards = {part: Shard(path, graph.indptr, build) for part, path in spread.parts.items()}
-        self._labeller = HostLabeller(graph.num_nodes, threads)
+        self._engine = HostEngine(graph.num_nodes, threads)
 
     def check(self) -> None:
         """The parts were checked as they were cut."""
 
     def sample(
-        self, seeds: np.ndarray, step: int, hops: range, fanouts: tuple[int, ...] | None, excluded: Any
+        self, seeds: np.ndarray, requests: Sequence[HopRequest], excluded: Exclusion | None
     ) -> tuple[Batch, int]:
         """Return the batch, and the bytes that it moved between hosts."""
-        routes = []
+        rows = _RoutedRows(self, self._spread, self._peers, requests[0].step, self._spec.sampler.unbiased)
+        batch = build_batch(self._engine, rows, np.array(seeds, self._spread.rows.dtype), requests, excluded)
+        return batch, rows.moved
 
-        def pick(nodes: np.ndarray, hop: int) -> Picked:
-            route = Route(self._spread, nodes)
-            routes.append(route)
-            picks = route.gather(
-                here=lambda requests: self.pick(requests, step, hop, fanouts),
-                away=lambda host, requests: self._peers.pick(host, requests, step, hop, fanouts),
-            )
-            return _merge_picks(picks, route.places)
+    def pick(self, requests: Requests, hop: HopRequest) -> dict[int, Picked]:
+        return {part: self._shards[part].pick(rows, hop) for part, rows in requests.items()}
 
-        def totals(nodes: np.ndarray) -> Arrays:
-            route = Route(self._spread, nodes)
-            routes.append(route)
-            parts = route.gather(
-                here=lambda requests: self.totals(requests, step),
-                away=lambda host, requests: self._peers.totals(host, requests, step),
-            )
-            return _merge_totals(parts, route.places)
-
-        seed = self._spec.seed if fanouts is None else evaluation_seed(self._spec.seed)
-        batch = assemble(
-            self._labeller,
-            pick,
-            totals,
-            np.array(seeds, self._spread.rows.dtype),
-            hops,
-            seed,
-            step,
-            excluded,
-        )
-        return batch, sum(route.moved for route in routes)
-
-    def pick(self, requests: Requests, step: int, hop: int, fanouts: tuple[int, ...] | None) -> dict[int, Picked]:
-        return {part: self._shards[part].pick(rows, step, hop, fanouts) for part, rows in requests.items()}
-
-    def totals(self, requests: Requests, step: int) -> dict[int, Arrays]:
-        return {part: self._shards[part].totals(rows, step) for part, rows in requests.items()}
+    def totals(self, requests: Requests, step: int, excluded: Exclusion | None) -> dict[int, Arrays]:
+        return {part: self._shards[part].totals(rows, step, excluded) for part, rows in requests.items()}
 
     def change_weights(self, changes: list[Change], consumed: int) -> None:
         for shard in self._shards.values():
@@ -75,6 +49,36 @@ class SplitGraph:
 
     def weight_changes(self, step: int) -> list[Change]:
         return self._shards[self._index].weight_changes(step)
+
+
+@dataclass
+class _RoutedRows:
+    """All hosts' rows at one step, as `GraphRows`. `moved` counts the bytes sent and received."""
+
+    local: SplitGraph
+    spread: Spread
+    peers: Peers
+    step: int
+    unbiased: bool
+    moved: int = 0
+
+    def pick(self, nodes: np.ndarray, request: HopRequest) -> Picked:
+        route = Route(self.spread, nodes)
+        picks = route.gather(
+            here=lambda requests: self.local.pick(requests, request),
+            away=lambda host, requests: self.peers.pick(host, requests, request),
+        )
+        self.moved += route.moved
+        return _merge_picks(picks, route.places)
+
+    def totals(self, nodes: np.ndarray, excluded: Exclusion | None = None) -> Arrays:
+        route = Route(self.spread, nodes)
+        parts = route.gather(
+            here=lambda requests: self.local.totals(requests, self.step, excluded),
+            away=lambda host, requests: self.peers.totals(host, requests, self.step, excluded),
+        )
+        self.moved += route.moved
+        return _merge_totals(parts, route.places)
 
 
 def _merge_picks(picks: list[Picked], places: np.ndarray) -> Picked:
@@ -90,7 +94,7 @@ def _merge_picks(picks: list[Picked], places: np.ndarray) -> Picked:
         name: take(np.concatenate([picked.entries[name] for picked in picks if name in picked.entries]), order)
         for name in sorted(names)
     }
-    return Picked(read_only(np.concatenate([[0], np.cumsum(counts)])), sources, entries)
+    return Picked(read_only(np.concatenate([[0], np.cumsum(counts)])), sources, entries, picks[0].scheme)
 
 
 def _merge_totals(totals: list[Arrays], places: np.ndarray) -> Arrays:

@@ -1,6 +1,6 @@
 """Samples a graph whose edges are all on this host."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from distgnn.graph import Batch
 from distgnn.graph.arrays import as_ids
 from distgnn.graph.partitioner import split_by_range
 from distgnn.partition.spec import PartitionSpec
-from distgnn.sampling.evaluation import for_evaluation
+from distgnn.sampling.exclusion import Exclusion
 from distgnn.sampling.history import Change
+from distgnn.sampling.request import HopRequest
 from distgnn.storage.manifest import damaged
 
 
@@ -31,12 +32,12 @@ class WholeGraph:
             raise damaged(self._store.path, str(error).rstrip(".")) from None
 
     def sample(
-        self, seeds: np.ndarray, step: int, hops: range, fanouts: tuple[int, ...] | None, excluded: Any
+        self, seeds: np.ndarray, requests: Sequence[HopRequest], excluded: Exclusion | None
     ) -> tuple[Batch, int]:
-        return for_evaluation(self._sampler, fanouts)._sample(seeds, step, hops, excluded=excluded), 0
+        return self._sampler._sample(seeds, requests[0].step, requests=requests, excluded=excluded), 0
 
     def change_weights(self, changes: list[Change], consumed: int) -> None:
-        self._sampler._add_changes(changes, consumed)
+        self._sampler._picker.change_weights(changes, consumed)
 
     def weight_changes(self, step: int) -> list[Change]:
-        return self._sampler._history.since(step) if self._index == 0 else []
+        return self._sampler._picker.history.since(step) if self._index == 0 else []

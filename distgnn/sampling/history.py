@@ -22,25 +22,39 @@ SPARE_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class Change:
-    """From `step` on, the edges at `positions` (all, if None) have the float32 weights `prob`."""
+    """From `step` on, the edges at `positions` (all, if None) have the float32 weights `prob`.
+
+    With `by_id`, the positions are those in the user's input: edge ids. Only a process that has the edges can
+    translate them, and a checkpoint holds them translated.
+    """
 
     step: int
     positions: np.ndarray | None
     prob: np.ndarray
+    by_id: bool = False
 
     @classmethod
-    def checked(cls, graph: Graph, weights: Any, edges: Any, step: int) -> Change:
-        """Build a change from a user's arguments, which go by edge id. It shares no memory with them."""
-        num_edges = int(graph.indptr[-1])  # which a store's outline knows too
-        ids = None if edges is None else as_ids(edges, "edges", num_edges, np.int64).copy()
-        count = num_edges if ids is None else len(ids)
+    def checked(cls, num_edge_ids: int, weights: Any, edges: Any, step: int) -> Change:
+        """Build a change from a user's arguments. It shares no memory with them."""
+        ids = None if edges is None else as_ids(edges, "edges", num_edge_ids, np.int64).copy()
+        count = num_edge_ids if ids is None else len(ids)
         given = as_numpy(weights, "weights")
         if given.shape not in ((), (count,)):
-            raise DataError(f"weights has shape {given.shape}. Give one number, or one for each of the {count} edges.")
+            message = f"weights has shape {given.shape}. Give one number, or one for each of the {count} edges"
+            if ids is None:
+                message += " of the input. For weights in the order of graph.indices, add edges=graph.edge_ids"
+            raise DataError(f"{message}.")
         prob = as_prob(np.broadcast_to(given, count), lambda i: f"The weight of edge {i if ids is None else ids[i]}")
-        if ids is not None:
-            return cls(step, graph._positions(ids), prob.copy())
-        return cls(step, None, prob.copy() if graph.edge_ids is None else prob[graph.edge_ids])
+        return cls(step, ids, prob.copy(), by_id=True)
+
+    def by_position(self, graph: Graph) -> Change:
+        """The same change by position in `graph`, where an id may stand at several positions or at none."""
+        if not self.by_id or graph.edge_ids is None:
+            return replace(self, by_id=False)
+        if self.positions is None:
+            return Change(self.step, None, self.prob[graph.edge_ids])
+        positions, counts = graph._positions_of(self.positions)
+        return Change(self.step, positions, np.repeat(self.prob, counts))
 
     @property
     def nbytes(self) -> int:

@@ -2,14 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from distgnn import _native
 from distgnn.errors import require
 from distgnn.graph import Graph
-from distgnn.sampling.assemble import step_key
-from distgnn.sampling.sampler import Hop, Sampler, checked_flag, checked_int
+from distgnn.graph.batch import Scheme
+from distgnn.sampling.arguments import checked_flag, checked_int
+from distgnn.sampling.engine import Hop
+from distgnn.sampling.picker import Picker, PickOptions
+from distgnn.sampling.request import HopRequest, step_key
+from distgnn.sampling.sampler import Sampler
 from distgnn.sampling.weights import Weights
 
 MOST_ITERATIONS = 100
@@ -25,8 +30,8 @@ class LaborSampler(Sampler):
     Args:
         importance_iterations: 0 is LABOR-0, where pi is the edge's weight. Each iteration raises pi for sources
             that many targets share, which reads fewer nodes still. Picks then depend on the batch's other seeds.
-        fixed_fanout: Keep exactly the `fanout` edges of lowest r_t / weight. Blocks then have no edge weights, and
-            with `prob` their mean is biased.
+        fixed_fanout: Keep exactly the `fanout` edges of lowest r_t / weight. Repeated edges share their r_t, which
+            biases this pick.
         layer_dependency: Use the same r_t in every layer.
         kappa: Let r_t drift to a new value over this many steps, so that nearby steps read mostly the same nodes.
 
@@ -44,30 +49,93 @@ class LaborSampler(Sampler):
         fixed_fanout: bool = False,
         layer_dependency: bool = False,
         kappa: int = 1,
+        unbiased: bool = True,
         seed: int = 0,
         threads: int | None = None,
         edge_ids: bool = False,
         edge_data: Sequence[str] = (),
         values: str | None = None,
     ) -> None:
-        check_labor_options("", importance_iterations, fixed_fanout, kappa)
-        super().__init__(graph, fanouts, prob, mask, seed, threads, edge_ids, edge_data, values)
-        self._iterations, self._kappa = int(importance_iterations), int(kappa)
-        self._fixed_fanout = checked_flag("fixed_fanout", fixed_fanout)
+        options = PickOptions(
+            prob=prob,
+            mask=mask,
+            unbiased=unbiased,
+            threads=threads,
+            edge_ids=edge_ids,
+            edge_data=edge_data,
+            values=values,
+        )
+        picker = LaborPicker(
+            graph,
+            options,
+            iterations=importance_iterations,
+            fixed_fanout=fixed_fanout,
+            layer_dependency=layer_dependency,
+            kappa=kappa,
+        )
+        super().__init__(picker, fanouts, seed)
+
+
+class LaborKey(NamedTuple):
+    """As in ops/sampling/rules.h."""
+
+    key: int
+    next_key: int
+    cosine: float
+    sine: float
+    drift: bool
+
+
+class LaborPicker(Picker):
+    def __init__(
+        self,
+        graph: Graph,
+        options: PickOptions,
+        *,
+        iterations: int,
+        fixed_fanout: bool,
+        layer_dependency: bool,
+        kappa: int,
+    ) -> None:
+        check_labor_options("", iterations, fixed_fanout, kappa)
+        self.iterations, self._kappa = int(iterations), int(kappa)
+        self.fixed_fanout = checked_flag("fixed_fanout", fixed_fanout)
         self._layer_dependency = checked_flag("layer_dependency", layer_dependency)
+        super().__init__(graph, options)
 
-    def _pick(self, weights: Weights, nodes: np.ndarray, fanout: int, step: int, hop: int) -> Hop:
-        request = weights.native, nodes, fanout, self._want_edges, self._threads
-        return Hop(*_native.pick_labor(*request, self._key(step, hop), self._iterations, self._fixed_fanout))
+    def pick(self, weights: Weights, nodes: np.ndarray, request: HopRequest) -> Hop:
+        arrays = _native.pick_labor(
+            graph=weights.native,
+            nodes=nodes,
+            fanout=request.fanout,
+            want_edges=self.needs_positions,
+            want_weights=self.weighs_fixed_fanout(weights),
+            threads=self.threads,
+            key=self.key(request),
+            iterations=self.iterations,
+            fixed_fanout=self.fixed_fanout,
+        )
+        return Hop(*arrays)
 
-    def _key(self, step: int, hop: int) -> tuple[int, int, float, float, bool]:
-        """LaborKey in ops/sampling/rules.h."""
-        period, phase = divmod(step, self._kappa)
-        layer = 0 if self._layer_dependency else hop
-        now, later = (step_key(self.seed, _native.Stream.labor, period + i, layer) for i in (0, 1))
-        # Rounding to float32 hides the last bits, in which math libraries differ.
+    def scheme(self, weights: Weights, fanout: int) -> Scheme:
+        # With prob, a fixed fanout's edge weights are uncorrelated, which is all that estimates need of independence.
+        return "distinct" if self.fixed_fanout and weights.prob is None else "independent"
+
+    def weighs_fixed_fanout(self, weights: Weights) -> bool:
+        return self.fixed_fanout and self.unbiased and weights.prob is not None
+
+    def key(self, request: HopRequest) -> LaborKey:
+        period, phase = divmod(request.step, self._kappa)
+        layer = 0 if self._layer_dependency else request.hop
+        # Native code rounds the cosine and sine to float32, which hides the last bits, in which math libraries differ.
         angle = math.pi / 2 * phase / self._kappa
-        return now, later, math.cos(angle), math.sin(angle), self._kappa > 1
+        return LaborKey(
+            key=step_key(request.seed, _native.Stream.labor, period, layer),
+            next_key=step_key(request.seed, _native.Stream.labor, period + 1, layer),
+            cosine=math.cos(angle),
+            sine=math.sin(angle),
+            drift=self._kappa > 1,
+        )
 
 
 def check_labor_options(prefix: str, importance_iterations: int, fixed_fanout: bool, kappa: int) -> None:

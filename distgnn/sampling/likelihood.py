@@ -15,7 +15,7 @@ def read_chances(sampler: Sampler, seeds: np.ndarray, batch_size: int) -> np.nda
     chances[seeds] = min(1, batch_size / max(1, len(seeds)))
     for fanout in sampler.fanouts:
         # A hop's targets are all nodes so far, and stay in the batch.
-        chances = 1 - (1 - chances) * np.exp(_log_unpicked(sampler._history.stored, chances, fanout))
+        chances = 1 - (1 - chances) * np.exp(_log_unpicked(sampler._picker.history.stored, chances, fanout))
     return chances
 
 

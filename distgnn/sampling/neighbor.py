@@ -7,10 +7,14 @@ import numpy as np
 from distgnn import _native
 from distgnn.errors import ConfigError, require_choice
 from distgnn.graph import Graph
-from distgnn.sampling.assemble import step_key
+from distgnn.graph.batch import Scheme
+from distgnn.sampling.arguments import checked_fanouts, checked_flag
+from distgnn.sampling.engine import Hop
 from distgnn.sampling.history import Change
 from distgnn.sampling.index import Index, load_index
-from distgnn.sampling.sampler import Hop, Sampler, checked_flag
+from distgnn.sampling.picker import Picker, PickOptions
+from distgnn.sampling.request import HopRequest
+from distgnn.sampling.sampler import Sampler
 from distgnn.sampling.weights import Weights
 
 PICKS = ("auto", "index", "quickselect")
@@ -30,6 +34,8 @@ class NeighborSampler(Sampler):
         pick: How weights and masks are read. "index" builds an index once, after which a pick costs its fanout.
             "quickselect" scans each row. "auto" uses the index until `set_weights` changes the weights. They follow
             the same law, but draw different edges.
+        unbiased: Give blocks what makes them unbiased estimates of the whole neighbourhood, weighted by `prob`.
+            If false, nothing but the picks is read, and they all count alike.
         seed: Keys every draw.
         threads: All cores by default. Batches do not depend on it.
         edge_ids: Fill `Block.edge_ids`.
@@ -46,31 +52,70 @@ class NeighborSampler(Sampler):
         mask: str | None = None,
         replace: bool = False,
         pick: str = "auto",
+        unbiased: bool = True,
         seed: int = 0,
         threads: int | None = None,
         edge_ids: bool = False,
         edge_data: Sequence[str] = (),
         values: str | None = None,
     ) -> None:
-        require_choice("pick", pick, PICKS)
-        super().__init__(graph, fanouts, prob, mask, seed, threads, edge_ids, edge_data, values)
-        self._replace, self._index_only = checked_flag("replace", replace), pick == "index"
-        stored = self._history.stored
-        needs_index = not stored.uniform and pick != "quickselect" and max(self.fanouts) > 0
-        self._index = load_index(stored, self._want_edges, self._threads) if needs_index else None
+        options = PickOptions(
+            prob=prob,
+            mask=mask,
+            unbiased=unbiased,
+            threads=threads,
+            edge_ids=edge_ids,
+            edge_data=edge_data,
+            values=values,
+        )
+        samples = max(checked_fanouts("fanouts", fanouts)) > 0
+        picker = NeighborPicker(graph, options, replace=replace, pick=pick, may_index=samples)
+        super().__init__(picker, fanouts, seed)
 
-    def _add_changes(self, changes: list[Change], consumed: int) -> None:
+
+class NeighborPicker(Picker):
+    """`may_index` is false where every row will be read whole, so that an index would not pay."""
+
+    def __init__(self, graph: Graph, options: PickOptions, *, replace: bool, pick: str, may_index: bool) -> None:
+        require_choice("pick", pick, PICKS)
+        self.replace = checked_flag("replace", replace)
+        super().__init__(graph, options)
+        self._index_only = pick == "index"
+        self.index: Index | None = None
+        stored = self.history.stored
+        if may_index and pick != "quickselect" and not stored.uniform:
+            needs_weights = self.gives_weights(stored, fanout=1)
+            self.index = load_index(
+                stored, needs_positions=self.needs_positions, needs_weights=needs_weights, threads=self.threads
+            )
+
+    def change_weights(self, changes: Sequence[Change], consumed: int) -> None:
         if changes and self._index_only:
             raise ConfigError("pick=index needs fixed weights. To change them, use pick=auto or pick=quickselect.")
-        super()._add_changes(changes, consumed)
+        super().change_weights(changes, consumed)
 
-    def _pick(self, weights: Weights, nodes: np.ndarray, fanout: int, step: int, hop: int) -> Hop:
-        request = weights.native, nodes, fanout, self._want_edges, self._threads
-        rule = self._key(step, hop), self._replace, self._index_for(weights)
-        return Hop(*_native.pick_neighbors(*request, *rule, self.graph._row_ids))
+    def pick(self, weights: Weights, nodes: np.ndarray, request: HopRequest) -> Hop:
+        arrays = _native.pick_neighbors(
+            graph=weights.native,
+            nodes=nodes,
+            fanout=request.fanout,
+            want_edges=self.needs_positions,
+            want_weights=self.gives_weights(weights, request.fanout),
+            threads=self.threads,
+            key=request.key(_native.Stream.neighbor),
+            replace=self.replace,
+            index=self.index_for(weights, request.fanout),
+            row_ids=self.graph._row_ids,
+        )
+        return Hop(*arrays)
 
-    def _key(self, step: int, hop: int) -> int:
-        return step_key(self.seed, _native.Stream.neighbor, step, hop)
+    def scheme(self, weights: Weights, fanout: int) -> Scheme:
+        return "repeated" if self.replace and fanout > 0 else "distinct"
 
-    def _index_for(self, weights: Weights) -> Index | None:
-        return self._index if weights is self._history.stored else None
+    def gives_weights(self, weights: Weights, fanout: int) -> bool:
+        """Draws with replacement need none: their plain mean already weighs each edge by its probability."""
+        return self.unbiased and weights.prob is not None and self.scheme(weights, fanout) == "distinct"
+
+    def index_for(self, weights: Weights, fanout: int) -> Index | None:
+        reads_every_weight = fanout < 0 and self.gives_weights(weights, fanout)
+        return None if weights.changed or reads_every_weight else self.index

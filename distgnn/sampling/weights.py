@@ -11,8 +11,10 @@ from distgnn import _native
 from distgnn.errors import DataError
 from distgnn.graph import Graph
 from distgnn.graph.arrays import slices
+from distgnn.sampling.exclusion import Exclusion
 
 FLOAT32 = np.finfo(np.float32)
+TOTALS = ("degrees", "weighted_degrees", "loop_values")
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,11 @@ class Weights:
     def load(cls, graph: Graph, prob: str | None, mask: str | None, values: str | None, threads: int) -> Weights:
         weights = cls(
             graph,
-            None if prob is None else _column(graph, prob, "prob", as_prob),
-            None if mask is None else _column(graph, mask, "mask", _as_mask),
-            None if values is None else _column(graph, values, "values", _as_values),
-            {},
-            (prob, mask),
+            prob=None if prob is None else _column(graph, prob, "prob", as_prob),
+            mask=None if mask is None else _column(graph, mask, "mask", _as_mask),
+            values=None if values is None else _column(graph, values, "values", _as_values),
+            totals={},
+            names=(prob, mask),
         )
 
         def build() -> dict[str, np.ndarray]:
@@ -52,7 +54,8 @@ class Weights:
             # Changed weights may bring in a self-loop that these leave out, so the bare graph decides.
             bare = totals if weights.uniform else cls.load(graph, None, None, None, threads).totals
             has_loops = not np.array_equal(bare["degrees"], bare.get("weighted_degrees", bare["degrees"]))
-            return {name: totals[name] for name in ["degrees", "weighted_degrees"][: 1 + has_loops]}
+            names = ["degrees", "weighted_degrees"] if has_loops else ["degrees"]
+            return {name: totals[name] for name in names}
 
         weights.totals.update(graph._derived.get(("degrees-v1", prob, mask, values), build))
         return weights
@@ -62,6 +65,10 @@ class Weights:
         return self.prob is None and self.mask is None
 
     @property
+    def changed(self) -> bool:
+        return self.names is None
+
+    @property
     def native(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray | None]:
         return self.graph.indptr, self.graph.indices, self.prob, self.mask
 
@@ -69,8 +76,17 @@ class Weights:
         """Compute all three totals for `nodes`, or for every node."""
         dtype = self.graph.indices.dtype
         nodes = np.arange(self.graph.num_nodes, dtype=dtype) if nodes is None else nodes.astype(dtype)
-        arrays = _native.tally(*self.native, self.values, nodes, threads, self.graph._row_ids)
-        return dict(zip(("degrees", "weighted_degrees", "loop_values"), arrays, strict=True))
+        degrees, weighted_degrees, loop_values, _, _ = _native.tally(
+            *self.native, self.values, nodes, threads, self.graph._row_ids
+        )
+        return {"degrees": degrees, "weighted_degrees": weighted_degrees, "loop_values": loop_values}
+
+    def tally_without(self, nodes: np.ndarray, excluded: Exclusion, threads: int) -> dict[str, np.ndarray]:
+        """The totals of nodes that lose edges, how many eligible ones are `lost`, and `kept_shares` of their weight."""
+        row_ids = self.graph._row_ids
+        banned = excluded.sources_of(nodes if row_ids is None else row_ids[nodes])
+        arrays = _native.tally(*self.native, self.values, nodes, threads, row_ids, banned)
+        return dict(zip((*TOTALS, "lost", "kept_shares"), arrays, strict=True))
 
 
 Describe = Callable[[int], str]

@@ -6,7 +6,7 @@ from typing import Any
 
 from distgnn._names import is_name
 from distgnn.errors import require, require_choice
-from distgnn.sampling.sampler import checked_fanouts
+from distgnn.sampling.arguments import checked_fanouts
 from distgnn.training.lr import SCHEDULES
 from distgnn.training.tasks.metric_names import check_metric
 

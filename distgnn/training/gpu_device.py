@@ -132,7 +132,7 @@ class GpuDevice(Device):
 
     def change_weights(self, changes: list[Change], consumed: int) -> None:
         if self._engine is not None:
-            self._sampling_thread.submit(self._sampler._add_changes, changes, consumed).result()
+            self._sampling_thread.submit(self._sampler._picker.change_weights, changes, consumed).result()
 
     def inputs(self, loaded: Loaded, model: torch.nn.Module) -> tuple[list[Block], Features]:
         # Each queued step holds its gathered rows, so the host stays only a few steps ahead.

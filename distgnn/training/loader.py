@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from distgnn.errors import require
 from distgnn.graph import Batch, Seeds
 from distgnn.graph.arrays import as_ids
-from distgnn.sampling.sampler import Sampler, checked_int
+from distgnn.sampling.arguments import checked_int
+from distgnn.sampling.sampler import Sampler
 from distgnn.sampling.schedule import Order, Schedule, Shuffled
 from distgnn.training.workers import run_ahead
 
@@ -68,7 +69,7 @@ class Loader:
             return
         steps = range(self._next_step, self._schedule.epoch_of(self._next_step) * len(self) + 1)
         self._next_step = steps.stop  # an epoch that is left early is not taken up again
-        history, thread = self._sampler._history, ThreadPoolExecutor(1)
+        history, thread = self._sampler._picker.history, ThreadPoolExecutor(1)
         try:
             sampled = run_ahead((thread.submit(self._sample, step).result for step in steps), self._prefetch)
             for step, (version, batch) in zip(steps, sampled, strict=True):
@@ -80,7 +81,7 @@ class Loader:
             thread.shutdown(wait=False, cancel_futures=True)
 
     def _sample(self, step: int) -> tuple[int, Batch]:
-        version = self._sampler._history.version(step)
+        version = self._sampler._picker.history.version(step)
         batch = self._sampler._sample(self._schedule.seeds(step, *self._share).nodes[:, 0], step)
         return version, batch if self._device is None else batch.to(self._device)
 

@@ -13,8 +13,8 @@ from distgnn import _native
 from distgnn._system import keep_freed_memory
 from distgnn.graph.derived import Arrays
 from distgnn.partition.client import Partitions
-from distgnn.sampling.assemble import step_key
 from distgnn.sampling.history import Change
+from distgnn.sampling.request import step_key
 from distgnn.training.device import Device, Loaded
 from distgnn.training.evaluation import Evaluator
 from distgnn.training.group import Group

@@ -1,3 +1,5 @@
+#include <nanobind/stl/pair.h>
+
 #include "bind/numpy.h"
 #include "graph/arrays.h"
 #include "graph/id_map.h"
@@ -12,17 +14,22 @@ void bind_tally(nb::module_& m) {
   m.def(
       "tally",
       [](Vector<i64> indptr, Vector<Id> indices, std::optional<Vector<float>> prob, std::optional<Vector<u8>> mask,
-         std::optional<Vector<Value>> values, Vector<Id> nodes, int threads, std::optional<Vector<Id>> row_ids) {
+         std::optional<Vector<Value>> values, Vector<Id> nodes, int threads, std::optional<Vector<Id>> row_ids,
+         std::optional<std::pair<Vector<i64>, Vector<Id>>> banned_arrays) {
         auto graph = csc_of(indptr, indices);
         graph.row_ids = per_row(row_ids, graph.num_nodes);
         const Weights weights{per_edge(prob, graph.num_edges), per_edge(mask, graph.num_edges)};
         const Value* value_data = per_edge(values, graph.num_edges);
-        auto out = without_gil([&] { return tally(graph, weights, value_data, span_of(nodes), threads); });
+        const auto banned = banned_arrays ? csc_of(banned_arrays->first, banned_arrays->second) : Csc<Id>{};
+        auto out = without_gil([&] {
+          return tally(graph, weights, value_data, span_of(nodes), banned_arrays ? &banned : nullptr, threads);
+        });
         return nb::make_tuple(to_numpy(std::move(out.degrees)), to_numpy(std::move(out.weighted_degrees)),
-                              to_numpy(std::move(out.loop_values)));
+                              to_numpy(std::move(out.loop_values)), to_numpy(std::move(out.lost)),
+                              to_numpy(std::move(out.kept_shares)));
       },
       "indptr"_a, "indices"_a.noconvert(), "prob"_a.none(), "mask"_a.none(), "values"_a.none(), "nodes"_a, "threads"_a,
-      "row_ids"_a = nb::none());
+      "row_ids"_a = nb::none(), "banned"_a = nb::none());
 }
 
 template <class Id>

@@ -16,34 +16,39 @@ using Bytes = nb::ndarray<const u8, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 template <class Id>
 using GraphArrays = std::tuple<Vector<i64>, Vector<Id>, std::optional<Vector<float>>, std::optional<Vector<u8>>>;
 
-// starts, counts, words as [slots, stride], and whether the words hold offsets
-template <class Word>
-using IndexArrays =
-    std::tuple<Vector<i64>, Vector<i32>, nb::ndarray<Word, nb::ndim<2>, nb::c_contig, nb::device::cpu>, bool>;
+// starts, counts, words as [slots, stride], whether the words hold offsets, and totals
+template <class Word, class Total>
+using IndexArrays = std::tuple<Vector<i64>, Vector<i32>, nb::ndarray<Word, nb::ndim<2>, nb::c_contig, nb::device::cpu>,
+                               bool, nb::ndarray<Total, nb::ndim<1>, nb::c_contig, nb::device::cpu>>;
 
 template <class Id>
 HopRequest<Id> request_of(const GraphArrays<Id>& arrays, std::span<const Id> nodes, i64 fanout, bool want_edges,
-                          int threads) {
+                          bool want_weights, int threads) {
   const auto& [indptr, indices, prob, mask] = arrays;
   require(fanout == -1 || (fanout > 0 && fanout <= INT_MAX), "the fanout is out of range");
   require(threads > 0 && threads <= 4096, "the thread count is out of range");
+  require(!want_weights || prob, "edge weights need probabilities");
   const auto graph = csc_of(indptr, indices);
-  return {graph,  {per_edge(prob, graph.num_edges), per_edge(mask, graph.num_edges)}, nodes, fanout, want_edges,
-          threads};
+  const Weights weights{per_edge(prob, graph.num_edges), per_edge(mask, graph.num_edges)};
+  return {graph, weights, nodes, fanout, want_edges, want_weights, threads};
 }
 
-template <class Word>
-EdgeIndex index_of(const IndexArrays<Word>& arrays, i64 num_nodes) {
-  const auto& [starts, counts, words, offsets] = arrays;
+template <class Word, class Total>
+EdgeIndex index_of(const IndexArrays<Word, Total>& arrays, i64 num_nodes) {
+  const auto& [starts, counts, words, offsets, totals] = arrays;
+  const int stride = static_cast<int>(words.shape(1));
   require(static_cast<i64>(std::min(starts.size(), counts.size())) >= num_nodes,
           "the index is too short for the graph");
-  require(words.shape(1) == 1 || words.shape(1) == 2, "the index needs one or two words per slot");
-  return {starts.data(),
-          counts.data(),
-          const_cast<u32*>(words.data()),
-          static_cast<i64>(words.shape(0)),
-          static_cast<int>(words.shape(1)),
-          offsets};
+  require(words.shape(1) >= 1 && words.shape(1) <= 3, "the index needs one to three words per slot");
+  require(stride == 1 || static_cast<i64>(totals.size()) == num_nodes, "an alias table needs a total for each node");
+  require(stride < 3 || !offsets, "an index of offsets holds no weights");
+  return {starts.data(), counts.data(), const_cast<u32*>(words.data()),    static_cast<i64>(words.shape(0)),
+          stride,        offsets,       const_cast<double*>(totals.data())};
+}
+
+// Whether the weight of each of the index's slots can be found.
+bool finds_weights(const EdgeIndex& index, i64 num_edges) {
+  return index.stride == 3 || (index.stride == 2 && (index.offsets || index.num_slots == num_edges));
 }
 
 template <class Id>
@@ -55,31 +60,39 @@ nb::tuple to_tuple(Hop<Id> hop) {
 template <class Id>
 void bind_for_ids(nb::module_& m) {
   using namespace nb::literals;
-  m.def("fill_index", [](GraphArrays<Id> arrays, IndexArrays<u32> index_arrays, int threads) {
-    const auto request = request_of<Id>(arrays, {}, -1, false, threads);
+  m.def("fill_index", [](GraphArrays<Id> arrays, IndexArrays<u32, double> index_arrays, int threads) {
+    const auto request = request_of<Id>(arrays, {}, -1, false, false, threads);
     const auto index = index_of(index_arrays, request.graph.num_nodes);
     without_gil([&] { fill_index(request.graph, request.weights, index, threads); });
   });
   m.def(
       "pick_neighbors",
-      [](GraphArrays<Id> arrays, Vector<Id> nodes, i64 fanout, bool want_edges, int threads, u64 key, bool replace,
-         std::optional<IndexArrays<const u32>> index_arrays, std::optional<Vector<Id>> row_ids) {
-        auto request = request_of(arrays, span_of(nodes), fanout, want_edges, threads);
+      [](GraphArrays<Id> arrays, Vector<Id> nodes, i64 fanout, bool want_edges, bool want_weights, int threads, u64 key,
+         bool replace, std::optional<IndexArrays<const u32, const double>> index_arrays,
+         std::optional<Vector<Id>> row_ids) {
+        auto request = request_of(arrays, span_of(nodes), fanout, want_edges, want_weights, threads);
         request.graph.row_ids = per_row(row_ids, request.graph.num_nodes);
         const auto index = index_arrays ? index_of(*index_arrays, request.graph.num_nodes) : EdgeIndex{};
         require(!index_arrays || index.offsets || !want_edges, "edge positions need an index of offsets");
+        require(!want_weights || !replace || fanout < 0, "draws with replacement have no edge weights");
+        require(!want_weights || !index_arrays || finds_weights(index, request.graph.num_edges),
+                "this index cannot give edge weights");
         return to_tuple(
             without_gil([&] { return pick_neighbors(request, key, replace, index_arrays ? &index : nullptr); }));
       },
-      "graph"_a, "nodes"_a, "fanout"_a, "want_edges"_a, "threads"_a, "key"_a, "replace"_a, "index"_a.none(),
-      "row_ids"_a = nb::none());
-  m.def("pick_labor", [](GraphArrays<Id> arrays, Vector<Id> nodes, i64 fanout, bool want_edges, int threads,
-                         std::tuple<u64, u64, float, float, bool> key, int iterations, bool fixed_fanout) {
-    const auto request = request_of(arrays, span_of(nodes), fanout, want_edges, threads);
-    const auto [now, next, cosine, sine, drift] = key;
-    return to_tuple(
-        without_gil([&] { return pick_labor(request, {now, next, cosine, sine, drift}, iterations, fixed_fanout); }));
-  });
+      "graph"_a, "nodes"_a, "fanout"_a, "want_edges"_a, "want_weights"_a, "threads"_a, "key"_a, "replace"_a,
+      "index"_a.none(), "row_ids"_a = nb::none());
+  m.def(
+      "pick_labor",
+      [](GraphArrays<Id> arrays, Vector<Id> nodes, i64 fanout, bool want_edges, bool want_weights, int threads,
+         std::tuple<u64, u64, float, float, bool> key, int iterations, bool fixed_fanout) {
+        const auto request = request_of(arrays, span_of(nodes), fanout, want_edges, want_weights, threads);
+        const auto [now, next, cosine, sine, drift] = key;
+        const LaborKey labor_key{now, next, cosine, sine, drift};
+        return to_tuple(without_gil([&] { return pick_labor(request, labor_key, iterations, fixed_fanout); }));
+      },
+      "graph"_a, "nodes"_a, "fanout"_a, "want_edges"_a, "want_weights"_a, "threads"_a, "key"_a, "iterations"_a,
+      "fixed_fanout"_a);
   m.def("relabel", [](Vector<Id> known, Vector<Id> ids, i64 num_nodes, int threads) {
     require(num_nodes >= 0 && threads > 0 && threads <= 4096, "the node or thread count is out of range");
     auto out = without_gil([&] { return relabel(span_of(known), span_of(ids), num_nodes, threads); });

@@ -61,25 +61,61 @@ __device__ __forceinline__ i64 keep_where(const HopRows& rows, i64 row, i64 most
   return kept;
 }
 
-// Emits, in row order, the `wanted` eligible edges of lowest (rank(edge), offset). Each pass over the row finds the
-// next lowest, so no memory is needed however long the row is.
-template <class Rank, class Emit>
-__device__ __forceinline__ void keep_lowest(const HopRows& rows, i64 row, i64 wanted, Rank rank, Emit emit) {
-  const auto order = [&](const Edge& edge) { return static_cast<i64>(rank(edge)) << 32 | edge.offset; };
-  i64 cut = -1;
-  for (i64 found = 0; found < wanted; ++found) {
-    i64 lowest = static_cast<i64>(kNever) << 32;
-    walk_row(rows, row, [&](const Edge& edge) {
-      const i64 mine = edge.weight > 0 ? order(edge) : cut;
-      if (mine > cut && mine < lowest) lowest = mine;
-    });
-    for (int step = 16; step > 0; step /= 2) {
-      const i64 other = __shfl_xor_sync(kWholeWarp, lowest, step);
-      if (other < lowest) lowest = other;
-    }
-    cut = lowest;
+// The lowest race_order above `cut` among the row's eligible edges. One pass, so no memory however long the row is.
+template <class Rank>
+__device__ __forceinline__ i64 next_lowest(const HopRows& rows, i64 row, i64 cut, Rank rank) {
+  i64 lowest = race_order(kNever, 0);
+  walk_row(rows, row, [&](const Edge& edge) {
+    const i64 mine = edge.weight > 0 ? race_order(rank(edge), edge.offset) : cut;
+    if (mine > cut && mine < lowest) lowest = mine;
+  });
+  for (int step = 16; step > 0; step /= 2) {
+    const i64 other = __shfl_xor_sync(kWholeWarp, lowest, step);
+    if (other < lowest) lowest = other;
   }
-  keep_where(rows, row, wanted, [&](const Edge& edge) { return order(edge) <= cut; }, emit);
+  return lowest;
+}
+
+// The race_order of the `wanted`-th lowest eligible edge.
+template <class Rank>
+__device__ __forceinline__ i64 nth_lowest(const HopRows& rows, i64 row, i64 wanted, Rank rank) {
+  i64 cut = -1;
+  for (i64 found = 0; found < wanted; ++found) cut = next_lowest(rows, row, cut, rank);
+  return cut;
+}
+
+// Emits, in row order, the `wanted` eligible edges up to `cut`.
+template <class Rank, class Emit>
+__device__ __forceinline__ void keep_up_to(const HopRows& rows, i64 row, i64 wanted, i64 cut, Rank rank, Emit emit) {
+  keep_where(rows, row, wanted, [&](const Edge& edge) { return race_order(rank(edge), edge.offset) <= cut; }, emit);
+}
+
+// The sum of term(weight, pi) over a row, in the order of combine_lanes(). Each group of 8 lanes computes all of it.
+template <class Term>
+__device__ __forceinline__ double row_sum(const HopRows& rows, i64 row, const float* pi, Term term) {
+  double sum = 0;
+  for (i64 offset = lane() % kSumLanes; offset < rows.sizes[row]; offset += kSumLanes) {
+    const i64 place = rows.starts[row] + offset;
+    const float a = rows.weight(place);
+    if (a > 0) sum += term(a, pi ? pi[place] : a);
+  }
+  for (int step = kSumLanes / 2; step > 0; step /= 2) sum += __shfl_xor_sync(kWholeWarp, sum, step);
+  return sum;
+}
+
+__device__ __forceinline__ double total_weight(const HopRows& rows, i64 row) {
+  return row_sum(rows, row, nullptr, [](float weight, float) { return static_cast<double>(weight); });
+}
+
+// Writes the positions of all of the row's eligible edges, and their shares of its weight unless `shares` is null.
+__device__ __forceinline__ void keep_whole_row(const HopRows& rows, i64 row, i64 eligible, i64* out, float* shares) {
+  const double total = shares ? total_weight(rows, row) : 0;
+  keep_where(
+      rows, row, eligible, [](const Edge&) { return true; },
+      [&](i64 j, const Edge& edge) {
+        out[j] = rows.begins[row] + edge.offset;
+        if (shares) shares[j] = share_of(edge.weight, total);
+      });
 }
 
 }  // namespace distgnn

@@ -20,25 +20,12 @@ struct LaborHop {
   }
 };
 
-// The sum of term(weight, pi) over a row, in the order of combine_lanes(). Each group of 8 lanes computes all of it.
-template <class Term>
-__device__ __forceinline__ double row_sum(const HopRows& rows, i64 row, const float* pi, Term term) {
-  double sum = 0;
-  for (i64 offset = lane() % kSumLanes; offset < rows.sizes[row]; offset += kSumLanes) {
-    const i64 place = rows.starts[row] + offset;
-    const float a = rows.weight(place);
-    if (a > 0) sum += term(a, pi ? pi[place] : a);
-  }
-  for (int step = kSumLanes / 2; step > 0; step /= 2) sum += __shfl_xor_sync(kWholeWarp, sum, step);
-  return sum;
-}
-
 // Each row's c_s, which is infinite where it keeps every edge, and the sum of its weights.
 template <bool kImportance>
 __global__ void labor_scale(HopRows rows, LaborHop hop, const float* pi, double* scales, double* totals) {
   const i64 row = warp_number();
   if (row >= rows.count) return;
-  const double total = row_sum(rows, row, pi, [](float a, float) { return static_cast<double>(a); });
+  const double total = total_weight(rows, row);
   double c = float_of(0x7f800000u);
   if (!hop.takes_all(row)) {
     const double slack = labor_slack(total, hop.eligible[row], hop.fanout);
@@ -83,18 +70,28 @@ __global__ void labor_keep(HopRows rows, LaborHop hop, const Id* sources, const 
   if (!indptr && lane() == 0) positions[row] = kept;
 }
 
+// The pick of fixed fanout. `weights` may be null.
 template <class Id>
-__global__ void labor_keep_lowest(HopRows rows, LaborHop hop, const Id* sources, const i64* indptr, i64* positions) {
+__global__ void labor_keep_lowest(HopRows rows, LaborHop hop, const Id* sources, const i64* indptr, i64* positions,
+                                  float* weights) {
   const i64 row = warp_number();
   if (row >= rows.count) return;
-  const auto emit = [&](i64 j, const Edge& edge) { positions[indptr[row] + j] = rows.begins[row] + edge.offset; };
-  if (hop.takes_all(row)) {
-    keep_where(rows, row, hop.eligible[row], [](const Edge&) { return true; }, emit);
-  } else {
-    const Id* from = sources + rows.starts[row];
-    keep_lowest(
-        rows, row, hop.fanout, [&](const Edge& e) { return race_rank(hop.variate(from[e.offset]), e.weight); }, emit);
-  }
+  i64* out = positions + indptr[row];
+  float* out_weights = weights ? weights + indptr[row] : nullptr;
+  if (hop.takes_all(row)) return keep_whole_row(rows, row, hop.eligible[row], out, out_weights);
+
+  const Id* from = sources + rows.starts[row];
+  const auto rank = [&](const Edge& edge) { return race_rank(hop.variate(from[edge.offset]), edge.weight); };
+  const i64 cut = nth_lowest(rows, row, hop.fanout, rank);
+  const i64 runner_up = weights ? static_cast<u32>(next_lowest(rows, row, cut, rank)) : 0;
+  const double total = weights ? total_weight(rows, row) : 0;
+  keep_up_to(rows, row, hop.fanout, cut, rank, [&](i64 j, const Edge& edge) {
+    out[j] = rows.begins[row] + edge.offset;
+    if (!weights) return;
+    const float runner_up_weight = rows.weight(rows.starts[row] + runner_up);
+    const double chance = priority_chance(edge.weight, hop.variate(from[runner_up]), runner_up_weight);
+    out_weights[j] = labor_edge_weight(edge.weight, chance, total);
+  });
 }
 
 }  // namespace distgnn

@@ -6,6 +6,7 @@ namespace distgnn {
 struct NeighborHop {
   const i64* indptr;
   i64* out;
+  i64* orders;  // null, or beside `out`: numbers that sort each row's picks into the order of their draws
   i64 fanout;
   u64 key;
   i64 replace;
@@ -39,7 +40,11 @@ __device__ __forceinline__ void draw_by_scan(const HopRows& rows, i64 row, const
     const auto rank = [&, key = race_key(node_key)](const Edge& edge) {
       return neighbor_rank(key, static_cast<u32>(edge.offset), taken.has(edge.slot) ? 0.0f : edge.weight);
     };
-    return keep_lowest(rows, row, count, rank, emit);
+    const i64 cut = nth_lowest(rows, row, count, rank);
+    return keep_up_to(rows, row, count, cut, rank, [&](i64 j, const Edge& edge) {
+      if (hop.orders) hop.orders[hop.indptr[row] + taken.count + j] = race_order(rank(edge), edge.offset);
+      emit(j, edge);
+    });
   }
   // Each lane adds up the whole row, since the sums must round as the CPU's do.
   const i64 size = rows.sizes[row], start = rows.starts[row];
@@ -60,22 +65,26 @@ __device__ __forceinline__ void draw_by_scan(const HopRows& rows, i64 row, const
   }
 }
 
-// The quickselect pick's edges, as positions in the graph.
-__global__ void pick_by_scan(HopRows rows, const i64* eligible, NeighborHop hop) {
+// The quickselect pick's edges, as positions in the graph, and each row's sum of weights unless `totals` is null.
+__global__ void pick_by_scan(HopRows rows, const i64* eligible, NeighborHop hop, double* totals) {
   const i64 row = warp_number();
   if (row >= rows.count) return;
   i64* out = hop.out + hop.indptr[row];
   const auto emit = [&, begin = rows.begins[row]](i64 j, const Edge& edge) { out[j] = begin + edge.offset; };
+  if (totals) {
+    const double total = total_weight(rows, row);
+    if (lane() == 0) totals[row] = total;
+  }
   if (hop.takes_all(eligible[row])) {
-    keep_where(rows, row, eligible[row], [](const Edge&) { return true; }, emit);
+    keep_whole_row(rows, row, eligible[row], out, nullptr);
   } else {
     draw_by_scan(rows, row, hop, PickList{out, 0, 0}, hop.fanout, emit);
   }
 }
 
-// The index pick's slots. A row's are first_slots[i] ... + eligible[i], and a slot is two `words`.
+// The index pick's slots. A row's are first_slots[i] ... + eligible[i], and a slot is `stride` words.
 __global__ void pick_by_alias(HopRows rows, const i64* eligible, const i64* first_slots, const u32* words,
-                              NeighborHop hop) {
+                              i64 stride, NeighborHop hop) {
   const i64 row = warp_number();
   if (row >= rows.count) return;
   const i64 size = eligible[row];
@@ -93,7 +102,8 @@ __global__ void pick_by_alias(HopRows rows, const i64* eligible, const i64* firs
     if (lane() < round) {
       const u64 draw = draw64(node_key, tried + lane());
       const u32 slots = static_cast<u32>(size), first = alias_slot(draw, slots);
-      slot = min(alias_resolve(draw, first, words[2 * (picks.begin + first) + 1], alias_coin_bits(slots)), slots - 1);
+      const u32 word = words[stride * (picks.begin + first) + 1];
+      slot = min(alias_resolve(draw, first, word, alias_coin_bits(slots)), slots - 1);
     }
     for (int j = 0; j < round; ++j) {
       const u32 drawn = __shfl_sync(kWholeWarp, slot, j);
@@ -102,10 +112,34 @@ __global__ void pick_by_alias(HopRows rows, const i64* eligible, const i64* firs
     picks.count = __shfl_sync(kWholeWarp, picks.count, 0);
     tried += round;
   }
+  if (hop.orders) {  // negative, so before those of any race
+    for (i64 j = lane(); j < picks.count; j += 32) hop.orders[hop.indptr[row] + j] = j - hop.fanout;
+  }
   if (picks.count == hop.fanout) return;
   __syncwarp();  // every lane now reads lane 0's picks
   draw_by_scan(rows, row, hop, picks, hop.fanout - picks.count,
                [&](i64 j, const Edge& edge) { picks.out[picks.count + j] = picks.begin + edge.slot; });
+}
+
+// Turns the picked edges' `weights` into the block's edge weights, in place. `by_turn` is room for a number per pick.
+__global__ void weigh_picks(const i64* eligible, const double* totals, i64 count, NeighborHop hop, i64* by_turn,
+                            float* weights) {
+  const i64 row = warp_number();
+  if (row >= count) return;
+  const i64 first = hop.indptr[row], end = hop.indptr[row + 1];
+  if (hop.takes_all(eligible[row])) {
+    for (i64 e = first + lane(); e < end; e += 32) weights[e] = share_of(weights[e], totals[row]);
+    return;
+  }
+  for (i64 e = first + lane(); e < end; e += 32) {
+    i64 turn = first;
+    for (i64 other = first; other < end; ++other) turn += hop.orders[other] < hop.orders[e];
+    by_turn[turn] = e;
+  }
+  __syncwarp();
+  if (lane() > 0) return;
+  DrawWeigher weigher(totals[row], eligible[row], hop.fanout);
+  for (i64 turn = first; turn < end; ++turn) weights[by_turn[turn]] = weigher.next(weights[by_turn[turn]]);
 }
 
 }  // namespace distgnn

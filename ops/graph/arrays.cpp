@@ -1,5 +1,6 @@
 #include "graph/arrays.h"
 
+#include <algorithm>
 #include <climits>
 #include <cstring>
 #include <vector>
@@ -63,37 +64,77 @@ Buffer<u8> take(const u8* table, i64 num_rows, i64 row_bytes, std::span<const Id
   return out;
 }
 
+namespace {
+
+// A row's few banned sources. Nearly all edges have others, and a table of low bits turns those away without a search.
+template <class Id>
+class BannedSources {
+ public:
+  void assign(const Id* sorted, i64 count) {
+    for (const Id source : sources_) maybe_[source & kMask] = false;
+    sources_ = {sorted, static_cast<size_t>(count)};
+    for (const Id source : sources_) maybe_[source & kMask] = true;
+  }
+  bool has(Id source) const {
+    return maybe_[source & kMask] && std::binary_search(sources_.begin(), sources_.end(), source);
+  }
+
+ private:
+  static constexpr Id kMask = 4095;
+  std::span<const Id> sources_;
+  bool maybe_[kMask + 1] = {};
+};
+
+}  // namespace
+
 template <class Id, class Value>
-Tally tally(Csc<Id> graph, Weights weights, const Value* values, std::span<const Id> nodes, int threads) {
+Tally tally(Csc<Id> graph, Weights weights, const Value* values, std::span<const Id> nodes, const Csc<Id>* banned,
+            int threads) {
   const i64 count = std::ssize(nodes);
-  Tally out{Buffer<i32>(count), Buffer<double>(count), Buffer<double>(count)};
-  parallel_ranges(threads, count, 4096, [&](i64 first, i64 last) {
+  Tally out{Buffer<i32>(count), Buffer<double>(count), Buffer<double>(count), {}, {}};
+  if (banned) out.lost = Buffer<i32>(count), out.kept_shares = Buffer<double>(count);
+  parallel_ranges(threads, count, banned ? 256 : 4096, [&](i64 first, i64 last) {
+    BannedSources<Id> left_out;
     for (i64 i = first; i < last; ++i) {
+      if (i + 8 < last) prefetch(graph.indptr, nodes[i + 8]);
+      if (i + 2 < last) prefetch(graph.indices, graph.row(nodes[i + 2]).begin);
       const Id node = nodes[i];
       const auto [begin, size] = graph.row(node);
       const Id id = graph.id_of(node);
-      i64 degree = 0, loops = 0;
-      double sum = 0, loop_value = 1;
+      if (banned) left_out.assign(banned->indices + banned->row(i).begin, banned->row(i).size);
+      i64 degree = 0, loops = 0, lost = 0;
+      double sum = 0, loop_value = 1, kept_weight = 0, lost_weight = 0;
       for (i64 e = begin; e < begin + size; ++e) {
-        const bool eligible = weights[e] > 0, loop = graph.indices[e] == id;
+        const float weight = weights[e];
+        const bool eligible = weight > 0, loop = graph.indices[e] == id;
+        if (banned && left_out.has(graph.indices[e])) [[unlikely]] {
+          lost += eligible;
+          lost_weight += weight;
+          continue;
+        }
         degree += eligible;
         loops += eligible & loop;
+        if (banned && weights.prob) kept_weight += weight;
         if (values && eligible) (loop ? loop_value = values[e] : sum += values[e]);
       }
       out.degrees[i] = static_cast<i32>(std::min<i64>(degree, INT_MAX));
       out.weighted_degrees[i] = values ? sum : static_cast<double>(degree - loops);
       out.loop_values[i] = loop_value;
+      if (!banned) continue;
+      if (!weights.prob) kept_weight = static_cast<double>(degree);
+      out.lost[i] = static_cast<i32>(std::min<i64>(lost, INT_MAX));
+      out.kept_shares[i] = lost > 0 ? kept_weight / (kept_weight + lost_weight) : 1;
     }
   });
   return out;
 }
 
-#define DISTGNN_INSTANTIATE(Id)                                                     \
-  template std::pair<Buffer<i64>, Buffer<i64>> group_by(std::span<const Id>, i64); \
-  template Buffer<u8> keep_new_edges(Csc<Id>, const u8*, i64);                      \
-  template Buffer<u8> take(const u8*, i64, i64, std::span<const Id>, int);          \
-  template Tally tally(Csc<Id>, Weights, const float*, std::span<const Id>, int);   \
-  template Tally tally(Csc<Id>, Weights, const double*, std::span<const Id>, int);
+#define DISTGNN_INSTANTIATE(Id)                                                                 \
+  template std::pair<Buffer<i64>, Buffer<i64>> group_by(std::span<const Id>, i64);              \
+  template Buffer<u8> keep_new_edges(Csc<Id>, const u8*, i64);                                  \
+  template Buffer<u8> take(const u8*, i64, i64, std::span<const Id>, int);                      \
+  template Tally tally(Csc<Id>, Weights, const float*, std::span<const Id>, const Csc<Id>*, int); \
+  template Tally tally(Csc<Id>, Weights, const double*, std::span<const Id>, const Csc<Id>*, int);
 DISTGNN_INSTANTIATE(i32)
 DISTGNN_INSTANTIATE(i64)
 

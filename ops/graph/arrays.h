@@ -20,13 +20,17 @@ Buffer<u8> keep_new_edges(Csc<Id> rows, const u8* added, i64 num_sources);
 template <class Id>
 Buffer<u8> take(const u8* table, i64 num_rows, i64 row_bytes, std::span<const Id> index, int threads);
 
-// Block's arrays of the same names, for the given nodes. `values` may be null.
 struct Tally {
-  Buffer<i32> degrees;
+  Buffer<i32> degrees;  // these three as in Block
   Buffer<double> weighted_degrees, loop_values;
+  Buffer<i32> lost;            // the eligible edges that are banned; only with `banned`, as is the next
+  Buffer<double> kept_shares;  // the part of the row's weight that is not; 1 if it has none
 };
 
+// Adds up the rows of `nodes`. Row i of `banned` lists, sorted, the sources to leave out for nodes[i]. It and `values`
+// may be null.
 template <class Id, class Value>
-Tally tally(Csc<Id> graph, Weights weights, const Value* values, std::span<const Id> nodes, int threads);
+Tally tally(Csc<Id> graph, Weights weights, const Value* values, std::span<const Id> nodes, const Csc<Id>* banned,
+            int threads);
 
 }  // namespace distgnn

@@ -50,6 +50,9 @@ struct Chunk {
     return edges.reserve(size + count, size) + size;
   }
 
+  // Where to write the weights of up to `count` further edges.
+  float* room_for_weights(i64 count) { return weights.reserve(size + count, size) + size; }
+
   void load_rows(const Csc<Id>& graph, Row* rows) const {
     for (i64 i = 0; i < std::ssize(nodes); ++i) prefetch(graph.indptr, nodes[i]), prefetch(graph.indptr + 1, nodes[i]);
     for (i64 i = 0; i < std::ssize(nodes); ++i) rows[i] = graph.row(nodes[i]);

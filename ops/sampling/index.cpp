@@ -1,4 +1,5 @@
 // Builds the index that makes a pick with fixed weights cost its fanout, not its node's degree.
+#include <numeric>
 #include <vector>
 
 #include "common/pool.h"
@@ -11,15 +12,14 @@ namespace {
 // small weights beside a large one.
 class AliasBuilder {
  public:
-  void build(const float* weights, u32 size, u32* pairs) {
+  void build(const float* weights, u32 size, double total, u32* slots, i64 stride) {
     const int coin_bits = alias_coin_bits(size);
     const i64 capacity = i64{1} << coin_bits, units = capacity * size;
     i64* mass = mass_.reserve(size);
     u32 *light = light_.reserve(size), *heavy = heavy_.reserve(size);
     u32 lights = 0, heavies = 0;
 
-    double total = 0, sum = 0;
-    for (u32 i = 0; i < size; ++i) total += weights[i];
+    double sum = 0;
     if (!(total < 1e300)) throw BadData("Edge weights must be finite.");
     const double scale = static_cast<double>(units) / total;
     i64 given = 0;
@@ -30,11 +30,11 @@ class AliasBuilder {
       light[lights] = heavy[heavies] = i;
       lights += mass[i] < capacity;
       heavies += mass[i] >= capacity;
-      pairs[2 * i + 1] = i << coin_bits;  // its own alias, unless it turns out light
+      slots[stride * i + 1] = i << coin_bits;  // its own alias, unless it turns out light
     }
     while (lights > 0 && heavies > 0) {
       const u32 slot = light[--lights], donor = heavy[heavies - 1];
-      pairs[2 * slot + 1] = donor << coin_bits | static_cast<u32>(mass[slot]);
+      slots[stride * slot + 1] = donor << coin_bits | static_cast<u32>(mass[slot]);
       mass[donor] -= capacity - mass[slot];
       const bool spent = mass[donor] < capacity;
       light[lights] = donor;
@@ -72,8 +72,13 @@ void fill_index(Csc<Id> graph, Weights weights, const EdgeIndex& index, int thre
       for (i64 i = 0; i < count; ++i) {
         words[i * index.stride] = index.offsets ? offsets[i] : static_cast<u32>(graph.indices[row.begin + offsets[i]]);
       }
-      if (index.stride == 2 && count > 0 && count <= kLongestAliasRow)
-        alias.build(kept, static_cast<u32>(count), words);
+      if (index.stride == 1) continue;
+      const double total = index.totals[node] = std::accumulate(kept, kept + count, 0.0);
+      if (count > 0 && count <= kLongestAliasRow)
+        alias.build(kept, static_cast<u32>(count), total, words, index.stride);
+      if (index.stride == 3) {
+        for (i64 i = 0; i < count; ++i) words[3 * i + 2] = bits_of(kept[i]);
+      }
     }
   });
 }

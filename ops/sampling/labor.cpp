@@ -11,16 +11,6 @@ namespace {
 
 constexpr double kCertain = std::numeric_limits<double>::infinity();
 
-template <class Term>
-double row_sum(const RowScan& scan, const Term& term) {
-  double lanes[kSumLanes] = {};
-  for (i64 base = 0; base < scan.padded; base += kSumLanes) {
-#pragma GCC unroll 1
-    for (i64 lane = 0; lane < kSumLanes; ++lane) lanes[lane] += term(base + lane);
-  }
-  return combine_lanes(lanes);
-}
-
 struct Scale {
   double c, total;  // c_s, and the sum of the row's weights
 };
@@ -28,7 +18,7 @@ struct Scale {
 // `pi` is scan.weights itself before any importance iteration.
 Scale solve_scale(const RowScan& scan, const float* pi, i64 eligible, i64 fanout) {
   const float* a = scan.weights;
-  const double total = row_sum(scan, [=](i64 i) { return double{a[i]}; });
+  const double total = total_weight(scan);
   if (keeps_every_edge(eligible, fanout, false)) return {kCertain, total};
   const double slack = labor_slack(total, eligible, fanout);
   double c = 0;
@@ -52,7 +42,7 @@ class Importance {
   Importance(const HopRequest<Id>& request, int iterations) {
     HopRequest<Id> whole = request;
     whole.fanout = -1;
-    whole.want_edges = false;
+    whole.want_edges = whole.want_weights = false;
     Hop<Id> all = pick_neighbors(whole, 0, false, nullptr);
     const std::span<const Id> sources{all.sources.data(), size_t(all.sources.size())};
     i64 num_ids = request.graph.num_nodes;  // a partition's sources lie beyond its rows
@@ -142,19 +132,36 @@ class LaborPick {
   }
 
   void fixed_fanout(Chunk<Id>& chunk) const {
-    scan_chunk(request_, chunk, true, [&](i64, Row, RowScan& scan) {
+    scan_chunk(request_, chunk, true, [&](i64, Row row, RowScan& scan) {
       const i64 eligible = scan.load_weights(request_.weights);
-      if (takes_all(eligible)) {
-        chunk.size += scan.keep_eligible(chunk.room(eligible));
-        return;
-      }
+      if (takes_all(eligible)) return keep_whole_row(chunk, row, scan, eligible, request_.want_weights);
       load_variates(scan);
       scan.each([ranks = scan.ranks, r = scan.variates, a = scan.weights](i64 i) { ranks[i] = race_rank(r[i], a[i]); });
+      if (request_.want_weights) return keep_lowest_with_weights(chunk, row, scan);
       chunk.size += scan.keep_lowest(fanout_, chunk.room(fanout_));
     });
   }
 
  private:
+  // Selects one edge too many. The last of them by rank, the runner-up, gives the others' chances.
+  void keep_lowest_with_weights(Chunk<Id>& chunk, Row row, RowScan& scan) const {
+    i64* edges = chunk.room(fanout_ + 1);
+    scan.keep_lowest(fanout_ + 1, edges);
+    const auto order = [&](i64 edge) { return race_order(scan.ranks[edge - row.begin], edge - row.begin); };
+    i64* last = std::max_element(edges, edges + fanout_ + 1, [&](i64 a, i64 b) { return order(a) < order(b); });
+    const i64 runner_up = *last - row.begin;
+    std::copy(last + 1, edges + fanout_ + 1, last);
+
+    float* weights = chunk.room_for_weights(fanout_);
+    const double total = total_weight(scan);
+    for (i64 j = 0; j < fanout_; ++j) {
+      const float weight = scan.weights[edges[j] - row.begin];
+      const double chance = priority_chance(weight, scan.variates[runner_up], scan.weights[runner_up]);
+      weights[j] = labor_edge_weight(weight, chance, total);
+    }
+    chunk.size += fanout_;
+  }
+
   bool takes_all(i64 size) const { return keeps_every_edge(size, fanout_, false); }
 
   void load_variates(RowScan& scan) const {
@@ -170,7 +177,7 @@ class LaborPick {
   template <class Test, class Weigh>
   static void keep(Chunk<Id>& chunk, Row row, RowScan& scan, const Test& test, const Weigh& weigh) {
     i64* edges = chunk.room(row.size);
-    float* weights = chunk.weights.reserve(chunk.size + row.size, chunk.size) + chunk.size;
+    float* weights = chunk.room_for_weights(row.size);
     i64 count = 0;
     scan.where(test, [&](i32 i) { edges[count] = row.begin + i, weights[count++] = weigh(i); });
     chunk.size += count;
@@ -186,7 +193,8 @@ class LaborPick {
 template <class Id>
 Hop<Id> pick_labor(const HopRequest<Id>& request, LaborKey key, int iterations, bool fixed_fanout) {
   const LaborPick<Id> pick(request, key);
-  if (fixed_fanout) return collect_hop(request, false, [&](Chunk<Id>& chunk) { pick.fixed_fanout(chunk); });
+  if (fixed_fanout)
+    return collect_hop(request, request.want_weights, [&](Chunk<Id>& chunk) { pick.fixed_fanout(chunk); });
   if (!request.weights && iterations == 0)
     return collect_hop(request, true, [&](Chunk<Id>& chunk) { pick.plain(chunk); });
   const auto importance =

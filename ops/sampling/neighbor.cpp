@@ -1,4 +1,5 @@
 // Neighbor sampling: uniform, through an index of fixed weights, or by a scan of changing ones.
+#include <array>
 #include <numeric>
 
 #include "sampling/scan.h"
@@ -32,6 +33,30 @@ void with_picks(i64* out, Row row, i64 fanout, const Use& use) {
   use(PickSet(list, fanout), fanout);
 }
 
+// The edge weights of the `count` edges at `picks`, which a race has just picked. It drew them in order of rank.
+void weigh_race(const RowScan& scan, Row row, const i64* picks, i64 count, DrawWeigher weigher, float* out) {
+  const auto order = [&](i64 j) { return race_order(scan.ranks[picks[j] - row.begin], j); };
+  const auto weigh = [&](u32 j) { out[j] = weigher.next(scan.weights[picks[j] - row.begin]); };
+  constexpr i64 kFew = 32;
+  if (count > kFew) {
+    Buffer<i64> sorted(count);
+    for (i64 j = 0; j < count; ++j) sorted[j] = order(j);
+    std::sort(sorted.data(), sorted.data() + count);
+    for (i64 turn = 0; turn < count; ++turn) weigh(static_cast<u32>(sorted[turn]));
+    return;
+  }
+  // Counting has no branch to mispredict, so for few items it beats a sort.
+  i64 orders[kFew];
+  u32 by_turn[kFew];
+  for (i64 j = 0; j < count; ++j) orders[j] = order(j);
+  for (i64 j = 0; j < count; ++j) {
+    i64 turn = 0;
+    for (i64 other = 0; other < count; ++other) turn += orders[other] < orders[j];
+    by_turn[turn] = static_cast<u32>(j);
+  }
+  for (i64 turn = 0; turn < count; ++turn) weigh(by_turn[turn]);
+}
+
 template <class Id>
 class NeighborPick {
  public:
@@ -58,19 +83,29 @@ class NeighborPick {
       check_range("node id", chunk.nodes[i], graph_.num_nodes);
       slots[i] = index.row(chunk.nodes[i]);
     }
+    bool handed_over[kChunkNodes] = {};
     if (index.stride == 1) {
       pick_evenly(chunk, slots, index.words);
+    } else if (index.stride == 2) {
+      pick_by_alias<2>(chunk, slots, handed_over);
     } else {
-      pick_by_alias(chunk, slots);
+      pick_by_alias<3>(chunk, slots, handed_over);
     }
     index.offsets ? load_through_offsets(chunk) : load_indexed_sources(chunk);
+    if (request_.want_weights) weigh_indexed(chunk, slots, handed_over);
   }
 
   void scanned(Chunk<Id>& chunk) const {
     scan_chunk(request_, chunk, false, [&](i64 i, Row row, RowScan& scan) {
-      const i64 eligible = scan.load_weights(request_.weights), count = pick_count(eligible);
-      i64* out = chunk.room(count);
-      chunk.size += takes_all(eligible) ? scan.keep_eligible(out) : draw_by_scan(chunk.nodes[i], row, scan, count, out);
+      const i64 eligible = scan.load_weights(request_.weights);
+      if (takes_all(eligible)) return keep_whole_row(chunk, row, scan, eligible, request_.want_weights);
+      i64* out = chunk.room(fanout_);
+      const i64 count = draw_by_scan(chunk.nodes[i], row, scan, fanout_, out);
+      if (request_.want_weights) {
+        const DrawWeigher weigher(total_weight(scan), eligible, fanout_);
+        weigh_race(scan, row, out, count, weigher, chunk.room_for_weights(count));
+      }
+      chunk.size += count;
     });
   }
 
@@ -117,57 +152,70 @@ class NeighborPick {
   }
 
   // Each node's first draws are made some nodes early, to prefetch their words, and wait where its picks will go.
-  void pick_by_alias(Chunk<Id>& chunk, const Row* rows) const {
+  template <int kStride>
+  void pick_by_alias(Chunk<Id>& chunk, const Row* rows, bool* handed_over) const {
     constexpr i64 kAhead = 12;
-    const u64* pairs = reinterpret_cast<const u64*>(index_->words);
+    const auto* slots = reinterpret_cast<const std::array<u32, kStride>*>(index_->words);
     const i64 fanout = fanout_, count = std::ssize(chunk.nodes);
-    i64* const first_out = lay_out(chunk, rows, pairs);
+    i64* const first_out = lay_out(chunk, rows, slots);
+    float* const weights = request_.want_weights ? chunk.weights.reserve(chunk.size) : nullptr;
+    // Where slots are positions, the picks' weights can be asked for as soon as they are drawn.
+    const float* const prob = weights && kStride == 2 && !index_->offsets ? request_.weights.prob : nullptr;
     for (i64 ahead = 0, i = -kAhead; i < count; ++ahead, ++i) {
       if (ahead < count) {
         const Row row = rows[ahead];
         i64* out = first_out + chunk.ends[ahead] - pick_count(row.size);
+        if (weights) prefetch(index_->totals, chunk.nodes[ahead]);
         if (takes_all(row.size)) {
-          prefetch_row(pairs, row);
+          prefetch_row(slots, row);
+          prefetch_row(prob, row);
           std::iota(out, out + row.size, row.begin);
         } else {
           const u64 node_key = key_of(chunk.nodes[ahead]);
           for (i64 j = 0; j < fanout; ++j) {
             out[j] = static_cast<i64>(draw64(node_key, j));
-            prefetch(pairs, row.begin + alias_slot(out[j], row.size));
+            prefetch(slots, row.begin + alias_slot(out[j], row.size));
           }
         }
       }
       if (i >= 0 && !takes_all(rows[i].size)) {
-        i64* out = first_out + chunk.ends[i] - fanout;
-        with_picks(out, rows[i], fanout, [&](auto picks, auto count) {
-          finish_alias_pick(chunk.nodes[i], rows[i], count, picks);
+        const i64 first = chunk.ends[i] - fanout;
+        with_picks(first_out + first, rows[i], fanout, [&](auto picks, auto count) {
+          finish_alias_pick<kStride>(chunk.nodes[i], rows[i], count, picks);
+          if (picks.count < count) [[unlikely]] {
+            hand_over(chunk.nodes[i], rows[i], picks, weights ? weights + first : nullptr);
+            handed_over[i] = true;
+          }
+          if (prob) {
+            for (i64 j = 0; j < count; ++j) prefetch(prob, picks.out[j]);
+          }
         });
       }
     }
   }
 
-  template <class Count, class Picks>
+  // Leaves fewer than `fanout` picks where the table keeps drawing the same edges.
+  template <int kStride, class Count, class Picks>
   void finish_alias_pick(Id node, Row row, Count fanout, Picks& picks) const {
-    if (row.size <= kLongestAliasRow) [[likely]] {
-      const u32* words = index_->words + 2 * row.begin;
-      const u32 size = static_cast<u32>(row.size);
-      const int coin_bits = alias_coin_bits(size);
-      const auto accept = [&, replace = replace_](u64 draw) {
-        const u32 first = alias_slot(draw, size);
-        const u32 slot = std::min(alias_resolve(draw, first, words[2 * first + 1], coin_bits), size - 1);
-        prefetch(words, 2 * slot);
-        if (replace || !picks.has(slot)) [[likely]] picks.add(slot);
-      };
-      for (i64 j = 0; j < fanout; ++j) accept(picks.out[j]);
-      if (picks.count == fanout) return;
-      const u64 node_key = key_of(node);
-      for (i64 j = fanout; picks.count < fanout && j < alias_tries(fanout); ++j) accept(draw64(node_key, j));
-    }
-    if (picks.count < fanout) [[unlikely]] hand_over(node, row, picks);
+    if (row.size > kLongestAliasRow) [[unlikely]] return;
+    const u32* words = index_->words + kStride * row.begin;
+    const u32 size = static_cast<u32>(row.size);
+    const int coin_bits = alias_coin_bits(size);
+    const auto accept = [&, replace = replace_](u64 draw) {
+      const u32 first = alias_slot(draw, size);
+      const u32 slot = std::min(alias_resolve(draw, first, words[kStride * first + 1], coin_bits), size - 1);
+      prefetch(words, kStride * slot);
+      if (replace || !picks.has(slot)) [[likely]] picks.add(slot);
+    };
+    for (i64 j = 0; j < fanout; ++j) accept(picks.out[j]);
+    if (picks.count == fanout) return;
+    const u64 node_key = key_of(node);
+    for (i64 j = fanout; picks.count < fanout && j < alias_tries(fanout); ++j) accept(draw64(node_key, j));
   }
 
-  // Completes the picks by a scan of the row without the edges that are picked already.
-  __attribute__((noinline)) void hand_over(Id node, Row slots, PickList picks) const {
+  // Completes the picks by a scan of the row without the edges that are picked already. Writes the edge weights of
+  // all of them to `weights`, unless that is null.
+  __attribute__((noinline)) void hand_over(Id node, Row slots, PickList picks, float* weights) const {
     vectorised([&] {
       const Row row = graph_.row(node);
       RowScan scan;
@@ -176,13 +224,39 @@ class NeighborPick {
       if (scan.keep_eligible(edges.data()) != slots.size) {
         throw BadData("Edge weights changed after their index was built. Change them with set_weights().");
       }
-      for (i64 j = 0; j < picks.count; ++j) scan.weights[edges[picks.out[j] - slots.begin] - row.begin] = 0;
+      DrawWeigher weigher(index_->totals[node], slots.size, fanout_);
+      for (i64 j = 0; j < picks.count; ++j) {
+        float& weight = scan.weights[edges[picks.out[j] - slots.begin] - row.begin];
+        if (weights) weights[j] = weigher.next(weight);
+        weight = 0;
+      }
       i64* out = picks.out + picks.count;
       const i64 count = draw_by_scan(node, row, scan, fanout_ - picks.count, out);
+      if (weights) weigh_race(scan, row, out, count, weigher, weights + picks.count);
       for (i64 j = 0; j < count; ++j) {
         out[j] = slots.begin + (std::lower_bound(edges.data(), edges.data() + slots.size, out[j]) - edges.data());
       }
     });
+  }
+
+  // The edge weights of the rows that were not handed over, whose picks stand in the order of their draws.
+  void weigh_indexed(Chunk<Id>& chunk, const Row* rows, const bool* handed_over) const {
+    const bool in_slots = index_->stride == 3;
+    const float* table = in_slots ? reinterpret_cast<const float*>(index_->words) + 2 : request_.weights.prob;
+    const i64 stride = in_slots ? 3 : 1;
+    const i64* picks = chunk.edges.data();
+    float* out = chunk.weights.data();
+    for (i64 i = 0; i < std::ssize(chunk.nodes); ++i) {
+      if (handed_over[i]) continue;
+      const i64 end = chunk.ends[i], begin = end - pick_count(rows[i].size);
+      const double total = index_->totals[chunk.nodes[i]];
+      if (takes_all(rows[i].size)) {
+        for (i64 e = begin; e < end; ++e) out[e] = share_of(table[picks[e] * stride], total);
+      } else {
+        DrawWeigher weigher(total, rows[i].size, fanout_);
+        for (i64 e = begin; e < end; ++e) out[e] = weigher.next(table[picks[e] * stride]);
+      }
+    }
   }
 
   // Draws `count` positions by the weights in `scan`, of which enough are positive.
@@ -222,6 +296,7 @@ class NeighborPick {
         const i64 offset = index_->words[chunk.edges[e] * index_->stride];
         check_range("the sampling index's edge", offset, rows[i].size);
         prefetch(graph_.indices, chunk.edges[e] = rows[i].begin + offset);
+        if (request_.want_weights) prefetch(request_.weights.prob, chunk.edges[e]);
       }
     }
     chunk.load_sources(graph_);
@@ -241,8 +316,8 @@ template <class Id>
 Hop<Id> pick_neighbors(const HopRequest<Id>& request, u64 key, bool replace, const EdgeIndex* index) {
   const NeighborPick<Id> pick(request, key, replace, index);
   if (!request.weights) return collect_hop(request, false, [&](Chunk<Id>& chunk) { pick.uniform(chunk); });
-  if (index) return collect_hop(request, false, [&](Chunk<Id>& chunk) { pick.indexed(chunk); });
-  return collect_hop(request, false, [&](Chunk<Id>& chunk) { pick.scanned(chunk); });
+  if (index) return collect_hop(request, request.want_weights, [&](Chunk<Id>& chunk) { pick.indexed(chunk); });
+  return collect_hop(request, request.want_weights, [&](Chunk<Id>& chunk) { pick.scanned(chunk); });
 }
 
 template Hop<i32> pick_neighbors(const HopRequest<i32>&, u64, bool, const EdgeIndex*);

@@ -67,6 +67,17 @@ DISTGNN_RULE float normal(u32 radius_bits, u32 angle_bits) {
   return square_root(2.0f * exponential(radius_bits)) * sine;
 }
 
+// ---- Sums ----
+
+// A row's sums are taken in double precision, offset i in partial sum i % kSumLanes, and combined like this.
+constexpr int kSumLanes = 8;
+DISTGNN_RULE double combine_lanes(const double* s) {
+  return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
+}
+
+// An edge's part in its row's weighted mean, where every edge of the row is kept.
+DISTGNN_RULE float share_of(float weight, double total) { return static_cast<float>(weight / total); }
+
 // ---- Neighbor sampling. A node's draws come from node_key = draw64(the hop's key, its id). ----
 
 // Whether a node with `size` eligible edges keeps each once, without drawing.
@@ -114,6 +125,9 @@ DISTGNN_RULE i32 race_rank(float variate, float weight) {
   return weight > 0 ? rank : kNever;
 }
 
+// One number that sorts edges by (rank, offset in the row).
+DISTGNN_RULE i64 race_order(i32 rank, i64 offset) { return static_cast<i64>(rank) << 32 | offset; }
+
 // A weighted pick without replacement keeps the edges of lowest (rank, offset in the row). race_key is
 // draw64(node_key, -1), apart from the counters that the index uses, so a pick can pass from one to the other.
 DISTGNN_RULE u64 race_key(u64 node_key) { return draw64(node_key, ~0ull); }
@@ -134,6 +148,35 @@ DISTGNN_RULE u32 alias_resolve(u64 draw, u32 slot, u32 word, int coin_bits) {
 
 // After this many draws from the table, the picks so far stand and a race among the other edges adds the rest.
 DISTGNN_RULE i64 alias_tries(i64 fanout) { return 4 * fanout + 12; }
+
+// Gives each of a row's weighted draws without replacement its part in an unbiased estimate of the weighted mean.
+//
+// Every draw yields one such estimate (Des Raj 1956): the edges drawn before it count by their own weights, and it
+// stands for all the rest. Later estimates guess less, so the one with n edges left counts by 1 / (n (n - 1)), the
+// inverse of its variance among equal weights. The parts are positive and add up to 1, and for equal weights each is
+// 1 / fanout.
+struct DrawWeigher {
+  double weight_left, edges_left, draws_left, never_drawn, scale;
+
+  // `eligible` is above `fanout`.
+  DISTGNN_RULE DrawWeigher(double total, i64 eligible, i64 fanout)
+      : weight_left(total),
+        edges_left(static_cast<double>(eligible)),
+        draws_left(static_cast<double>(fanout)),
+        never_drawn(edges_left - draws_left),
+        scale(edges_left / (draws_left * total)) {}
+
+  // Takes the drawn edges' weights in the order of their draws.
+  DISTGNN_RULE float next(float weight) {
+    const double rest = weight_left > weight ? weight_left : weight;  // rounding may have left too little
+    const double part = rest * never_drawn + weight * ((draws_left - 1) * edges_left);
+    const double result = scale * part / (edges_left * (edges_left - 1));
+    weight_left -= weight;
+    edges_left -= 1;
+    draws_left -= 1;
+    return static_cast<float>(result);
+  }
+};
 
 // ---- LABOR ----
 
@@ -156,12 +199,6 @@ DISTGNN_RULE float labor_drifting_variate(const LaborKey& k, u32 counter) {
   return normal_cdf(k.cosine * labor_normal(k.key, counter) + k.sine * labor_normal(k.next_key, counter));
 }
 
-// A row's sums are taken in double precision, offset i in partial sum i % kSumLanes, and combined like this.
-constexpr int kSumLanes = 8;
-DISTGNN_RULE double combine_lanes(const double* s) {
-  return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
-}
-
 // c_s solves sum(A^2 / p) = sum(A^2) + slack for p = min(1, c_s * pi). Edges with p = 1 cancel, so over the others
 // c_s = sum(A^2 / pi) / (sum(A^2) + slack); repeat until no further edge reaches 1.
 DISTGNN_RULE double labor_slack(double total, i64 eligible, i64 fanout) {
@@ -174,6 +211,12 @@ DISTGNN_RULE float labor_chance(i64 size, i64 fanout) {
 
 DISTGNN_RULE float labor_edge_weight(float weight, double chance, double total) {
   return static_cast<float>(weight / ((chance < 1 ? chance : 1) * total));
+}
+
+// With a fixed fanout, an edge is kept if its variate / weight is below that of the best edge that is not. That bound
+// does not depend on its own variate, so it serves as its chance (priority sampling, Duffield, Lund and Thorup 2007).
+DISTGNN_RULE double priority_chance(float weight, float runner_up_variate, float runner_up_weight) {
+  return weight * (static_cast<double>(runner_up_variate) / runner_up_weight);
 }
 
 }  // namespace distgnn

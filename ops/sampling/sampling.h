@@ -14,6 +14,7 @@ struct HopRequest {
   std::span<const Id> nodes;
   i64 fanout;  // -1 for all
   bool want_edges;
+  bool want_weights;  // Hop's weights for a pick of fixed fanout; LABOR's other picks always have them
   int threads;
 };
 
@@ -23,11 +24,13 @@ struct Hop {
   Buffer<i64> indptr;
   Buffer<Id> sources;
   Buffer<i64> edges;      // positions in the graph's edge arrays, if wanted
-  Buffer<float> weights;  // LABOR's unbiased weights
+  Buffer<float> weights;  // Block's edge_weights
 };
 
 // A node's eligible edges have the slots starts[node] ... + counts[node], in row order. A slot is `stride` words:
-// its edge's source (or, with `offsets`, its offset in the row), and with a stride of 2 an alias word.
+// its edge's source (or, with `offsets`, its offset in the row), from a stride of 2 an alias word, and with a stride
+// of 3 its edge's weight. Without that, weights are read from the graph: by offset, or else by slot, which then must be
+// the edge's position.
 struct EdgeIndex {
   const i64* starts;
   const i32* counts;
@@ -35,6 +38,7 @@ struct EdgeIndex {
   i64 num_slots;
   int stride;
   bool offsets;
+  double* totals;  // per node, the sum of its weights; null with a stride of 1
 
   Row row(i64 node) const {
     const Row slots{starts[node], counts[node]};
@@ -44,7 +48,7 @@ struct EdgeIndex {
   }
 };
 
-// Writes index.words.
+// Writes index.words and index.totals.
 template <class Id>
 void fill_index(Csc<Id> graph, Weights weights, const EdgeIndex& index, int threads);
 

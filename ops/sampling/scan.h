@@ -164,6 +164,33 @@ class RowScan {
   Buffer<u64> candidates_;
 };
 
+template <class Term>
+double row_sum(const RowScan& scan, const Term& term) {
+  double lanes[kSumLanes] = {};
+  for (i64 base = 0; base < scan.padded; base += kSumLanes) {
+#pragma GCC unroll 1
+    for (i64 lane = 0; lane < kSumLanes; ++lane) lanes[lane] += term(base + lane);
+  }
+  return combine_lanes(lanes);
+}
+
+inline double total_weight(const RowScan& scan) {
+  return row_sum(scan, [weights = scan.weights](i64 i) { return double{weights[i]}; });
+}
+
+// Appends all of the row's `eligible` edges to the chunk, and with `weighs` each one's share of their weight.
+template <class Id>
+void keep_whole_row(Chunk<Id>& chunk, Row row, RowScan& scan, i64 eligible, bool weighs) {
+  i64* edges = chunk.room(eligible);
+  scan.keep_eligible(edges);
+  if (weighs) {
+    float* shares = chunk.room_for_weights(eligible);
+    const double total = total_weight(scan);
+    for (i64 j = 0; j < eligible; ++j) shares[j] = share_of(scan.weights[edges[j] - row.begin], total);
+  }
+  chunk.size += eligible;
+}
+
 // Asks for a row's first lines. The hardware's prefetcher follows on from there.
 template <class T>
 inline void prefetch_row(const T* edge_array, Row row) {

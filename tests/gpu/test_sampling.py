@@ -13,7 +13,7 @@ from distgnn.gpu.engine import GpuEngine
 from distgnn.gpu.pinning import pin_shared
 from distgnn.graph.derived import Derived
 from distgnn.training.group import Group
-from tests.sampling.modes import MODES
+from tests.sampling.modes import MODES, first_hop
 from tests.support import arrays_of, random_graph
 
 pytestmark = pytest.mark.cuda
@@ -55,9 +55,19 @@ def test_64_bit_ids_give_the_same_picks(runtime, mode):
     graph = skewed_graph()
     narrow = MODES[mode](graph, [3])
     wide = MODES[mode](replace(graph, indices=graph.indices.astype(np.int64), _derived=Derived()), [3])
-    picked = engine_for(wide, runtime)._pick(wide._history.stored, torch.arange(9, device=runtime.device), 3, 1, 0)
-    expected = narrow._pick(narrow._history.stored, np.arange(9, dtype=np.int32), 3, 1, 0)
+    picked = first_hop(wide, torch.arange(9, device=runtime.device), engine_for(wide, runtime))
+    expected = first_hop(narrow, np.arange(9, dtype=np.int32))
     assert picked.sources.tolist() == expected.sources.tolist()
+
+
+@pytest.mark.parametrize(("zeros", "stride", "holds_offsets"), [(0, 2, False), (0.1, 2, True), (0.6, 3, False)])
+def test_every_form_of_the_index_gives_the_cpus_edge_weights(runtime, zeros, stride, holds_offsets):
+    graph, rng = skewed_graph(), np.random.default_rng(2)
+    w = (graph.edge_data["w"] + 1e-3) * (rng.random(graph.num_edges) >= zeros)
+    sampler = MODES["prob"](Graph.from_csc(graph.indptr, graph.indices, {"w": w}), [4])
+    index = sampler._picker.index
+    assert (index.words.shape[1], index.holds_offsets) == (stride, holds_offsets)
+    assert arrays_of(engine_for(sampler, runtime).sample(range(12), 1)) == arrays_of(sampler.sample(range(12), 1))
 
 
 def test_changed_weights_reach_the_gpu_in_any_order(runtime):

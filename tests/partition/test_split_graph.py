@@ -12,6 +12,7 @@ from distgnn.partition.shipments import Layout, Part
 from distgnn.sampling.config import SamplerConfig
 from distgnn.sampling.history import Change
 from distgnn.sampling.link_config import LinkConfig
+from distgnn.sampling.request import hop_requests
 from tests.partition.hosts import Hosts, ship
 from tests.support import SMALL, arrays_of, tiny_ogb
 
@@ -44,9 +45,10 @@ def spec_of(store, values=None, **sampler):
 def assert_same_batches(spec, hosts, whole, steps=(1, 6)):
     """A host's share has other seeds than one process would give that rank, so the whole graph samples those."""
     for step in steps:
+        requests = hop_requests(spec.seed, step, spec.sampler.fanouts)
         for index, partition in hosts.partitions.items():
             batch = partition.batch(step, index, len(hosts.partitions)).batch
-            same = whole._graph.sample(batch.seeds, step, range(2), None, spec.schedule().exclusion(batch.examples))[0]
+            same = whole._graph.sample(batch.seeds, requests, spec.schedule().exclusion(batch.examples))[0]
             assert arrays_of(batch) == arrays_of(same)
             request = np.arange(0, 300, 7), (2, -1), range(2), step
             assert arrays_of(partition.evaluation_batch(*request).batch) == arrays_of(

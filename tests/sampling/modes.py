@@ -3,6 +3,7 @@
 from functools import partial
 
 from distgnn.sampling import LaborSampler, NeighborSampler
+from distgnn.sampling.request import HopRequest
 
 MODES = {
     "uniform": NeighborSampler,
@@ -15,5 +16,12 @@ MODES = {
     "labor": LaborSampler,
     "labor-prob-kappa": partial(LaborSampler, prob="w", kappa=4),
     "labor-fixed": partial(LaborSampler, mask="keep", fixed_fanout=True),
+    "labor-fixed-prob": partial(LaborSampler, prob="w", fixed_fanout=True),
     "labor-importance": partial(LaborSampler, prob="w", importance_iterations=2),
 }
+
+
+def first_hop(sampler, nodes, engine=None):
+    """The picks before they are relabelled, for ids of any type."""
+    picker, request = sampler._picker, HopRequest(sampler.seed, step=0, hop=0, fanout=sampler.fanouts[0])
+    return (engine or picker.host).pick(picker, picker.history.stored, nodes, request)

@@ -85,12 +85,15 @@ def test_native_code_survives_arrays_that_were_damaged_after_the_checks(arrays, 
     indptr, indices, w = arrays
     flag, nodes = st.booleans(), np.array(seeds, np.int32)
     graph = indptr, indices, w if data.draw(flag) else None, (w > 0.3).view(np.uint8) if data.draw(flag) else None
-    request = graph, nodes, data.draw(st.sampled_from([-1, 1, 3, 20])), True, 2
+    with_replacement, with_offsets = data.draw(flag), data.draw(flag)
+    with_weights = graph[2] is not None and not with_replacement and data.draw(flag)
+    stride = data.draw(st.integers(1 + with_weights, 2 if with_offsets else 3))
+    request = graph, nodes, data.draw(st.sampled_from([-1, 1, 3, 20])), with_offsets, with_weights, 2
     rng = np.random.default_rng(data.draw(st.integers(0, 50)))
-    words = rng.integers(0, data.draw(st.sampled_from([3, 2**32])), (30, data.draw(st.integers(1, 2))), np.uint32)
-    index = rng.integers(-1, 25, 6), rng.integers(-1, 9, 6, np.int32), words, True
+    words = rng.integers(0, data.draw(st.sampled_from([3, 2**32])), (40, stride), np.uint32)
+    index = rng.integers(-1, 35, 6), rng.integers(-1, 9, 6, np.int32), words, with_offsets, rng.normal(size=6)
     for pick in (
-        lambda: _native.pick_neighbors(*request, 7, data.draw(flag), index if data.draw(flag) else None),
+        lambda: _native.pick_neighbors(*request, 7, with_replacement, index if data.draw(flag) else None),
         lambda: _native.pick_labor(
             *request, (1, 2, 0.6, 0.8, data.draw(flag)), data.draw(st.integers(0, 2)), data.draw(flag)
         ),
@@ -98,9 +101,9 @@ def test_native_code_survives_arrays_that_were_damaged_after_the_checks(arrays, 
         with contextlib.suppress(DataError):
             offsets, sources, positions, _ = pick()
             assert offsets[-1] == len(sources)
-            assert np.array_equal(indices[positions], sources)
+            assert positions is None or np.array_equal(indices[positions], sources)
             relabelled, local = _native.relabel(nodes[:0], sources, 6, 2)
             assert np.array_equal(relabelled[local], sources)
     with contextlib.suppress(DataError):
         counts = _native.tally(*graph, None, np.arange(6, dtype=np.int32), 2)[0]
-        _native.fill_index(graph, (indptr, counts, np.zeros((40, 2), np.uint32), False), 2)
+        _native.fill_index(graph, (indptr, counts, np.zeros((40, 2), np.uint32), False, np.zeros(6)), 2)

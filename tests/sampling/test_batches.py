@@ -12,7 +12,7 @@ import torch
 
 from distgnn import Graph, _native, prepare
 from distgnn.sampling import NeighborSampler
-from tests.sampling.modes import MODES
+from tests.sampling.modes import MODES, first_hop
 from tests.support import SMALL, arrays_of, random_graph
 
 every_mode = pytest.mark.parametrize("mode", MODES)
@@ -88,10 +88,11 @@ def test_picks_do_not_depend_on_the_id_type_or_on_asking_for_edges(mode):
     plain = MODES[mode](graph, [4], threads=1)
     wide = MODES[mode](replace(graph, indices=graph.indices.astype(np.int64), _derived=type(graph._derived)()), [4])
     nodes = np.arange(300, dtype=np.int32)
-    expected = plain._pick(plain._history.stored, nodes, 4, 0, 0).sources
-    assert np.array_equal(wide._pick(wide._history.stored, nodes.astype(np.int64), 4, 0, 0).sources, expected)
+    expected = first_hop(plain, nodes).sources
+    assert np.array_equal(first_hop(wide, nodes.astype(np.int64)).sources, expected)
     block = MODES[mode](graph, [4], edge_ids=True).sample(nodes).blocks[0]
     assert np.array_equal(block.src_nodes[block.indices], expected)
+    assert np.array_equal(block.edge_weights, first_hop(plain, nodes).edge_weights)
 
 
 @pytest.mark.parametrize("mode", [mode for mode in MODES if mode != "labor-importance"])
@@ -153,7 +154,7 @@ def test_a_pick_releases_the_gil(large):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(tick)
         started = time.perf_counter()
-        _native.pick_labor(arrays, nodes, 5, False, 1, (1, 2, 0.6, 0.8, True), 0, False)
+        _native.pick_labor(arrays, nodes, 5, False, False, 1, (1, 2, 0.6, 0.8, True), 0, False)
         ended = time.perf_counter()
         done.set()
     margin = (ended - started) / 4
@@ -175,12 +176,12 @@ def test_offsets_beyond_2_to_the_31(tmp_path):
     assert 2**30 < block.edge_ids[3:].max() < start
 
 
-@pytest.mark.parametrize("zero_share", [0, 0.001, 0.5])
+@pytest.mark.parametrize("zero_share", [0, 0.001, 0.36, 0.5])
 def test_an_index_takes_at_most_8_bytes_per_edge(zero_share):
     graph, *_ = random_graph()
     w = (np.random.default_rng(0).random(6000) >= zero_share).astype(np.float32)
     graph = Graph.from_csc(graph.indptr, graph.indices, {"w": w})
-    starts, _, words, _ = NeighborSampler(graph, [2], prob="w")._index
+    starts, _, words, _, _ = NeighborSampler(graph, [2], prob="w")._picker.index
     assert words.nbytes + (0 if starts is graph.indptr else starts.nbytes) <= 8 * graph.num_edges
 
 
@@ -190,5 +191,5 @@ def test_an_index_is_kept_with_the_store_and_mapped_by_later_samplers(tmp_path, 
     monkeypatch.delattr(_native, "fill_index")
     monkeypatch.delattr(_native, "tally")
     second = NeighborSampler(prepare(None, settings).graph, [3], prob="prob")
-    assert not second._index[2].flags.owndata
+    assert not second._picker.index.words.flags.owndata
     assert arrays_of(first.sample(range(99))) == arrays_of(second.sample(range(99)))

@@ -50,7 +50,7 @@ def test_old_changes_are_forgotten_so_that_memory_stays_bounded(monkeypatch):
     for step in range(1, 30):
         sampler.set_weights(np.full(6000, step), step=step)
         assert set(sampler.sample(SEEDS, step).blocks[0].edge_data["w"]) == {step}
-    assert len(sampler._history._changes) <= 2
+    assert len(sampler._picker.history._changes) <= 2
     with pytest.raises(ConfigError, match="step 3 were forgotten"):
         sampler.sample(SEEDS, 3)
 

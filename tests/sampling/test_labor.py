@@ -90,7 +90,7 @@ def test_a_node_within_its_fanout_keeps_exactly_its_positive_edges(fanout, fixed
     graph = stars(np.array([0.0, 3, 0, 1]), 1)
     block = LaborSampler(graph, [fanout], prob="w", fixed_fanout=fixed_fanout).sample([0]).blocks[0]
     assert block.src_nodes[block.indices].tolist() == [2, 4]
-    assert block.edge_weights is None if fixed_fanout else block.edge_weights.tolist() == [0.75, 0.25]
+    assert block.edge_weights.tolist() == [0.75, 0.25]
 
 
 def test_fixed_fanout_keeps_the_lowest_ratios():

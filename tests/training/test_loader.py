@@ -84,4 +84,7 @@ def test_edge_ids_and_data_come_with_a_runs_blocks_on_request():
     )
     store = prepare_store(config.data)
     block = Partition(resolve_spec(config, store, "cpu").data, 0, 1, 1).batch(1, 0, 1).batch.blocks[0]
-    assert np.array_equal(block.edge_data["mask"], store.graph.edge_data["mask"][block.edge_ids])
+    graph = store.graph
+    ids = np.arange(graph.num_edges) if graph.edge_ids is None else graph.edge_ids
+    in_graph = set(zip(ids, graph.indices, graph.edge_data["mask"], strict=True))
+    assert in_graph >= set(zip(block.edge_ids, block.src_nodes[block.indices], block.edge_data["mask"], strict=True))

@@ -10,6 +10,7 @@ from distgnn.graph import Store
 # What such a run had for each key whose default has changed or that is new. It applies where the run saved no value.
 FORMAT_1_VALUES: dict[str, Any] = {
     "link.decoder": "dot",
+    "sampler.unbiased": False,
 }
 REMOVED_KEYS: tuple[str, ...] = ()
 

@@ -1,0 +1,119 @@
+"""Picks one hop from the rows of a graph that this process has: the whole graph's, or one partition's."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from distgnn._system import usable_cores
+from distgnn.errors import require
+from distgnn.graph import Graph
+from distgnn.graph.batch import Array, Scheme
+from distgnn.sampling.arguments import checked_flag, checked_int
+from distgnn.sampling.batches import EDGE_DATA, Picked
+from distgnn.sampling.engine import Engine, Hop, HostEngine
+from distgnn.sampling.exclusion import Exclusion
+from distgnn.sampling.history import Change, WeightHistory
+from distgnn.sampling.request import HopRequest
+from distgnn.sampling.weights import Weights
+
+
+@dataclass(frozen=True)
+class PickOptions:
+    """The arguments that all samplers share, as `NeighborSampler` explains them."""
+
+    prob: str | None
+    mask: str | None
+    unbiased: bool
+    threads: int | None
+    edge_ids: bool
+    edge_data: Sequence[str]
+    values: str | None
+
+
+class Picker(ABC):
+    """A subclass is one rule of picking.
+
+    Attributes:
+        history: The edges' weights at each step.
+        host: The engine for NumPy arrays.
+        needs_positions: Whether blocks carry anything that is looked up by an edge's position.
+    """
+
+    def __init__(self, graph: Graph, options: PickOptions) -> None:
+        require(isinstance(graph, Graph), "graph", type(graph).__name__, "a distgnn.Graph")
+        self.graph = graph
+        self.unbiased = checked_flag("unbiased", options.unbiased)
+        self.threads = usable_cores() if options.threads is None else checked_int("threads", options.threads, 1, 4096)
+        self.host = HostEngine(graph.num_nodes, self.threads)
+
+        names = [options.edge_data] if isinstance(options.edge_data, str) else options.edge_data
+        self._edge_data = {name: graph._edge_array(name, "edge_data") for name in names}
+        self._edge_ids = checked_flag("edge_ids", options.edge_ids)
+        self._prob_name = options.prob
+        self.needs_positions = self._edge_ids or len(names) > 0 or options.values is not None
+
+        stored = Weights.load(graph, options.prob, options.mask, options.values, self.threads)
+        self.history = WeightHistory(stored, self.threads)
+
+    @abstractmethod
+    def pick(self, weights: Weights, nodes: np.ndarray, request: HopRequest) -> Hop:
+        """Pick in-edges for distinct `nodes`."""
+
+    @abstractmethod
+    def scheme(self, weights: Weights, fanout: int) -> Scheme:
+        """`Block.scheme` of such a pick."""
+
+    def change_weights(self, changes: Sequence[Change], consumed: int) -> None:
+        """Steps before `consumed` will not be sampled again."""
+        self.history.consumed = consumed
+        for change in changes:
+            self.history.add(change.by_position(self.graph))
+
+    @contextmanager
+    def rows_at(self, step: int, engine: Engine) -> Iterator[LocalRows]:
+        """No other thread changes the weights meanwhile."""
+        with self.history.at(step) as weights:
+            yield LocalRows(self, weights, engine)
+
+    def entries(self, engine: Engine, weights: Weights, hop: Hop) -> dict[str, Array]:
+        """`Picked.entries` of a hop."""
+        tables = {EDGE_DATA + name: table for name, table in self._edge_data.items()}
+        if weights.changed and weights.prob is not None and self._prob_name in self._edge_data:
+            tables[f"{EDGE_DATA}{self._prob_name}"] = weights.prob
+        if weights.values is not None:
+            tables["values"] = weights.values
+        entries = {name: engine.take(table, hop.positions) for name, table in tables.items()}
+        if self._edge_ids:
+            ids = self.graph.edge_ids
+            entries["edge_ids"] = hop.positions if ids is None else engine.as_int64(engine.take(ids, hop.positions))
+        if hop.edge_weights is not None:
+            entries["edge_weights"] = hop.edge_weights
+        return entries
+
+
+@dataclass(frozen=True)
+class LocalRows:
+    """A picker's graph as `GraphRows`."""
+
+    picker: Picker
+    weights: Weights
+    engine: Engine
+
+    @property
+    def unbiased(self) -> bool:
+        return self.picker.unbiased
+
+    def pick(self, nodes: Array, request: HopRequest) -> Picked:
+        hop = self.engine.pick(self.picker, self.weights, nodes, request)
+        scheme = self.picker.scheme(self.weights, request.fanout) if self.unbiased else None
+        return Picked(hop.indptr, hop.sources, self.picker.entries(self.engine, self.weights, hop), scheme)
+
+    def totals(self, nodes: Array, excluded: Exclusion | None = None) -> dict[str, Array]:
+        if excluded is not None:
+            return self.weights.tally_without(nodes, excluded, self.picker.threads)
+        return {name: self.engine.take(table, nodes) for name, table in self.weights.totals.items()}
