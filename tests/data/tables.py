@@ -1,5 +1,8 @@
 """Small tables, and stores prepared from them."""
 
+import io
+import zipfile
+
 import pyarrow as pa
 import pyarrow.parquet
 
@@ -35,6 +38,12 @@ def write(path, table):
     else:
         path.write_bytes(table.encode() if isinstance(table, str) else table)
     return str(path)
+
+
+def zipped(text):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("table.csv", text)
+    return buffer.getvalue()
 
 
 def config_of(folder, nodes=NODES, edges=EDGES, **keys):

@@ -4,7 +4,6 @@ import io
 import lzma
 import re
 import unicodedata
-import zipfile
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +15,7 @@ from distgnn.data.prepare import prepare_store
 from distgnn.data.tables import csv_rows, read_columns
 from distgnn.errors import DataError
 from tests.data.stores import edges_of
-from tests.data.tables import EDGES, NODES, all_ids, config_of, named_edges, prepared, write
+from tests.data.tables import EDGES, NODES, all_ids, config_of, named_edges, prepared, write, zipped
 from tests.support import shared_data
 
 pytestmark = pytest.mark.heavy
@@ -24,12 +23,6 @@ pytestmark = pytest.mark.heavy
 
 def german(text):
     return text.replace(",", ";").replace(".", ",")
-
-
-def zipped(text):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        archive.writestr("table.csv", text)
-    return buffer.getvalue()
 
 
 def columns(text):
