@@ -8,6 +8,7 @@ import pyarrow.parquet
 
 from distgnn.data.config import DataConfig
 from distgnn.data.prepare import prepare_store
+from distgnn.data.tables.table import Table
 from tests.data.stores import edges_of
 
 NODES = """\
@@ -44,6 +45,14 @@ def zipped(text):
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         archive.writestr("table.csv", text)
     return buffer.getvalue()
+
+
+def read_rows(given, **keys):
+    """The names, the rows, and the counts of the lines that are no rows."""
+    table = Table(given, DataConfig(**keys), ["src", "dst", "weight"])
+    batches = table.batches(table.names)
+    rows = [[row[name] for name in table.names] for batch in batches for row in batch.to_pylist()]
+    return table.names, rows, table.skipped
 
 
 def config_of(folder, nodes=NODES, edges=EDGES, **keys):

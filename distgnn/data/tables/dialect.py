@@ -52,9 +52,13 @@ class Sample:
         unmarked = ["\n" if line.startswith(MARKS) else line for line in self._lines]
         if sum(bool(line.strip()) for line in unmarked) < 2:  # in a list of hashtags, every line is marked
             unmarked = ["\n" if re.match(r"[#%]\W", line) else line for line in self._lines]
-        separator, width, rows = self._separator(unmarked, several_columns)
+        separator = self._declared[1] if self._declared else self._separator(unmarked, several_columns)
+        rows = self._split(unmarked, separator)
         if not rows:
             return Dialect(separator, 0)
+        width, agreeing = _usual_width(rows)
+        if len(rows[-1].cells) == 1 and 2 * agreeing <= len(rows):
+            width = 1
         marked = [i for i, line in enumerate(self._lines[: rows[0].start]) if line.startswith(MARKS)]
         comment = self._comment(separator, width, rows, marked)
         for i in reversed(marked) if header is not False and not self._named(rows[0].cells) else ():
@@ -82,35 +86,30 @@ class Sample:
             )
         return Dialect(separator, width, None, rows[at].start, self._filled_lines(rows[at].start), comment)
 
-    def _separator(self, lines: list[str], several_columns: bool) -> tuple[str, int, list[_Row]]:
-        """The one by which most rows have the same width, with that width and the rows."""
-        tried = {mark: self._split(lines, mark) for mark in (*"\t;|, ", COLONS)}
-        if self._declared:
-            tried[self._declared[1]] = self._split(lines, self._declared[1])
-        widths, agreeing, loose_quotes = {}, {}, {}
+    def _separator(self, lines: list[str], several_columns: bool) -> str:
+        """The one that shows a header, or else by which most rows have the same width."""
+        tried = {mark: self._split(lines, mark) for mark in (*"\t;|,", COLONS, " ")}
+        agreeing, loose_quotes = {}, {}
         for mark, rows in tried.items():
-            counts = Counter(len(row.cells) for row in reversed(rows) if len(row.cells) > 1)
-            widths[mark], agreeing[mark] = counts.most_common(1)[0] if counts else (1, 0)
+            width, agreeing[mark] = _usual_width(rows)
+            # A title may have the words "from" and "to" too, but hardly the width of the rows as well.
+            headers = [row for row in rows[:10] if self._named(row.cells) > 1]
+            if headers and (mark != " " or (len(headers[0].cells) == width and 2 * agreeing[mark] > len(rows))):
+                return mark
             loose_quotes[mark] = sum(cell.count('"') for row in rows for cell in row.cells)
-        best = self._declared[1] if self._declared else max("\t;|,", key=lambda m: (agreeing[m], -loose_quotes[m]))
-        rows = tried[best]
-        if any(self._named(row.cells) > 1 for row in rows[:10]):
-            return best, widths[best], rows
-        if several_columns and not self._declared:
-            if agreeing[COLONS] > max(agreeing[best], agreeing[" "]):
-                return COLONS, widths[COLONS], tried[COLONS]
-            # As in "1 2 0,5", or NetworkX's "1 2 {'a': 1, 'b': 2}", a comma may come after the ends.
-            late = all(re.match(r"\d+ +\d+ +-?\d+,\d+$|\S+ \S+ \{", best.join(row.cells)) for row in rows)
-            if (late or agreeing[" "] > 2 * agreeing[best]) and 2 * agreeing[" "] > len(tried[" "]):
-                return " ", widths[" "], tried[" "]
-        is_list = not rows or (len(rows[-1].cells) == 1 and 2 * agreeing[best] <= len(rows))
-        return best, 1 if is_list else widths[best], rows
+        best = max("\t;|,", key=lambda mark: (agreeing[mark], -loose_quotes[mark]))
+        if several_columns and agreeing[COLONS] > max(agreeing[best], agreeing[" "]):
+            return COLONS
+        # As in "1 2 0,5", or NetworkX's "1 2 {'a': 1, 'b': 2}", a comma may come after the ends.
+        late = all(re.match(r"\d+ +\d+ +-?\d+,\d+$|\S+ \S+ \{", best.join(row.cells)) for row in tried[best])
+        spaced = (late or agreeing[" "] > 2 * agreeing[best]) and 2 * agreeing[" "] > len(tried[" "])
+        return " " if several_columns and spaced else best
 
     def _comment(self, separator: str, width: int, rows: list[_Row], marked: list[int]) -> bytes:
         """A line such as `#a,b` is a row, unless the file has comments and its ids are numbers."""
         numbers = all(NUMBER.fullmatch(row.cells[0]) for row in rows[1:] or rows)
         spaced = any(re.match(r"[#%]+\s", self._lines[i]) for i in marked)
-        if separator == " " or spaced or (marked and numbers) or self._has_notes(marked, separator, width):
+        if separator == " " or spaced or self._has_notes(marked, separator, width):
             return rb"[#%]" if numbers else rb"[#%]+\s"
         return b""
 
@@ -128,18 +127,25 @@ class Sample:
         used = len({i for row in rows for i in row.filled})
         for at, row in enumerate(rows[:20]):
             whole = (len(row.cells) >= width or len(row.filled) >= used) and row.filled[-1] < width
-            if NUMBER.fullmatch(row.cells[0]) or (whole and (2 * len(row.filled) > used or self._named(row.cells))):
+            if NUMBER.fullmatch(row.cells[row.filled[0]]) or (
+                whole and (2 * len(row.filled) > used or self._named(row.cells))
+            ):
                 return at
         return 0
 
     def _is_header(self, first: list[str], rest: list[_Row]) -> bool:
-        if self._named(first):
-            return True
-        shapes = {re.sub(r"\d+", "0", cell) for row in rest for cell in row.cells[:2]}
-        if first[0] and re.sub(r"\d+", "0", first[0]) in shapes:
-            return False
+        """Names differ in kind from the cells below them."""
         numbers = [cell for cell in first if NUMBER.fullmatch(cell)]
-        return not numbers or (bool(rest) and numbers == [str(i) for i in range(len(numbers))])  # as pandas names them
+        if self._named(first) > 1 or (first[0] == "0" and self._named(first)):
+            return True
+        if first[0] and _shape(first[0]) in {_shape(cell) for row in rest for cell in row.cells[:2]}:
+            return False
+        if numbers and not self._named(first):
+            return bool(rest) and numbers == [str(i) for i in range(len(numbers))]  # as pandas names columns
+        if self._named(first) or not re.search(r"\d", first[0]):
+            return True
+        numbered = re.fullmatch(r"(\D{2,})[01] \1[12]", " ".join(first[:2]))  # such as node1 and node2
+        return bool(numbered) or (bool(rest) and all(NUMBER.fullmatch(row.cells[0]) for row in rest))
 
     def _named(self, cells: list[str]) -> int:
         return sum(plain_name(cell) in self._wanted for cell in cells)
@@ -167,3 +173,13 @@ class Sample:
                 break
             start = reader.line_num
         return rows
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"\d+", "0", cell)
+
+
+def _usual_width(rows: list[_Row]) -> tuple[int, int]:
+    """The most common number of cells above one, and how many rows have it."""
+    widths = Counter(len(row.cells) for row in reversed(rows) if len(row.cells) > 1)
+    return widths.most_common(1)[0] if widths else (1, 0)

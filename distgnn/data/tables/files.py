@@ -18,7 +18,7 @@ import pyarrow.dataset
 from distgnn.errors import DataError
 
 LONGEST_ROW = 16 << 20
-CODECS = {rb"\x1f\x8b": "gzip", rb"BZh\d1AY": "bz2", rb"\x28\xb5\x2f\xfd": "zstd", rb"\x04\x22\x4d\x18": "lz4"}
+CODECS = {rb"\x1f\x8b": "gzip", rb"BZh\d(1AY|\x17rE)": "bz2", rb"\x28\xb5\x2f\xfd": "zstd", rb"\x04\x22\x4d\x18": "lz4"}
 
 
 def find_files(given: str) -> list[Path]:
@@ -72,13 +72,12 @@ def text_blocks(path: Path, encoding: str | None, size: int) -> Iterator[bytes]:
                 if not text.endswith("\n") and file.read(1):
                     raise DataError(f"{path} has a line of over {LONGEST_ROW >> 20} MB. Check that it is a table.")
                 # Files that were joined each bring a byte-order mark, and DOS marks the end of a file.
-                block = text.removeprefix("\ufeff").replace("\n\ufeff", "\n").rstrip("\x1a").encode()
-                if b"\0" in block:
-                    raise UnicodeError
+                text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n").rstrip("\x1a")
+                block = text.replace("\0", "\udc00").encode()  # fails at a NUL as at a byte that was not decoded
                 lines += block.count(b"\n")
                 yield block if block.endswith(b"\n") else block + b"\n"
         except UnicodeError as error:
-            if isinstance(error, UnicodeEncodeError):  # at a byte that could not be decoded
+            if isinstance(error, UnicodeEncodeError):
                 lines += error.object.count("\n", 0, error.start)
             raise DataError(
                 f"{path}, line {lines + 1}: this is not text in {encoding or 'UTF-8'}. Set data.text_encoding to the "

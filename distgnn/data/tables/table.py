@@ -134,7 +134,7 @@ class Table:
         schemas = []
         for file in self._files:
             names = self._names_in(file)
-            if set(names) != set(self.names) or type(file) is not type(self.first):
+            if set(names) != set(self.names) or _format_of(file) != _format_of(self.first):
                 raise DataError(
                     f"{file.path} has other columns or another format than {self.first.path}: "
                     f"{', '.join(names[:30])}. Name the files of one table, with a pattern such as parts/*.csv."
@@ -144,6 +144,11 @@ class Table:
             return pa.unify_schemas(schemas, promote_options="permissive")
         except pa.ArrowException as error:
             raise DataError(f"The files of {self.given} have different types: {error}") from None
+
+
+def _format_of(file: File) -> object:
+    """Without a header, only the same separator shows that parts belong together."""
+    return file.dialect.separator if isinstance(file, TextFile) and file.header is None else type(file)
 
 
 def id_column(table: Table, batch: pa.Table | pa.RecordBatch, name: str) -> pa.Array:

@@ -1,7 +1,6 @@
 """Decides what a column holds, and turns its cells into numbers."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -18,7 +17,7 @@ from distgnn.errors import DataError
 
 MARKS = {"point": (".", ","), "comma": (",", ".")}  # for decimals, and between thousands
 CURRENCIES = "$€£¥"
-ENOUGH_PROOFS = 100
+MARKED_CELLS = 500  # decide a column's decimal mark
 SPACERS = " '\u00a0\u202f\u2019"
 
 
@@ -145,7 +144,9 @@ class Values:
             yes, no = (flags(pc.is_in(text, pa.array(spelled))) for spelled in ((*TRUE, "1"), (*FALSE, "0")))
             values, bad = np.where(yes | no, yes, np.nan), flags(text.is_valid()) & ~(yes | no)
         else:
-            values, bad = parse_numbers(cells, self._mark(name))
+            if name not in self._marks:
+                self._marks[name] = self.table.decimal or self._mark(name)
+            values, bad = parse_numbers(cells, self._marks[name])
             if not bad.any():
                 self._require_one_unit(cells, name, start)
         self.refuse(bad, cells, name, start, "is not true or false" if kind == "boolean" else "is not a number")
@@ -217,59 +218,42 @@ class Values:
                 self.refuse(flags(pc.equal(units, unit)), cells, name, start, problem)
 
     def _mark(self, name: str) -> str:
-        if name not in self._marks:
-            self._marks[name] = self.table.decimal or self._infer_mark(name)
-        return self._marks[name]
-
-    def _infer_mark(self, name: str) -> str:
-        """A cell such as 1.234 fits both marks. Several others must show what a point means, never a single one."""
-        proofs = Counter[tuple[str, str]]()  # cells that hold this sign, and fit only this mark
-        start, doubts, doubt = 0, 0, None
-        for cells in self._in_slices(name):
-            rows, point, comma = _readings(cells)
-            for mark, only in (("point", point & ~comma), ("comma", comma & ~point)):
-                for sign in ".,":
-                    proofs[sign, mark] += int(flags(pc.match_substring(cells.take(rows[only]), sign)).sum())
-            both = rows[point & comma]
-            if doubt is None and len(both):
-                doubt = start + int(both[0]), cells[int(both[0])].as_py()
-            start, doubts = start + len(cells), doubts + len(both)
-            if proofs.total() > doubts + ENOUGH_PROOFS:
-                break
-        signs = ".," if doubt is None else set(doubt[1]) & {".", ","}
-        votes = {mark: sum(proofs[sign, mark] for sign in signs) for mark in MARKS}
+        """A cell such as 1.234 fits both decimal marks. Several others must show its scale, never a single one."""
+        votes, doubts = self._evidence(name)
         mark = max(votes, key=votes.__getitem__)
-        if doubt is None or votes[mark] >= max(2, doubts / 100):
+        if not doubts or votes[mark] >= max(2, len(doubts) / 100):
             return mark
-        usual = {mark for other, mark in self._proven_marks.items() if other != name}
-        if len(usual) == 1:
-            return usual.pop()
-        if "," in doubt[1] or self.table.separator == ";":
+        if len(self._usual_marks) == 1:
+            return self._usual_marks[0]
+        row, cell = doubts[0]
+        if "," in cell or self.table.separator == ";":
             raise DataError(
-                f"{self.spool.where(doubt[0])}: {name} {doubt[1]!r} may have decimals or thousands. "
+                f"{self.spool.where(row)}: {name} {cell!r} may have decimals or thousands. "
                 "Set data.decimal to point or to comma."
             )
         return "point"
 
-    def _in_slices(self, name: str) -> Iterator[pa.Array]:
-        for batch in self.spool.batches([name]):
-            yield batch[name].slice(0, HEAD_ROWS)  # these mostly suffice
-            yield batch[name].slice(HEAD_ROWS)
-
     @cached_property
-    def _proven_marks(self) -> dict[str, str]:
-        """For the columns of which several of the first cells fit only one mark."""
-        marks = {}
-        for field in self.spool.schema:
-            if field.type == pa.string() and self.kind(field.name) == "number":
-                _, point, comma = _readings(self.sample(field.name))
-                if abs(point.sum() - comma.sum()) > 1:
-                    marks[field.name] = "point" if point.sum() > comma.sum() else "comma"
-        return marks
+    def _usual_marks(self) -> list[str]:
+        """Those that several cells of some column of numbers prove."""
+        names = [field.name for field in self.spool.schema if field.type == pa.string()]
+        votes = [self._evidence(name)[0] for name in names if self.kind(name) == "number"]
+        return [mark for mark in MARKS if any(column[mark] > 1 for column in votes)]
 
-
-def _readings(cells: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows that have a point or a comma, and which of them are numbers by each decimal mark."""
-    rows = np.flatnonzero(flags(pc.match_substring(cells, ".")) | flags(pc.match_substring(cells, ",")))
-    point, comma = (~np.isnan(parse_numbers(cells.take(rows), mark)[0]) for mark in MARKS)
-    return rows, point, comma
+    def _evidence(self, name: str) -> tuple[dict[str, int], list[tuple[int, str]]]:
+        """Of the first cells with a point or comma: how many prove each mark, and the rows and cells that fit both."""
+        start, rows, texts = 0, [], []
+        for batch in self.spool.batches([name]):
+            marked = flags(pc.match_substring(batch[name], ".")) | flags(pc.match_substring(batch[name], ","))
+            found = np.flatnonzero(marked)[: MARKED_CELLS - len(rows)]
+            rows += (start + found).tolist()
+            texts += batch[name].take(found).to_pylist()
+            start += len(batch)
+            if len(rows) == MARKED_CELLS:
+                break
+        cells = pa.array(texts, pa.string())
+        point, comma = (~np.isnan(parse_numbers(cells, mark)[0]) for mark in MARKS)
+        doubts, proofs = [(rows[i], texts[i]) for i in np.flatnonzero(point & comma)], point != comma
+        if proofs.sum() < len(doubts):  # so a few 1,5 say nothing about many 4.589, though 4.5 and 1.250,5 do
+            proofs &= flags(pc.match_substring(cells, "," if "," in doubts[0][1] else "."))
+        return {"point": int((proofs & point).sum()), "comma": int((proofs & comma).sum())}, doubts
