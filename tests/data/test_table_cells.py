@@ -32,7 +32,7 @@ def numbers(folder, cells, others=None):
 @pytest.mark.parametrize(
     ("text", "rows", "skipped"),
     [
-        ("#a,b\nc,d\n#e,a\nb,c\n", "#a b|c d|#e a|b c", {}),
+        ("#a1,b\nc1,d\n#e1,a\nb1,c\n", "#a1 b|c1 d|#e1 a|b1 c", {}),
         ("src,dst\n# a,b\n# the end\n", "# a b", {"titles and comments": 1}),
         ("# tags\n#a b1\nc2 #a\n# the end\n", "#a b1|c2 #a", {"titles and comments": 2}),
         ("1 2\n#2 3\n3 4\n", "1 2|3 4", {"titles and comments": 1}),
