@@ -131,7 +131,7 @@ class Predictor:
         workers.trainers("load_state", checkpoint.step, self.weights)
         if self.is_own_graph:
             workers.partitions("change_weights", checkpoint.weight_changes, checkpoint.step)
-        workers.trainers("evaluate", "start_outputs", nodes, hidden, checkpoint.step, self._scratch)
+        workers.trainers("evaluate", "start_outputs", nodes, None, hidden, checkpoint.step, self._scratch)
         with progress("predicting", None) as bar:
             while isinstance(note := workers.trainers("evaluate", "go_on"), str):
                 bar(0, note)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,9 @@ from distgnn.cluster.copies import hold, prune
 from distgnn.cluster.store_users import keep_for_run, prune_earlier_versions
 from distgnn.cluster.trained_on import TrainedOn, holds
 from distgnn.data.config import DataConfig
+from distgnn.data.draws import id_hashes
 from distgnn.data.prepare import RULES, cache_folder, input_files, prepare_like, prepare_store
-from distgnn.errors import DataError
+from distgnn.errors import ConfigError, DataError
 from distgnn.graph import Store
 from distgnn.graph.checksums import verify
 from distgnn.graph.folder import read_manifest
@@ -27,7 +28,10 @@ class StoreSpec:
     """How to make a store.
 
     Attributes:
-        like: A run's encoding to apply.
+        like: A run's encoding, in which to read a graph to predict on.
+        warm: A run's encoding, in which to read data to train on.
+        ids: That run's ids, which keep their rows.
+        masks: The edge data by which the sampler hides edges.
         own: Data in this process's memory.
         trained_on: The data of the run that asks. Its store is used if it still stands for the input.
         run_dir: That run's folder, for which the store is kept.
@@ -40,6 +44,9 @@ class StoreSpec:
     need_labels: bool = True
     trained_on: TrainedOn | None = None
     run_dir: str | None = None
+    warm: dict[str, Any] | None = None
+    ids: Any = None
+    masks: tuple[str, ...] = ()
 
     @property
     def local_cache(self) -> Path:
@@ -56,7 +63,7 @@ class StoreSpec:
         if bucket is None or not bucket.has_folder():
             return None
         config = DataConfig(path=bucket.url, random_edge_seed=self.config.random_edge_seed)
-        return replace(self, config=config, trained_on=None)
+        return StoreSpec(config, self.task, need_labels=False)
 
     def stored(self) -> Bucket | Path | None:
         """Where the run's store is: under `data.cache` on S3, or else on this host."""
@@ -73,6 +80,11 @@ class StoreSpec:
         folders = [folder for cache in dict.fromkeys(caches) for folder in sorted(cache.glob("[!.]*/"))]
         named = [] if self.config.path is None else [Path(self.config.path)]
         return self.trained_on.find(named + folders)
+
+    def open_stored(self) -> Store | None:
+        """The run's store, whatever has become of its input."""
+        place = self.stored()
+        return None if place is None else self._open(place)
 
     def obtain(self) -> Store:
         """The store, which has been checked for damage."""
@@ -111,11 +123,15 @@ class StoreSpec:
             return self._open(bucket)
         if self.own is None and is_url(config.path):
             config = replace(config, path=str(self._downloaded(Bucket(str(config.path)))))
+        if self.own is None and not any((config.path, config.name, config.generate, config.edges)):
+            raise ConfigError("The run was trained on a graph in memory, and its store is gone. Give it as graph=.")
         source = verified_source(config, self.own)
         if self.like is None:
-            store = prepare_store(config, self.task, self.own, self.need_labels)
+            store = prepare_store(
+                config, self.task, self.own, self.need_labels, warm=self.warm, ids=self.ids, masks=self.masks
+            )
         else:
-            store = prepare_like(config, self.like, self.own)
+            store = prepare_like(config, self.like, self.own, ids=self.ids, masks=self.masks)
         if store.path != source:
             verify_store(store.path)
         if bucket is not None:
@@ -143,8 +159,9 @@ class StoreSpec:
             return None
         files = sorted(file for path in input_files(self.config) for file in _files_under(path))
         stamps = [[str(file), file.stat().st_size, file.stat().st_mtime_ns] for file in files]
-        keys = asdict(replace(self.config, cache=None, root="", mirror=None, random_edge_seed=None))
-        identity = json.dumps([RULES, keys, stamps, self.task, self.like, self.need_labels], sort_keys=True)
+        ids = None if self.ids is None else hashlib.sha256(id_hashes(self.ids)).hexdigest()
+        asked = [self.config.given(), self.task, self.like, self.warm, ids, self.masks, self.need_labels]
+        identity = json.dumps([RULES, asked, stamps], sort_keys=True)
         return Bucket(str(self.config.cache)) / f"store-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
 
     def _downloaded(self, bucket: Bucket) -> Path:

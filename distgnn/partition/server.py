@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from distgnn.sampling.batches import Picked
 from distgnn.sampling.exclusion import Exclusion
 from distgnn.sampling.history import Change
 from distgnn.sampling.request import HopRequest, evaluation_seed, hop_requests
+from distgnn.sampling.schedule import Schedule
 
 
 class Sampled(NamedTuple):
@@ -32,7 +34,7 @@ class Partition:
     """It reads the host's other partitions directly, so any of a host's partitions can answer for all of them."""
 
     def __init__(self, spec: PartitionSpec, index: int, count: int, threads: int, peers: Peers | None = None) -> None:
-        self._schedule, spread = spec.schedule(), spec.spread
+        self._spec, spread = spec, spec.spread
         self._seed, self._fanouts = spec.seed, spec.sampler.fanouts
         self._graph: WholeGraph | SplitGraph
         if spread is None or spread.replicated:
@@ -43,6 +45,11 @@ class Partition:
         self._features = {part: open_folder(path)["features"] for part, path in spread.parts.items()} if spread else {}
         if spread is not None:
             self.outputs = OwnedOutputs(spread.scratch)
+
+    @cached_property
+    def _schedule(self) -> Schedule:
+        """Predicting has none."""
+        return self._spec.schedule()
 
     def load(self) -> None:
         self._graph.check()

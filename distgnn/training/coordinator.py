@@ -230,6 +230,7 @@ class Coordinator:
             due=self._epoch_unrecorded,
             encoding=spec.data.store.encoding,
             target=(tuned or spec.task).describe(),
+            ids=self._plan.ids,
         )
         self._folder.write_checkpoint(checkpoint, is_best=is_best, keep=self._plan.run.keep_checkpoints)
         self._checkpoint = checkpoint

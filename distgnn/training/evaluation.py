@@ -34,21 +34,27 @@ class Evaluator:
         self._data, self._replica, self._features, self._scratch = data, replica, features, scratch
         self._partitions, self._group, self._device = partitions, group, device
         self._work: Reporting[Any] | None = None
+        self._outputs: FinalOutputs | None = None
 
     def start_scoring(self, task: Task, final: bool, fanouts: tuple[int, ...], step: int, folder: Path) -> None:
         """Validate, or if `final` measure every metric on the validation and test splits."""
         self._work = self._score(task, final, self._inference(fanouts, step, folder))
 
-    def start_outputs(self, nodes: np.ndarray, hidden: bool, step: int, folder: Path) -> None:
+    def start_outputs(self, nodes: np.ndarray, reduce: Reduce | None, hidden: bool, step: int, folder: Path) -> None:
         """Compute the outputs of these distinct nodes over all neighbours, for `rows` to hand out."""
+        if self._outputs is not None and self._group.rank == 0:
+            self._outputs.release()
+        self._outputs = None
         inference = self._inference((-1,) * len(self._data.sampler.fanouts), step, folder)
 
         def work() -> Reporting[None]:
-            self._outputs = yield from inference.run(self._replica.model, self._features, nodes, hidden=hidden)
+            self._group.barrier()  # so that the earlier outputs are gone before new ones are written
+            self._outputs = yield from inference.run(self._replica.model, self._features, nodes, reduce, hidden)
 
         self._work = work()
 
     def rows(self, nodes: np.ndarray) -> np.ndarray | None:
+        assert self._outputs is not None
         return self._outputs.rows(nodes) if self._group.rank == 0 else None
 
     def advance(self) -> Progress:

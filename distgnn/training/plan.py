@@ -1,6 +1,6 @@
 """What a run is to do, as settled before it starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from distgnn.graph.derived import Arrays
@@ -20,6 +20,7 @@ class Plan:
     max_retries: int
     config: dict[str, Any]
     initial: Arrays | None = None
+    ids: Arrays = field(default_factory=dict)  # for the checkpoints
 
     @property
     def last_step(self) -> int:

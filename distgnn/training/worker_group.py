@@ -13,6 +13,7 @@ from distgnn._console import say
 from distgnn.graph.derived import Arrays
 from distgnn.partition import Partition
 from distgnn.sampling.history import Change
+from distgnn.training.tasks.query import Reduce
 from distgnn.training.tasks.task import Scored, Task
 from distgnn.training.workers import Span, State
 
@@ -96,10 +97,16 @@ class Workers(ABC):
         return self._finish_evaluation(show)
 
     def compute_outputs(
-        self, nodes: np.ndarray, hidden: bool, step: int, scratch: Path, show: Callable[[str], None]
+        self,
+        nodes: np.ndarray,
+        reduce: Reduce | None,
+        hidden: bool,
+        step: int,
+        scratch: Path,
+        show: Callable[[str], None],
     ) -> None:
         """Compute the outputs of these distinct nodes over all neighbours, for `output_rows` to hand out."""
-        self.on_trainers(lambda trainer: trainer.evaluator.start_outputs(nodes, hidden, step, scratch))
+        self.on_trainers(lambda trainer: trainer.evaluator.start_outputs(nodes, reduce, hidden, step, scratch))
         self._finish_evaluation(show)
 
     def output_rows(self, nodes: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,7 @@ class Checkpoint:
         due: Whether the step ended an epoch whose validation is still to come.
         encoding: How the store was made from its input.
         target: The task's description. Format 1 has none.
+        ids: The store's arrays of ids, where the model may depend on how the nodes are numbered.
         version: The format that it was read from. It is always written in the latest.
     """
 
@@ -57,11 +58,13 @@ class Checkpoint:
     due: bool = False
     encoding: dict[str, Any] | None = None
     target: dict[str, Any] | None = None
+    ids: Arrays = field(default_factory=dict)
     version: int = VERSION
 
     def to_bytes(self) -> bytes:
         best = self.best
         parts = {"model": self.model, "optimizer": self.optimizer, "best": best.model if best else {}}
+        parts["nodes"] = self.ids
         for i, change in enumerate(self.weight_changes):
             parts[f"weights.{i}"] = {"prob": change.prob}
             if change.positions is not None:
@@ -104,6 +107,7 @@ class Checkpoint:
             due=state.get("due", False),
             encoding=state.get("encoding"),
             target=state.get("target"),
+            ids=part("nodes"),
             version=version,
         )
 
