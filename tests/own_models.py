@@ -55,12 +55,14 @@ class Stateful(Net):
         self.register_buffer("seen", torch.zeros(1500, 64))
 
     def hidden(self, block, x):
-        h = super().hidden(block, x) + self.table[block.dst_nodes, :8] + self.seen[block.dst_nodes, :8] / 50
+        h = super().hidden(block, x) + self.table[block.dst_nodes, :8]
         if self.training:
             self.steps = self.steps + 1
             self.peak[0] = self.peak[0].maximum(h.detach().max())
             self.flags[self.steps % 3] = True
             self.seen[block.dst_nodes] += 1
+        else:
+            h = h + self.seen[block.dst_nodes, :8] / 50
         return self.drop(self.norm(h)) * self.scale * (1 + self.steps / 100)
 
 

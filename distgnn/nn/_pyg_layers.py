@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch_geometric import nn as pyg
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from distgnn.ops.arguments import check_floats, check_index, pattern_of, stored_values
 from distgnn.ops.pattern import Pattern
@@ -22,6 +23,21 @@ _HOOKS = [
 
 
 class GCNConv(pyg.GCNConv):
+    def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
+        """PyG picks out self-loops with a mask, for which the host waits for the GPU. Here they only weigh 0."""
+        adds_loops = self.normalize and self.add_self_loops and not self.cached
+        is_list = type(edge_index) is Tensor and edge_index.layout == torch.strided and isinstance(x, Tensor)
+        if not (adds_loops and is_list and _reduction_of(self) == "sum"):
+            return super().forward(x, edge_index, edge_weight)
+        num_nodes = x.shape[self.node_dim]
+        if edge_weight is None:  # PyG then ignores `improved`
+            edge_index, edge_weight = _with_loops(edge_index, x.new_ones(edge_index.shape[1]), num_nodes, 1)
+        else:
+            edge_index, edge_weight = _with_loops(edge_index, edge_weight, num_nodes, 2 if self.improved else 1)
+        edge_index, edge_weight = gcn_norm(edge_index, edge_weight, num_nodes, add_self_loops=False)
+        out = self.propagate(edge_index, x=self.lin(x), edge_weight=edge_weight)
+        return out if self.bias is None else out + self.bias
+
     def propagate(self, edge_index: Any, x: Tensor, edge_weight: Tensor | None, size: Any = None) -> Tensor:
         out = _propagate(self, edge_index, (x, x), edge_weight, size)
         return _pygs_own(self)(edge_index, x=x, edge_weight=edge_weight, size=size) if out is None else out
@@ -44,16 +60,32 @@ def _pygs_own(layer: Any) -> Callable[..., Tensor]:
     return pyg.MessagePassing.propagate.__get__(layer)
 
 
+def _with_loops(edge_index: Tensor, weights: Tensor, num_nodes: int, fill: float) -> tuple[Tensor, Tensor]:
+    """Give each node a new self-loop, which weighs as much as its last one did, or else `fill`. The others weigh 0."""
+    (src, dst), device = edge_index, edge_index.device
+    is_loop = src == dst
+    loop_numbers = torch.arange(1, len(src) + 1, device=device) * is_loop  # 0 stands for none
+    last_loops = loop_numbers.new_zeros(num_nodes).scatter_reduce_(0, dst.long(), loop_numbers, "amax")
+    loop_weights = torch.cat([weights.new_full((1,), fill), weights]).index_select(0, last_loops)
+    loops = torch.arange(num_nodes, dtype=edge_index.dtype, device=device).expand(2, -1)
+    return torch.cat([edge_index, loops], dim=1), torch.cat([weights.masked_fill(is_loop, 0), loop_weights])
+
+
+def _reduction_of(layer: Any) -> str | None:
+    """The layer's reduction, unless something about it is better left to PyG."""
+    if layer.explain or any(getattr(layer, hooks, None) for hooks in _HOOKS) or layer.flow != "source_to_target":
+        return None
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return None
+    return _REDUCTIONS.get(type(layer.aggr_module))
+
+
 def _propagate(
     layer: Any, edges: Any, x: tuple[Tensor, Tensor | None], weights: Tensor | None, size: Any
 ) -> Tensor | None:
     """Aggregate as PyG would, or return None to leave this call to it."""
-    reduce, (src, dst) = _REDUCTIONS.get(type(layer.aggr_module)), x
-    if reduce is None or layer.explain or any(getattr(layer, hooks, None) for hooks in _HOOKS):
-        return None
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-        return None
-    if not isinstance(edges, Tensor) or layer.flow != "source_to_target" or src.dim() != 2 or layer.node_dim == 1:
+    reduce, (src, dst) = _reduction_of(layer), x
+    if reduce is None or not isinstance(edges, Tensor) or src.dim() != 2 or layer.node_dim == 1:
         return None
 
     if edges.layout == torch.strided:

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -33,15 +34,18 @@ class Buffers:
             if self._may_differ(name, buffer):
                 buffer.data = self._before.pop(name)[2]
 
-    def votes(self) -> Tensor:
+    def votes(self) -> list[float]:
         """A number per buffer. Their sum over the trainers is positive if one wrote to it, and none reshaped it."""
-        buffers = self._current().items()
-        return torch.tensor([self._may_differ(k, x) if x.shape == self._shapes[k] else -math.inf for k, x in buffers])
+        return [
+            float(self._may_differ(name, buffer)) if buffer.shape == self._shapes[name] else -math.inf
+            for name, buffer in self._current().items()
+        ]
 
-    def agree(self, votes: Tensor, group: Group) -> None:
+    def agree(self, votes: np.ndarray, group: Group) -> None:
         """Follow the last trainer, whose share is never empty."""
-        changed = [x.detach() for x, vote in zip(self._current().values(), votes.tolist(), strict=True) if vote > 0]
-        if changed := [buffer for buffer in changed if buffer.numel()]:
+        buffers = zip(self._current().values(), votes, strict=True)
+        changed = [buffer.detach() for buffer, vote in buffers if vote > 0 and buffer.numel() > 0]
+        if changed:
             packed = torch.cat([buffer.contiguous().view(-1).view(torch.uint8) for buffer in changed])
             group.broadcast(packed, group.size - 1)
             for buffer, part in zip(changed, packed.split([buffer.nbytes for buffer in changed]), strict=True):

@@ -17,6 +17,7 @@ from distgnn.nn.aggregate import Features
 from distgnn.nn.models import accepts_rows, build_model, build_own_model
 from distgnn.training.batch_norm import allow_single_rows
 from distgnn.training.buffers import Buffers
+from distgnn.training.drift import find_drift, written_parameter
 from distgnn.training.group import Group
 from distgnn.training.optimizers import build_optimizer, load_optimizer_state, optimizer_state, step_at
 from distgnn.training.state_arrays import from_arrays, to_arrays
@@ -28,9 +29,9 @@ HEAD = "_head."  # starts the names of the task's own parameters
 
 
 class Replica:
-    """`is_own` says that a step runs a user's code."""
+    """`is_own` says that a step runs a user's code. No step reads anything back from the device."""
 
-    def __init__(self, spec: TrainerSpec, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, spec: TrainerSpec, device: torch.device, dtype: torch.dtype, trainers: int = 1) -> None:
         self._spec, self.task = spec, spec.task
         with seeded(spec.data.seed):
             self._own_loss, self.head = _own_loss_on(spec, device, dtype), self.task.build_head()
@@ -55,16 +56,33 @@ class Replica:
         self._is_own_model = spec.own.model is not None or not accepts_rows(self.model)
         self._buffers, self.is_own = Buffers(self.model), self._is_own_model or spec.own != Own()
 
-        # All gradients, the summed loss and its count share one buffer, so that a step has one all-reduce. For an own
-        # model it also counts who used each parameter, and who changed each of its buffers.
-        sizes = [p.numel() for p in self._parameters]
-        parts = [sum(sizes), 2, len(sizes) * self._is_own_model, len(self._buffers)]
-        self._sums = torch.zeros(sum(parts), dtype=dtype, device=device)
-        self._gradients, self._totals, self._used, self._votes = self._sums.split(parts)
-        self._views = [g.view_as(p) for p, g in zip(self._parameters, self._gradients.split(sizes), strict=True)]
+        self._drift: ConfigError | None = None
+        if self._is_own_model and trainers > 1:
+            with seeded(spec.data.seed):
+                self._drift = find_drift(self.model, spec.data, dtype)
+        self._versions: list[int] = []
+        self._allocate_sums(device, dtype)
         self._attach_gradients()
         for i, parameter in enumerate(self._parameters if self._is_own_model else ()):
-            parameter.register_post_accumulate_grad_hook(partial(_mark, self._used[i]))
+            parameter.register_post_accumulate_grad_hook(partial(_mark_used, self._used, i))
+
+    def _allocate_sums(self, device: torch.device, dtype: torch.dtype) -> None:
+        """All gradients, the summed loss and its count share one buffer, so that a step has one all-reduce.
+
+        An own model also has flags, which count who used each parameter and who changed each buffer. The host knows
+        its own and acts on their sum, so on a GPU they stay in its memory: reading them back would stall each step.
+        """
+        sizes = [parameter.numel() for parameter in self._parameters]
+        num_used = len(sizes) if self._is_own_model else 0
+        num_flags = num_used + len(self._buffers)
+        self._flags_apart = num_flags > 0 and self._spec.train.device != "cpu"
+        parts = [sum(sizes), 2, 0 if self._flags_apart else num_flags]
+        self._sums = torch.zeros(sum(parts), dtype=dtype, device=device)
+        self._gradients, totals, flags = self._sums.split(parts)
+        self._loss_sum, self._count = totals.unbind()
+        self._flags = flags if flags.numel() > 0 else torch.zeros(num_flags)
+        self._used, self._votes = np.split(self._flags.numpy(), [num_used])
+        self._views = [g.view_as(p) for p, g in zip(self._parameters, self._gradients.split(sizes), strict=True)]
 
     def set_training(self, training: bool) -> None:
         self._all.train(training)
@@ -73,6 +91,8 @@ class Replica:
     def undoable(self) -> Iterator[None]:
         """Surrounds a step up to `update`. One that loses a trainer leaves the model's buffers as they were."""
         self._buffers.remember()
+        if self._is_own_model:
+            self._versions = [parameter._version for parameter in self._named.values()]
         try:
             yield
         except WorkerLost:
@@ -91,32 +111,44 @@ class Replica:
     def backward(self, loss: Tensor | None, count: float) -> None:
         """`loss` is this trainer's sum, or None if it has no seeds."""
         self._sums.zero_()
+        self._used.fill(0)
         if self.is_own:  # `update` detaches unused parameters, and a user's `zero_grad` all of them
             self._attach_gradients()
         if loss is not None:
             if loss.requires_grad:
                 loss.backward()
-            self._totals[0].copy_(loss.detach())
-            self._totals[1].fill_(count)
+            self._loss_sum.copy_(loss.detach())
+            self._count.fill_(count)
 
     def synchronise(self, group: Group) -> None:
         """Add up the gradients, and agree on the buffers."""
-        if has_buffers := group.size > 1 and len(self._buffers) > 0:
-            self._votes.copy_(self._buffers.votes())
+        shares_state = self._is_own_model and group.size > 1
+        if shares_state:
+            self._refuse_drift()
+            self._votes[:] = self._buffers.votes()
         group.sum(self._sums)
-        if has_buffers:
+        if shares_state:
+            if self._flags_apart:
+                group.sum(self._flags)
             self._buffers.agree(self._votes, group)
+
+    def _refuse_drift(self) -> None:
+        if self._drift is not None:
+            raise self._drift
+        for (name, parameter), version in zip(self._named.items(), self._versions, strict=True):
+            if parameter._version != version:  # a write that only some steps make
+                raise written_parameter(name)
 
     def update(self, lr_factor: float) -> Tensor:
         """Apply the mean gradient, and return the mean loss. This waits for nobody, so it happens whole."""
-        self._gradients.div_(self._totals[1])
+        self._gradients.div_(self._count)
         if (clip := self._spec.optim.clip) is not None:
             self._gradients.mul_((clip / (torch.linalg.vector_norm(self._gradients) + 1e-6)).clamp_(max=1))
-        for i, used in enumerate(self._used.tolist() if self._is_own_model else ()):
+        for i, used in enumerate(self._used):
             if not used:  # as in plain torch, neither momentum nor decay moves it
                 self._parameters[i].grad = None
         step_at(self._optimizer, lr_factor)
-        return self._totals[0] / self._totals[1]
+        return self._loss_sum / self._count
 
     def state(self) -> tuple[Arrays, Arrays]:
         """Copies of the model's and the optimizer's state."""
@@ -195,5 +227,5 @@ def _own_loss_on(spec: TrainerSpec, device: torch.device, dtype: torch.dtype) ->
     return copy.deepcopy(loss).to(device, dtype)
 
 
-def _mark(flag: Tensor, _: Tensor) -> None:
-    flag.fill_(1)
+def _mark_used(used: np.ndarray, place: int, _: Tensor) -> None:
+    used[place] = 1

@@ -35,7 +35,7 @@ class Trainer:
         self._device = device = _open_device(spec, partitions, group)
         self._last_step, self._scratch = spec.train.epochs * spec.data.steps_per_epoch, scratch
         with device.working():
-            self._replica = Replica(spec, device.torch_device, device.dtype)
+            self._replica = Replica(spec, device.torch_device, device.dtype, group.size)
         self._batches: Iterator[Loaded] | None = None
         self._costs: Counter[str] = Counter()
         self._losses: list[torch.Tensor] = []

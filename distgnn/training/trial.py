@@ -31,31 +31,37 @@ def has_real_batch(data: PartitionSpec) -> bool:
     return data.spread is None and len(data.store.features) > 0
 
 
-def attempt(action: Callable[[Trial], T], data: PartitionSpec, dtype: torch.dtype) -> T:
-    """Try a tiny made-up batch. A model may rely on real sizes or values, so the run's first batch decides."""
+def attempt(action: Callable[[Trial], T], data: PartitionSpec, dtype: torch.dtype, halved: bool = False) -> T:
+    """Try a tiny made-up batch. A model may rely on real sizes or values, so the run's first batch decides.
+
+    A `halved` batch has half the seeds, as a trainer's share might.
+    """
     try:
-        return action(_made_up(data, dtype))
+        return action(_made_up(data, dtype, halved))
     except Exception:
         if not has_real_batch(data):
             raise
-    return action(_first(data, dtype))
+    return action(_first(data, dtype, halved))
 
 
-def _made_up(data: PartitionSpec, dtype: torch.dtype) -> Trial:
+def _made_up(data: PartitionSpec, dtype: torch.dtype, halved: bool) -> Trial:
     """Each hop reaches new nodes, so that a model which mixes up src and dst rows does not fit by chance."""
     store, size = data.store, SEEDS * 2 ** min(len(data.sampler.fanouts) + 1, 12)
-    batch = data.build_sampler(1, data.trial_graph(size)).sample(np.arange(SEEDS)).to("cpu")
+    count = SEEDS // 2 if halved else SEEDS
+    batch = data.build_sampler(1, data.trial_graph(size)).sample(np.arange(count)).to("cpu")
     for block in batch.blocks:  # a model may look nodes and edges up by id
         block.src_nodes.remainder_(store.graph.num_nodes)
         if block.edge_ids is not None:
             block.edge_ids.remainder_(max(1, store.num_edges))
-    x = torch.from_numpy(np.random.default_rng(0).random((len(batch.input_nodes), store.features.shape[1])))
-    seeds = _first_seeds(data)[:SEEDS]
-    return Trial(list(batch.blocks), x.to(dtype), seeds, torch.arange(seeds.nodes.size) % SEEDS)
+    x = torch.from_numpy(np.random.default_rng(int(halved)).random((len(batch.input_nodes), store.features.shape[1])))
+    seeds = _first_seeds(data)[:count]
+    return Trial(list(batch.blocks), x.to(dtype), seeds, torch.arange(seeds.nodes.size) % count)
 
 
-def _first(data: PartitionSpec, dtype: torch.dtype) -> Trial:
+def _first(data: PartitionSpec, dtype: torch.dtype, halved: bool) -> Trial:
     seeds = _first_seeds(data)
+    if halved:
+        seeds = seeds[len(seeds) // 2 :]
     sampled = data.build_sampler(torch.get_num_threads()).sample(seeds.nodes.ravel(), 1)
     x, batch = torch.from_numpy(data.features()[sampled.input_nodes]).to(dtype), sampled.to("cpu")
     return Trial(list(batch.blocks), x, seeds, batch.seed_index)

@@ -42,7 +42,7 @@ struct AttentionLane {
 
 // terms is [num_cols, 2, heads], counts [entries] and out [entries, heads].
 template <class A>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, 4)
     attention(Pattern pattern, const A* terms, const A* counts, i64 heads, i64 group_bits, double slope, A* out) {
   const AttentionLane<A> lane(pattern, terms, heads, group_bits);
   Exponentials<A> seen;

@@ -49,7 +49,7 @@ def edges(request):
     }[request.param]
 
 
-@pytest.mark.parametrize("options", [{}, {"cached": True, "improved": True}, {"normalize": False, "aggr": "mean"}])
+@pytest.mark.parametrize("options", [{}, {"improved": True}, {"cached": True}, {"normalize": False, "aggr": "mean"}])
 def test_gcn_is_unchanged(edges, options):
     assert_unchanged(pyg.GCNConv(5, 3, **options), features(), edges)
 
@@ -59,8 +59,10 @@ def test_sage_is_unchanged(edges, options):
     assert_unchanged(pyg.SAGEConv(5, 3, **options), features(), edges)
 
 
-def test_edge_weights_get_the_same_gradient():
-    assert_unchanged(pyg.GCNConv(5, 3), features(), GRAPH.edge_index, GRAPH.weights.clone().requires_grad_())
+@pytest.mark.parametrize("improved", [False, True])
+def test_edge_weights_get_the_same_gradient(improved):
+    weights = GRAPH.weights.clone().requires_grad_()
+    assert_unchanged(pyg.GCNConv(5, 3, improved=improved), features(), GRAPH.edge_index, weights)
 
 
 @pytest.mark.parametrize("make", [pyg.GCN, pyg.GraphSAGE])

@@ -57,4 +57,4 @@ def test_a_large_buffer_is_sent_only_once_it_is_written_to_and_a_reshaped_one_ne
     buffers = Buffers(model)
     buffers.remember()
     model.written[5], model.replaced, model.reshaped = 1, model.replaced + 1, torch.zeros(3)
-    assert buffers.votes().tolist() == [0, 1, 1, -np.inf]
+    assert buffers.votes() == [0, 1, 1, -np.inf]
