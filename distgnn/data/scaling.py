@@ -54,11 +54,11 @@ def fit_scaling(stream: Stream, train: np.ndarray, scale: bool) -> Scaling:
         squares = squares + np.nansum(np.square(np.clip(_straightened(rows, fitted), low, high) - mean), axis=0)
     deviation = np.sqrt(squares / np.maximum(count, 1))
     varies = deviation > 1e-13 * np.abs(mean)  # by more than rounding
-    fitted |= {"mean": mean.tolist(), "varies": varies.tolist(), "gaps": bool((count < train.sum()).any())}
+    fitted |= {"mean": mean.tolist(), "gaps": bool((count < train.sum()).any())}
     fitted["unknown"] = float(train.sum() - count.max() + 1) / float(train.sum() + 2)
     if not scale:
         return fitted | {"deviation": None}
-    return fitted | {"deviation": np.where(varies, deviation, 1).tolist(), "bound": BOUND}
+    return fitted | {"varies": varies.tolist(), "deviation": np.where(varies, deviation, 1).tolist(), "bound": BOUND}
 
 
 def apply_scaling(rows: np.ndarray, fitted: Scaling) -> np.ndarray:

@@ -114,8 +114,8 @@ def _fit_column(values: Values, name: str, kind: str, rows: TrainingRows, scale:
         stream: Stream = partial(values.stream, name, kind, width)
     else:
         stream = partial(iter, [values.whole(name, kind)[:, None]])
-    scale = kind == "time" or (scale and kind != "boolean")
-    return feature | _fit(partial(_fit_numbers, stream, values.kept.count, scale), rows)
+    feature |= _fit(partial(_fit_numbers, stream, values.spool.count, scale or kind == "time"), rows)
+    return feature | {"deviation": None} if kind == "boolean" else feature
 
 
 def _fit(fit_on: Callable[[np.ndarray], Feature], rows: TrainingRows) -> Feature:
@@ -129,7 +129,7 @@ def _fit_numbers(stream: Stream, count: int, scale: bool, mask: np.ndarray) -> F
 
 def _cells(values: Values, name: str, mask: np.ndarray) -> Iterator[pa.Array]:
     start = 0
-    for batch in values.kept.batches([name]):
+    for batch in values.spool.batches([name]):
         yield batch[name].filter(mask[start : start + len(batch)])
         start += len(batch)
 
@@ -137,7 +137,7 @@ def _cells(values: Values, name: str, mask: np.ndarray) -> Iterator[pa.Array]:
 def _restates_label(values: Values, name: str, kind: str, rows: TrainingRows, label_names: list[str]) -> bool:
     if rows.labels is None or kind == "vector":
         return False
-    mask, chosen = np.zeros(values.kept.count, bool), np.flatnonzero(rows.train[: values.kept.count])
+    mask, chosen = np.zeros(values.spool.count, bool), np.flatnonzero(rows.train[: values.spool.count])
     mask[chosen[:: 1 + len(chosen) // LEAK_ROWS]] = True
     if kind in TEXT_KINDS:
         starts = [pc.utf8_slice_codeunits(categories_of(cells), 0, 200) for cells in _cells(values, name, mask)]
