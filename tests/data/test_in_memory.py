@@ -52,3 +52,28 @@ def test_data_in_memory_is_cached_by_its_contents():
 def test_wrong_data_in_memory_is_named(own, message):
     with pytest.raises(DataError, match=message):
         stored(own)
+
+
+@pytest.mark.parametrize("layout", ["to_sparse", "to_sparse_csr", "to_sparse_csc"])
+def test_a_ring_has_edge_data_and_may_have_sparse_features(layout):
+    torch, pyg = pytest.importorskip("torch"), pytest.importorskip("torch_geometric.data")
+    ring, x = torch.tensor([[0, 1, 2, 3], [1, 2, 3, 0]]), getattr(torch.tensor(X), layout)()
+    store = stored(pyg.Data(x, ring, y=torch.tensor([0, 1, 0, 1]), cost=torch.tensor([5.0, 6, 7, 8])))
+    assert {name: values.tolist() for name, values in store.graph.edge_data.items()} == {"cost": [8, 5, 6, 7]}
+    assert np.array_equal(store.features, X)
+
+
+def test_masks_of_edges_split_links_and_an_edge_in_none_is_no_negative():
+    src, dst = np.arange(6), np.array([5, 4, 3, 1, 0, 2])
+    masks = {"train": src < 3, "val": src == 3, "test": src == 4}
+    store = prepare_store(DataConfig(), "link", Dataset(Graph.from_edges(src, dst), None, splits=masks))
+    assert [edges.tolist() for edges in store.splits.values()] == [[[0, 5], [1, 4], [2, 3]], [[3, 1]], [[4, 0]]]
+    assert sorted(store.graph.edge_ids) == [0, 1, 2]
+    assert {2, 5} not in [set(pair) for pairs in store.negative_pairs.values() for pair in pairs.tolist()]
+
+
+def test_edges_labelled_zero_are_links_only_on_request():
+    own = Dataset(Graph.from_edges(range(9), range(1, 10), 10, {"edge_label": np.arange(9) % 2}), None)
+    with pytest.raises(DataError, match="edge_label is 0 or less"):
+        prepare_store(DataConfig(), "link", own)
+    assert sum(map(len, prepare_store(DataConfig(edge_features=["none"]), "link", own).splits.values())) == 9

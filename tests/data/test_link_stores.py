@@ -95,9 +95,15 @@ def test_given_edges_are_held_out_whether_or_not_the_graph_has_them():
     assert store.num_edges == 3
 
 
-def test_a_complete_graph_is_refused():
+def test_a_dense_graph_has_negatives_in_each_split_or_is_refused():
+    def dense(lacking):
+        src, dst = np.triu_indices(30, 1)
+        return prepare_store(DataConfig(), "link", Dataset(Graph.from_edges(src[lacking:], dst[lacking:]), None))
+
+    counts = [len(pairs) for pairs in dense(25).negative_pairs.values()]
+    assert (sum(counts), min(counts) > 3) == (25, True)
     with pytest.raises(DataError, match="no links to predict"):
-        prepare_store(DataConfig(), "link", Dataset(Graph.from_edges(*np.triu_indices(9, 1)), None))
+        dense(2)
 
 
 def test_a_graph_to_predict_on_keeps_all_its_edges():

@@ -201,9 +201,11 @@ def test_a_store_is_reused_until_its_input_changes_and_the_input_is_never_writte
     assert (read(folder).path / "0.bin").stat().st_ino == inode
     assert read(first.path).fingerprint == first.fingerprint
     assert contents(folder) == before
-    edit(folder / "raw/node-label.csv.gz", set_line(1, b"2"))
-    os.utime(folder / "raw/node-label.csv.gz", (1, 1))
-    assert read(folder).labels[0] == 2
+    (folder / "raw/node-label.csv.gz").unlink()
+    for label in "12":  # the second file has the size and the time of the first
+        (folder / "raw/node-label.csv").write_text(f"{label}\n" + "0\n1\n2\n" * 13)
+        os.utime(folder / "raw/node-label.csv", (1, 1))
+        assert read(folder).labels[0] == int(label)
     with pytest.raises(ConfigError, match="inside the input"):
         read(folder, cache=folder / "stores")
 

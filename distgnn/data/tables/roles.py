@@ -149,7 +149,8 @@ def _has_rival(edges: Table, ends: list[str]) -> bool:
 
 def _may_be_ids(cells: pa.ChunkedArray) -> bool:
     if pa.types.is_string(cells.type) and cells.nbytes <= LONGEST_ID * len(cells):
-        return not pc.all(pc.match_substring_regex(cells, rf"^-?\d*[.,]\d+(e.*)?$|{DATE}")).as_py()
+        measures = pc.match_substring_regex(cells, rf"^-?\d*[.,]\d+(e.*)?$|{DATE}")
+        return 2 * pc.sum(measures, min_count=0).as_py() < len(cells)
     return pa.types.is_integer(cells.type)
 
 
