@@ -1,5 +1,5 @@
-"""The GPU's data path on a generated graph of ogbn-products' size: the UVA gather, LABOR over UVA, and an epoch of the
-products_sage recipe in one process, beside PyG's if pyg-lib or torch-sparse is installed.
+"""The GPU's data path on a generated graph of ogbn-products' size: feature rows, LABOR over UVA, the host's time for a
+step, and an epoch of the products_sage recipe in one process, beside PyG's if pyg-lib or torch-sparse is installed.
 """
 
 import argparse
@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,7 +21,9 @@ from distgnn.cluster.config import ClusterConfig
 from distgnn.cluster.local import local_workers
 from distgnn.data.generator import GeneratedSource, GeneratorConfig
 from distgnn.data.store_writer import write_store
+from distgnn.features.table import WholeTable
 from distgnn.gpu import runtime as cuda
+from distgnn.gpu.cache import DynamicCache
 from distgnn.gpu.config import GpuConfig
 from distgnn.gpu.engine import GpuEngine
 from distgnn.gpu.gather import gather_rows
@@ -34,7 +37,9 @@ from distgnn.training.config import OptimConfig, TrainConfig
 from distgnn.training.group import Group
 from distgnn.training.tasks.choice import choose_task
 from distgnn.training.tasks.task import Options
+from distgnn.training.trainer import Trainer
 from distgnn.training.workers import TrainerSpec
+from tests.partition.hosts import Hosts, Near
 
 FANOUTS = [15, 10, 5]
 Row = tuple[str, str, str]
@@ -58,15 +63,63 @@ class Bench:
         return harness.median_ms(finished, self._repeats)
 
     def gather(self) -> list[Row]:
+        features = self._store.features
         nodes = NeighborSampler(self._store.graph, FANOUTS).sample(self._seeds(1)).input_nodes
-        table, ids = self._pin(self._store.features), torch.tensor(nodes, device=self._runtime.device)
+        tables = {
+            "100 float32": features,
+            "100 float16": features.astype(np.float16),
+            "99 float16": features[:, :99].astype(np.float16),
+        }
+        return [row for name, table in tables.items() for row in self._gather(name, table, nodes)]
+
+    def _gather(self, name: str, array: np.ndarray, nodes: np.ndarray) -> list[Row]:
+        started = time.perf_counter()
+        table = self._pin(array)
+        pinning = array.nbytes / (time.perf_counter() - started) / 1e9
+        ids = torch.tensor(nodes, device=self._runtime.device)
         same_bytes = self._runtime.pinned_bytes(len(nodes) * table[0].nbytes)
-        gather, copy = (
-            self._ms(lambda _: gather_rows(table, ids)),
-            self._ms(lambda _: self._runtime.start_upload(same_bytes)),
-        )
+        gather = self._ms(lambda _: gather_rows(table, ids))
+        copy = self._ms(lambda _: self._runtime.start_upload(same_bytes))
         measured = f"{len(same_bytes) / gather / 1e6:.1f} GB/s, {copy / gather:.0%} of a pinned copy's"
-        return [("UVA gather of a batch's rows", measured, "80%")]
+        return [
+            (f"Loading and pinning rows of {name}", f"{pinning:.1f} GB/s", ""),
+            (f"UVA gather of a batch's rows of {name}", measured, "80%"),
+        ]
+
+    def dynamic_cache(self) -> list[Row]:
+        """Batches of a hundredth of the nodes, on caches of a twentieth and of a half."""
+        table, count, device = WholeTable(self._store.features), self._store.graph.num_nodes, self._runtime.device
+        batches = torch.randperm(count, device=device).split(max(1, count // 100))
+        rows = torch.zeros(len(batches[0]), self._store.features.shape[1], device=device)
+
+        def ms(capacity: int) -> float:
+            cache = DynamicCache(table, count, np.arange(capacity), device)
+            return self._ms(lambda step: cache.used(batches[step], rows, None))
+
+        small, large = ms(count // 20), ms(count // 2)
+        return [("Updating a dynamic cache, and one 10 times as large", f"{small:.2f} ms, {large:.2f} ms", "alike")]
+
+    def small_steps(self) -> list[Row]:
+        """With one seed the GPU has next to nothing to do, so this is the host's time."""
+        rows = []
+        for kind in ("sage", "gcn", "gat"):
+            spec = self._spec(GpuConfig(), replace(self._data, batch_size=1), kind)
+            with local_workers(ClusterConfig(mode="local"), spec) as workers:
+                workers.load()
+                ms = 1e3 * _seconds(workers.train, self._repeats) / self._repeats
+            rows.append((f"Step of {kind} for one seed", f"{ms:.2f} ms", ""))
+        return rows
+
+    def two_hosts(self, folder: Path) -> list[Row]:
+        """One host's trainer, with half of the rows. The other host's come by a call in this process: no network."""
+        hosts, rows = Hosts(self._data, folder, (0, 1), "range", replicate=True), []
+        for share in (0, 0.5, 1):
+            gpu = GpuConfig(cache_gb=share * self._store.features.nbytes / 1e9, features="uva", sampling="resident")
+            with closing(Trainer(self._spec(gpu, hosts.specs[0]), Near(hosts, 0), Group(), prefetch=3)) as trainer:
+                trainer.load()
+                ms = 1e3 * _seconds(trainer.train, self._repeats) / self._repeats
+            rows.append((f"Step on one of two hosts, {share:.0%} of the rows cached", f"{ms:.2f} ms", "2.6 ms"))
+        return rows
 
     def labor(self) -> list[Row]:
         sampler = LaborSampler(self._store.graph, [10, 10, 10])
@@ -101,16 +154,15 @@ class Bench:
             rows.append((f"Epoch, {name}", f"{ours:.2f} s{against}", "0.5 s, 3x" if "cached" in name else ""))
         return rows
 
-    def _our_epoch(self, gpu: GpuConfig) -> float:
-        train, steps = TrainConfig(device="cuda"), self._data.steps_per_epoch
+    def _spec(self, gpu: GpuConfig, data: PartitionSpec, kind: str = "sage") -> TrainerSpec:
+        train = TrainConfig(device="cuda")
         task = choose_task(Options(train), self._store)
-        spec = TrainerSpec(self._data, ModelConfig(layers=3), train, OptimConfig(), gpu, task)
-        with local_workers(ClusterConfig(mode="local"), spec) as workers:
+        return TrainerSpec(data, ModelConfig(kind, layers=3), train, OptimConfig(), gpu, task)
+
+    def _our_epoch(self, gpu: GpuConfig) -> float:
+        with local_workers(ClusterConfig(mode="local"), self._spec(gpu, self._data)) as workers:
             workers.load()
-            workers.train(1, steps)
-            started = time.perf_counter()
-            workers.train(steps + 1, 2 * steps)  # returning the losses waits for the GPU
-            return time.perf_counter() - started
+            return _seconds(workers.train, self._data.steps_per_epoch)
 
     def _pyg_epoch(self) -> float:
         """With workers on all other cores, and layers trimmed to the nodes that the next one reads."""
@@ -148,6 +200,14 @@ class Bench:
         return harness.median_ms(epoch, 1) / 1e3
 
 
+def _seconds(train: Callable[[int, int], object], steps: int) -> float:
+    """The time for some steps, after as many others. Returning their losses waits for the GPU."""
+    train(1, steps)
+    started = time.perf_counter()
+    train(steps + 1, 2 * steps)
+    return time.perf_counter() - started
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=2_449_029)
@@ -159,9 +219,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with tempfile.TemporaryDirectory() as folder, closing(cuda.Runtime()) as runtime:
         write_store(GeneratedSource(size), Path(folder, "store"), undirected=True, stamp="")
         bench = Bench(Store.open(Path(folder, "store")), runtime, options.batch_size, options.repeats)
-        harness.print_table(
-            ["Work", "Measured", "Target on an H100"], [*bench.gather(), *bench.labor(), *bench.epochs()]
-        )
+        rows = [*bench.gather(), *bench.dynamic_cache(), *bench.labor(), *bench.small_steps()]
+        rows += [*bench.two_hosts(Path(folder)), *bench.epochs()]
+        harness.print_table(["Work", "Measured", "Target on an H100"], rows)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,13 @@
 """A store's features in half precision."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from distgnn._progress import report_progress
 from distgnn.errors import DataError
 from distgnn.graph.arrays import row_slices
+from distgnn.graph.derived import Arrays
 from distgnn.graph.store import Store
 
 
@@ -18,6 +22,10 @@ def to_half(rows: np.ndarray, store: Store) -> np.ndarray:
 
 def half_features(store: Store) -> np.ndarray:
     table = store.features
-    parts = list(row_slices(*table.shape))
-    derived = store.graph._derived.get(("half-v1",), lambda: ({"rows": to_half(table[part], store)} for part in parts))
-    return derived["rows"]
+
+    def pieces() -> Iterator[Arrays]:
+        for part in row_slices(*table.shape):
+            yield {"rows": to_half(table[part], store)}
+            report_progress(f"converting features to float16, {part.stop / len(table):.0%}")
+
+    return store.graph._derived.get(("half-v1",), pieces)["rows"]

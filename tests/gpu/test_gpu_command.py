@@ -11,10 +11,10 @@ from tests.support import ROOT
 
 pytestmark = pytest.mark.cuda
 
-ABSENT = "ray omegaconf ogb yaml rich pyarrow safetensors torchmetrics hypothesis scipy psutil torch_geometric sklearn"
+ABSENT = "ray omegaconf ogb pymetis yaml rich pyarrow safetensors torchmetrics hypothesis scipy torch_geometric sklearn"
 
 
-def test_it_and_its_tests_import_nothing_but_torch_numpy_and_pytest():
+def test_it_and_its_tests_import_nothing_but_torch_numpy_psutil_and_pytest():
     code = (
         f"import sys; sys.modules.update(dict.fromkeys({ABSENT.split()}));"
         "import benchmarks.gpu, pytest;"
@@ -31,5 +31,6 @@ def test_the_pipeline_benchmark_runs_at_a_tiny_size(runtime, monkeypatch, capsys
     monkeypatch.setattr(gpu_pipeline, "find_spec", lambda name: None)
     gpu_pipeline.main(["--nodes", "48", "--batch-size", "4", "--repeats", "1"])
     table = capsys.readouterr().out
-    assert "of a pinned copy's" in table
+    assert table.count("of a pinned copy's") == table.count("| Step of ") == table.count("one of two hosts") == 3
+    assert "dynamic cache" in table
     assert table.count("| Epoch, ") == 3

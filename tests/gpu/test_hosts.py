@@ -68,7 +68,7 @@ def test_every_feature_type_goes_through_every_data_path(store, runtime, tmp_pat
 
 
 def on_threads(spec, folder, homes, ranks, **shipments):
-    workers = ThreadWorkers(spec, folder, [(homes, ranks)], **shipments)
+    workers = ThreadWorkers(spec, folder, [(homes, ranks)], method="range", **shipments)  # needs no METIS
     workers.regroup()
     for backends in workers.on_trainers(lambda trainer: trainer._group._backends):
         backends["cuda"] = backends["cpu"]  # NCCL refuses two trainers on one GPU

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 
+from distgnn.cluster.devices import device_here
 from tests.gpu.runs import run, spec_of
 from tests.gpu.trainer_process import LOST
 from tests.support import ROOT
@@ -21,8 +22,8 @@ pytestmark = pytest.mark.cuda
 def start(store, tmp_path):
     processes = []
 
-    def start(rank, device, *fault):
-        command = [sys.executable, "-m", "tests.gpu.trainer_process", tmp_path, store.path, str(rank), device, *fault]
+    def start(rank, device):
+        command = [sys.executable, "-m", "tests.gpu.trainer_process", tmp_path, store.path, str(rank), device]
         loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "=lo"}
         processes.append(subprocess.Popen(command, cwd=ROOT, env=loopback, stdout=subprocess.PIPE, text=True))
         return processes[-1]
@@ -34,25 +35,17 @@ def start(store, tmp_path):
         process.stdout.close()
 
 
-@pytest.fixture
-def two_devices(device):
-    if device.type == "cuda" and torch.cuda.device_count() < 2:
+def test_two_processes_give_the_cpus_losses_and_neither_waits_for_a_dead_peer(start, device, store, tmp_path):
+    on_gpus = device.type == "cuda"
+    if on_gpus and torch.cuda.device_count() < 2:
         pytest.skip("needs 2 GPUs")
-    return ["cuda:0", "cuda:1"] if device.type == "cuda" else ["cpu", "cpu"]
-
-
-def test_two_processes_give_the_cpus_losses(start, two_devices, store, tmp_path):
-    for process in [start(rank, device) for rank, device in enumerate(two_devices)]:
-        output = process.communicate(timeout=240)[0]
-        assert process.returncode == 0, output
-    expected = run(spec_of(store, "cpu"), tmp_path, steps=(1, 4))[0][:4]
-    np.testing.assert_allclose(json.loads(output.splitlines()[-1]), expected, rtol=0, atol=1e-9)
-
-
-def test_a_trainer_whose_peer_dies_reports_the_loss_or_is_ended_by_nccls_timeout(start, two_devices):
-    survivor, _ = start(0, two_devices[0]), start(1, two_devices[1], "dies")
+    survivor, _ = (start(rank, f"cuda:{rank}" if on_gpus else "cpu") for rank in range(2))
     output = survivor.communicate(timeout=240)[0]
-    assert survivor.returncode in ([LOST] if "cpu" in two_devices else [LOST, -signal.SIGABRT]), output
+    # Where NCCL does not notice the death, its timeout ends the process, which the driver takes for a loss too.
+    assert survivor.returncode in ([LOST, -signal.SIGABRT] if on_gpus else [LOST]), output
+    expected = run(spec_of(store, "cpu"), tmp_path, steps=(1, 4))[0][:4]
+    for rank in range(2):
+        np.testing.assert_allclose(json.loads((tmp_path / f"losses{rank}").read_text()), expected, rtol=0, atol=1e-9)
 
 
 @pytest.mark.gpu
@@ -62,3 +55,17 @@ def test_an_error_of_nccl_counts_as_a_lost_worker(start):
         output = process.communicate(timeout=240)[0]
         assert process.returncode == LOST, output
         assert "NCCL" in output
+
+
+@pytest.mark.gpu
+def test_auto_takes_these_gpus_and_a_trainer_that_is_shown_all_of_them_finds_its_own():
+    assert device_here("auto", torch.cuda.device_count()) == "cuda"
+    names = [f"GPU-{torch.cuda.get_device_properties(index).uuid}" for index in range(torch.cuda.device_count())]
+    code = (
+        "import os, torch; from distgnn.cluster.devices import share_gpus;"
+        f"torch.cuda.set_device(share_gpus(os.environ['CUDA_VISIBLE_DEVICES'], {names}));"
+        "print(torch.cuda.device_count(), f'GPU-{torch.cuda.get_device_properties().uuid}')"
+    )
+    as_from_ray = os.environ | {"CUDA_VISIBLE_DEVICES": names[-1]}
+    output = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=as_from_ray, text=True)
+    assert output.split() == [str(len(names)), names[-1]]

@@ -1,6 +1,7 @@
-"""One of two trainers of a host, as a process that sees all GPUs: FOLDER STORE RANK DEVICE [dies]
+"""One of two trainers of a host, as a process that sees all GPUs: FOLDER STORE RANK DEVICE
 
-It prints its losses as JSON, or exits with LOST. On "cpu", the stand-in for CUDA takes the GPU's place.
+It saves four steps' losses. Then the second dies, and the first trains on, to exit with LOST.
+On "cpu", the stand-in for CUDA takes the GPU's place.
 """
 
 import json
@@ -27,7 +28,7 @@ from tests.gpu.runs import A_THIRD, spec_of
 LOST, NCCL_SECONDS = 75, 30
 
 
-def train(folder, store, rank, device, dies):
+def train(folder, store, rank, device):
     if device.type == "cuda":
         torch.cuda.set_device(device)
     else:
@@ -37,16 +38,17 @@ def train(folder, store, rank, device, dies):
     group.join(dist.FileStore(str(folder / "meeting"), 2), NCCL_SECONDS, device.type == "cuda", Event())
     trainer = Trainer(spec, LocalPartitions(Partition(spec.data, 0, 1, 1), None), group, 1)
     trainer.load()
-    losses = trainer.train(1, 2).losses
-    if dies:
-        os._exit(1)
-    return losses + trainer.train(3, 4).losses
+    (folder / f"losses{rank}").write_text(json.dumps(trainer.train(1, 4).losses))
+    group.barrier()
+    if rank == 1:
+        os._exit(0)
+    trainer.train(5, 6)
 
 
 if __name__ == "__main__":
-    folder, store, rank, device, *dies = sys.argv[1:]
+    folder, store, rank, device = sys.argv[1:]
     try:
-        print(json.dumps(train(Path(folder), Store.open(store, 0), int(rank), torch.device(device), bool(dies))))
+        train(Path(folder), Store.open(store, 0), int(rank), torch.device(device))
     except WorkerLost as loss:
         print(loss, flush=True)
         os._exit(LOST)
