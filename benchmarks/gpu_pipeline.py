@@ -19,8 +19,9 @@ from benchmarks import harness
 from distgnn._system import usable_cores
 from distgnn.cluster.config import ClusterConfig
 from distgnn.cluster.local import local_workers
-from distgnn.data.generator import GeneratedSource, GeneratorConfig
-from distgnn.data.store_writer import write_store
+from distgnn.data.config import DataConfig
+from distgnn.data.generator import GeneratorConfig
+from distgnn.data.prepare import prepare_store
 from distgnn.features.table import WholeTable
 from distgnn.gpu import runtime as cuda
 from distgnn.gpu.cache import DynamicCache
@@ -217,8 +218,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     edges = min(61_859_140 * options.nodes // 2_449_029, options.nodes**2 // 8)
     size = GeneratorConfig(options.nodes, edges, features=100, classes=47, train=0.080283, valid=0.016057)
     with tempfile.TemporaryDirectory() as folder, closing(cuda.Runtime()) as runtime:
-        write_store(GeneratedSource(size), Path(folder, "store"), undirected=True, stamp="")
-        bench = Bench(Store.open(Path(folder, "store")), runtime, options.batch_size, options.repeats)
+        store = prepare_store(DataConfig(generate=size, cache=folder))
+        bench = Bench(store, runtime, options.batch_size, options.repeats)
         rows = [*bench.gather(), *bench.dynamic_cache(), *bench.labor(), *bench.small_steps()]
         rows += [*bench.two_hosts(Path(folder)), *bench.epochs()]
         harness.print_table(["Work", "Measured", "Target on an H100"], rows)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from distgnn import _native
-from distgnn.features.source import borrow
 from distgnn.gpu import gather, picks
+from distgnn.gpu.upload import upload_whole
 from distgnn.graph import Batch
 from distgnn.sampling.engine import Hop
 from distgnn.sampling.labor import LaborPicker
@@ -39,7 +39,7 @@ class GpuEngine:
         for array in large:
             if array is not None and id(array) not in self._stored:
                 signed = array.view(np.int32) if array.dtype == np.uint32 else array
-                self._stored[id(array)] = pin(signed) if pin else borrow(signed).to(device)
+                self._stored[id(array)] = pin(signed) if pin else upload_whole(signed, device, "the graph")
         self._others: dict[int, tuple[np.ndarray, Tensor]] = {}
         self._version = 0, 0
         self._first_places = torch.empty(sampler.graph.num_nodes, dtype=torch.int32, device=device)

@@ -66,8 +66,8 @@ def gather_rows(
     word_bytes = 4 if row_bytes % 4 == 0 else 2
     word = _BY_SIZE[word_bytes]
 
-    def rows_of(tensor: Tensor | None) -> tuple[Tensor | None, i64]:
-        return (None, i64(0)) if tensor is None else (tensor.view(word), i64(len(tensor)))
+    def rows_of(tensor: Tensor | None) -> tuple[Tensor | None, int]:
+        return (None, 0) if tensor is None else (tensor.view(word), tensor.shape[0])
 
     grid, block = warp_each(min(count, MOST_COPYING_WARPS))
     _GATHER_ROWS[word, nodes.dtype].launch(
@@ -76,12 +76,12 @@ def gather_rows(
         rows_of(cache),
         rows_of(table),
         rows_of(fetched),
-        i64(row_bytes // word_bytes),
+        row_bytes // word_bytes,
         slots,
-        i64(0 if slots is None else len(slots)),
+        0 if slots is None else slots.shape[0],
         nodes,
         places,
-        i64(count),
+        count,
         out.view(word),
     )
     return out

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from distgnn._progress import report_progress
 from distgnn.graph.arrays import slices
 from distgnn.sampling.sampler import Sampler
 from distgnn.sampling.weights import Weights
@@ -34,6 +35,7 @@ def _log_unpicked(weights: Weights, targeted: np.ndarray, fanout: int) -> np.nda
             sums = np.maximum(np.bincount(rows, w), 1e-300)[rows]
             terms = _log_not((np.minimum(1, fanout * w / sums) if fanout > 0 else w > 0) * targeted[nodes][rows])
         np.add.at(logs, graph.indices[edges], terms)
+        report_progress(f"finding the rows to cache, {nodes.stop / graph.num_nodes:.0%} of a hop")
     return logs
 
 

@@ -2,11 +2,11 @@ import threading
 
 import pytest
 
-from distgnn.data.generator import GeneratedSource, GeneratorConfig
-from distgnn.data.store_writer import write_store
+from distgnn.data.config import DataConfig
+from distgnn.data.generator import GeneratorConfig
+from distgnn.data.prepare import prepare_store
 from distgnn.gpu import runtime as runtime_module
 from distgnn.gpu.runtime import Runtime
-from distgnn.graph import Store
 from tests.cuda.conftest import device, emulator, emulator_process, pytest_runtest_setup  # noqa: F401
 from tests.gpu.host_runtime import HostRuntime
 from tests.gpu.runs import NODES, WIDTH
@@ -46,6 +46,5 @@ def runtime(new_runtime, monkeypatch):
 
 @pytest.fixture(scope="session")
 def store(tmp_path_factory):
-    path = tmp_path_factory.mktemp("store") / "store"
-    write_store(GeneratedSource(GeneratorConfig(NODES, 1500, features=WIDTH, classes=3)), path, True, "")
-    return Store.open(path, random_edge_seed=0)
+    size = GeneratorConfig(NODES, 1500, features=WIDTH, classes=3)
+    return prepare_store(DataConfig(generate=size, cache=str(tmp_path_factory.mktemp("store")), random_edge_seed=0))

@@ -11,19 +11,21 @@ from tests.support import ROOT
 
 pytestmark = pytest.mark.cuda
 
-ABSENT = "ray omegaconf ogb pymetis yaml rich pyarrow safetensors torchmetrics hypothesis scipy torch_geometric sklearn"
+ABSENT = "ray omegaconf ogb pymetis yaml rich safetensors torchmetrics hypothesis scipy torch_geometric sklearn"
 
 
-def test_it_and_its_tests_import_nothing_but_torch_numpy_psutil_and_pytest():
+def test_it_and_its_tests_need_only_the_few_packages_that_the_docs_name():
     code = (
         f"import sys; sys.modules.update(dict.fromkeys({ABSENT.split()}));"
         "import benchmarks.gpu, pytest;"
-        "sys.exit(pytest.main(['-q', '--collect-only', '-m', 'gpu', '--disable-plugin-autoload',"
-        " 'tests/gpu', 'tests/cuda']))"
+        "quiet = ['-q', '--disable-plugin-autoload', 'tests/gpu', 'tests/cuda'];"
+        "collected = pytest.main([*quiet, '--collect-only', '-m', 'gpu']);"
+        "sys.exit(collected or pytest.main([*quiet, '-k', 'two_hosts and emulator and static']))"
     )
     result = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "test_every_data_path" in result.stdout
+    assert "1 passed" in result.stdout
 
 
 def test_the_pipeline_benchmark_runs_at_a_tiny_size(runtime, monkeypatch, capsys):

@@ -82,7 +82,7 @@ class ThreadWorkers(Workers):
 
 def use_threads(monkeypatch, folder, shapes, fault=None):
     """Make `train` use these workers. The list that is returned gets them once they exist."""
-    from distgnn.cluster.site import Site  # late, as the GPU's tests run without the packages that it needs
+    from distgnn.cluster.this_host import ThisHost  # late, as the GPU's tests run without the packages it needs
 
     made = []
 
@@ -90,6 +90,6 @@ def use_threads(monkeypatch, folder, shapes, fault=None):
         made.append(ThreadWorkers(spec, folder, shapes, fault))
         return nullcontext(made[-1])
 
-    monkeypatch.setattr(Site, "workers", workers)
+    monkeypatch.setattr(ThisHost, "workers", workers)
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
     return made
