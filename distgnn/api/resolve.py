@@ -16,7 +16,7 @@ from distgnn.cluster.trained_on import TrainedOn
 from distgnn.config import Config, Overrides, compose, parse_overrides, read_file
 from distgnn.data.ogb_catalog import lookup
 from distgnn.errors import DataError, require
-from distgnn.graph import Store
+from distgnn.graph import Outline, Store
 from distgnn.nn.config import KINDS
 from distgnn.partition import PartitionSpec
 from distgnn.training.config import OPTIMIZERS
@@ -120,14 +120,14 @@ def resolve_own(config: Config, given: Own) -> Own:
     )
 
 
-def resolve_task(config: Config, store: Store) -> Task:
+def resolve_task(config: Config, store: Outline) -> Task:
     """What the task settles goes into `config`, so that the run keeps it whatever a later release would choose."""
     metric = config.eval.metric
     if config.data.name is not None:
         entry = lookup(config.data.name)
         if entry.task == store.task:
             metric = metric or entry.metric
-        if entry.task == store.task == "node" and entry.labels != store.labels[0].size:
+        if entry.task == store.task and store.labels is not None and entry.labels != store.labels[0].size:
             raise DataError(
                 f"{store.name} does not have the {entry.labels} label(s) per node of {entry.name}. Set data.name=null."
             )
@@ -139,7 +139,7 @@ def resolve_task(config: Config, store: Store) -> Task:
 
 
 def resolve_spec(
-    config: Config, store: Store, device: str, own: Own | None = None, task: Task | None = None
+    config: Config, store: Outline, device: str, own: Own | None = None, task: Task | None = None
 ) -> TrainerSpec:
     """Check the config against the data, before any worker starts."""
     train, task = config.train, task or resolve_task(config, store)
@@ -152,7 +152,7 @@ def resolve_spec(
         half=train.feature_precision == "float16",
         order=task.order,
     )
-    if len(store.features) > 0:  # so the whole store is here: build what is kept with it
+    if isinstance(store, Store):  # build what is kept with it
         data.build_sampler(usable_cores())
         data.features()
     else:

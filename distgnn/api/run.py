@@ -19,7 +19,7 @@ from distgnn.cluster.stores import StoreSpec
 from distgnn.config import Config, Overrides, differences, to_yaml
 from distgnn.data.ogb_catalog import lookup
 from distgnn.errors import ConfigError, RunError, WorkerLost
-from distgnn.graph import Graph, Store
+from distgnn.graph import Graph, Outline
 from distgnn.graph.store import title_of
 from distgnn.sampling.arguments import checked_int
 from distgnn.sampling.history import Change
@@ -112,7 +112,7 @@ class Run:
         if saved is not None and saved["step"] == self.step and self._has_ended():
             self._result = Result.of_finished(self.dir, saved)
 
-    def _resumed_store(self, wanted: StoreSpec, resumed: Resumed) -> Store:
+    def _resumed_store(self, wanted: StoreSpec, resumed: Resumed) -> Outline:
         data = trained_on(resumed.checkpoint)
         wanted = dataclasses.replace(wanted, trained_on=data)
         store = self._cluster.prepare(wanted)
@@ -159,7 +159,7 @@ class Run:
         if self._result is not None:
             raise RunError("The run has finished. Resume it with more train.epochs to go on.")
         step = self.step + 1 if step is None else checked_int("step", step, self.step + 1)
-        change = Change.checked(self._plan.spec.data.store.graph.num_edge_ids, weights, edges, step)
+        change = Change.checked(self._plan.spec.data.store.num_edge_ids, weights, edges, step)
         with self._closing_on_error():
             self._started().change_weights([change])
 
@@ -239,15 +239,15 @@ def _another_run(folder: str, difference: str) -> RunError:
     )
 
 
-def _describe(store: Store, task: Task) -> str:
+def _describe(store: Outline, task: Task) -> str:
     splits = " / ".join(f"{len(seeds):,} {split}" for split, seeds in store.seeds.items())
     return (
         f"data: {title_of(store)}; {store.num_nodes:,} nodes, {store.num_edges:,} edges, "
-        f"{store.features.shape[1]:,} features, {task.title}; {splits}"
+        f"{store.num_features:,} features, {task.title}; {splits}"
     )
 
 
-def _check_task(task: Task, store: Store, batch_size: int) -> None:
+def _check_task(task: Task, store: Outline, batch_size: int) -> None:
     task.check(store)
     for warning in task.warnings(store, batch_size):
         say(f"warning: {warning}")

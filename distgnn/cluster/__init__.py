@@ -13,7 +13,7 @@ from distgnn.cluster.ray_internals import in_job
 # The functions below import late, since local mode needs no Ray, and an actor needs none of the readers.
 if TYPE_CHECKING:
     from distgnn.cluster.stores import StoreSpec
-    from distgnn.graph import Store
+    from distgnn.graph import Outline, Store
     from distgnn.training.worker_group import Workers
     from distgnn.training.workers import TrainerSpec
 
@@ -24,7 +24,7 @@ class Cluster(Protocol):
     def device(self, wanted: str) -> str:
         """Return "cpu" or "cuda" for `train.device`."""
 
-    def prepare(self, store_spec: StoreSpec) -> Store:
+    def prepare(self, store_spec: StoreSpec) -> Outline:
         """Return the store, or its outline if another host holds it."""
 
     def whole_store(self) -> Store:

@@ -22,6 +22,7 @@ from distgnn.cluster.shipment_cache import ShipmentCache, StoreLocation
 from distgnn.cluster.stores import StoreSpec
 from distgnn.graph import Store
 from distgnn.graph.derived import Arrays
+from distgnn.graph.store import whole
 from distgnn.partition.shipments import Layout, Shipment
 
 
@@ -167,7 +168,7 @@ def pieces_from(
 
 @lru_cache(1)
 def _open(location: StoreLocation) -> Store:
-    return location.open()
+    return whole(location.open())
 
 
 class _Lines(io.TextIOBase):

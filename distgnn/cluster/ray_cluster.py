@@ -16,8 +16,9 @@ from distgnn.cluster.ray_workers import RayWorkers
 from distgnn.cluster.stores import StoreSpec
 from distgnn.cluster.supply import Supply
 from distgnn.errors import WorkerLost
-from distgnn.graph import Store
-from distgnn.partition.shipments import Outline
+from distgnn.graph import Outline, Store
+from distgnn.graph.store import whole
+from distgnn.partition.shipments import StoreCopy
 from distgnn.training.worker_group import Workers
 from distgnn.training.workers import TrainerSpec
 
@@ -45,7 +46,7 @@ class RayCluster:
             return do_without_gpus(wanted, problems[0])
         return "cuda" if wanted == "cuda" else "cpu"
 
-    def prepare(self, store_spec: StoreSpec) -> Store:
+    def prepare(self, store_spec: StoreSpec) -> Outline:
         if store_spec.own is None and not self._is_alone():
             return self._retrying(partial(self._supply.prepare, store_spec))
         store = store_spec.obtain()
@@ -53,7 +54,7 @@ class RayCluster:
         return store
 
     def whole_store(self) -> Store:
-        return self._retrying(partial(self._supply.copy, Outline(edges=True, features=True)))
+        return whole(self._retrying(partial(self._supply.copy, StoreCopy(edges=True, features=True))))
 
     @contextmanager
     def workers(self, spec: TrainerSpec) -> Iterator[Workers]:
@@ -70,7 +71,7 @@ class RayCluster:
         usable = [host.id for host in self._hosts.alive() if host.cpus > 0]
         return self._hosts.here in usable and (len(usable) == 1 or self._config.hosts == 1)
 
-    def _retrying(self, action: Callable[[], Store]) -> Store:
+    def _retrying(self, action: Callable[[], Outline]) -> Outline:
         for _ in range(self._config.max_retries):
             try:
                 return action()

@@ -61,7 +61,7 @@ class Need:
     ) -> "Need":
         store = spec.data.store
         batch = _BatchSize.of(spec, trainers=len(placement.ranks))
-        row_bytes = 4 * batch.nodes * store.features.shape[1]
+        row_bytes = 4 * batch.nodes * store.num_features
         hidden_bytes = 4 * spec.model.hidden
         own_share = len(share.partitions) / len(placement.homes)
 
@@ -76,7 +76,7 @@ class Need:
             least_memory=least,
             memory=round(least + activations + under_way + mapped),
             disk=to_ship,
-            scratch=round(layers_kept * own_share * store.graph.num_nodes * hidden_bytes),
+            scratch=round(layers_kept * own_share * store.num_nodes * hidden_bytes),
             shared_memory=round(under_way),
         )
 
@@ -92,7 +92,7 @@ class _BatchSize:
     @classmethod
     def of(cls, spec: TrainerSpec, trainers: int) -> "_BatchSize":
         store = spec.data.store
-        num_nodes = store.graph.num_nodes
+        num_nodes = store.num_nodes
         degree = store.num_edges / max(1, num_nodes)
         nodes = min(spec.train.batch_size, len(store.seeds["train"])) * spec.task.nodes_per_seed / trainers
         edges = targets = 0.0

@@ -12,7 +12,7 @@ from filelock import FileLock
 from distgnn.cluster.copies import hold, prune
 from distgnn.cluster.stores import StoreSpec
 from distgnn.errors import DataError, RunError
-from distgnn.graph import Store
+from distgnn.graph import Outline, Store
 from distgnn.graph.derived import LOCK_SECONDS, Arrays
 from distgnn.graph.folder import open_folder
 from distgnn.graph.store import reopen
@@ -31,7 +31,7 @@ class StoreLocation:
     def of(cls, store: Store) -> "StoreLocation":
         return cls(store.path, store._random_edge_seed, store.fingerprint)
 
-    def open(self) -> Store:
+    def open(self) -> Outline:
         return reopen(self.path, self.random_edge_seed, self.fingerprint)
 
 

@@ -14,8 +14,9 @@ from distgnn.cluster.shipment_cache import ShipmentCache, StoreLocation
 from distgnn.cluster.stores import StoreSpec
 from distgnn.cluster.watch import Watched
 from distgnn.errors import DataError, RunError
-from distgnn.graph import Store
-from distgnn.partition.shipments import Cache, Layout, Outline, Part, Shipment
+from distgnn.graph import Outline, Store
+from distgnn.graph.store import whole
+from distgnn.partition.shipments import Cache, Layout, Part, Shipment, StoreCopy
 from distgnn.partition.spec import Holdings, Spread
 from distgnn.training.workers import TrainerSpec
 
@@ -51,31 +52,31 @@ class Supply:
             self._store_spec = store_spec.durable() or replace(store_spec, own=None)
             self._cache = ShipmentCache.of(self._store_spec, self._location)
 
-    def prepare(self, store_spec: StoreSpec) -> Store:
+    def prepare(self, store_spec: StoreSpec) -> Outline:
         """Have a worker prepare the store, and return its outline."""
         self._store_spec = store_spec
         self._choose_store_host(fingerprint=None)
         self._cache = ShipmentCache.of(self._store_spec, self._location)
-        return self.copy(Outline())
+        return self.copy(StoreCopy())
 
-    def copy(self, outline: Outline) -> Store:
+    def copy(self, shipment: StoreCopy) -> Outline:
         """Bring some or all of the store to this process's host."""
         if self._store_host_id == self._hosts.here:
             return self._location.open()
-        self._cache.reserve([outline])
-        if self._cache.size_of(outline) is None:
+        self._cache.reserve([shipment])
+        if self._cache.size_of(shipment) is None:
             source = self._store_agent()
-            (order,) = self._describe(source, [outline])
+            (order,) = self._describe(source, [shipment])
             check_room(Host("", "of the driver", 0), Need(disk=order.size), Room.here(self._cache.path))
             wait = partial(self._watch.result, source, timeout=self._config.start_timeout)
-            self._cache.put(outline, order.meta, pieces_from(source.remote, self._location, order, wait))
-        return replace(self._location, path=self._cache.path / outline.name).open()
+            self._cache.put(shipment, order.meta, pieces_from(source.remote, self._location, order, wait))
+        return replace(self._location, path=self._cache.path / shipment.name).open()
 
     def provide(self, spec: TrainerSpec, placement: Placement) -> list[Delivery]:
         """Ship what each host lacks, after checking that it has room."""
         host_ids = [share.host.id for share in placement.shares]
         if host_ids == [self._hosts.here] and self._store_host_id == self._hosts.here:
-            store = spec.data.store
+            store = whole(spec.data.store)
             mapped = store.features.nbytes + store.graph.indices.nbytes
             self._check_room(spec, placement, placement.shares[0], Room.here(store.path), mapped, to_ship=0)
             return [Delivery(Holdings(self._location.path), copies=[])]
@@ -104,11 +105,11 @@ class Supply:
     def _wanted(self, spec: TrainerSpec, placement: Placement, share: HostShare) -> list[Shipment]:
         """The first is the store or its outline, and on several hosts the second is the layout."""
         if len(placement.shares) == 1:
-            return [] if share.host.id == self._store_host_id else [Outline(edges=True, features=True)]
+            return [] if share.host.id == self._store_host_id else [StoreCopy(edges=True, features=True)]
         config, data, layout = self._config, spec.data, self._layout
         assert layout is not None
         seed = self._location.random_edge_seed
-        wanted = [Outline(edges=config.replicate_graph), layout]
+        wanted = [StoreCopy(edges=config.replicate_graph), layout]
         wanted += [Part(layout, index, not config.replicate_graph, data.half, seed) for index in share.partitions]
         if share.trainers and config.cache_gb != 0:
             size = None if config.cache_gb is None else round(config.cache_gb * 1e9)

@@ -17,11 +17,10 @@ from distgnn.data.in_memory import as_dataset
 from distgnn.data.prepare import input_files
 from distgnn.data.tables.files import find_files
 from distgnn.errors import DataError
-from distgnn.graph import Store
+from distgnn.graph import Outline, Store
 from distgnn.graph.arrays import id_dtype, slices
 from distgnn.graph.folder import read_manifest
-from distgnn.graph.store import VERSION
-from distgnn.graph.store import _fingerprint as fingerprint_of
+from distgnn.graph.store import VERSION, fingerprint_of
 from distgnn.storage import is_url
 
 # Keys that say where the input is, or how to get at its text, and not what to make of it.
@@ -49,7 +48,7 @@ class TrainedOn:
                 continue
         return None
 
-    def is_in(self, store: Store) -> bool:
+    def is_in(self, store: Outline) -> bool:
         """Whether `store` has the run's contents, perhaps in a later format. It may be an outline."""
         return self.fingerprint == store.fingerprint or self.fingerprint == _earlier_fingerprint(store, self.encoding)
 
@@ -93,7 +92,7 @@ def holds(store: Store, own: Any) -> bool:
         for part in slices(count, 1 << 14):
             if not np.array_equal(features[part].astype(np.float32), store.features[part, : features.shape[1]]):
                 return False
-    if store.task == "link":
+    if store.labels is None:
         return True
     if given.labels is None or not np.array_equal(_plain(given.labels), _plain(store.labels)):
         return False
@@ -147,11 +146,11 @@ def _have_their_sizes(inputs: list[Path], stamps: list[list[Any]], config: DataC
     return are_same
 
 
-def _earlier_fingerprint(store: Store, encoding: dict[str, Any]) -> str:
+def _earlier_fingerprint(store: Outline, encoding: dict[str, Any]) -> str:
     """The fingerprint of the store's contents in format 2 with this `encoding`, or without one in format 1."""
     manifest = read_manifest(store.path)
     arrays = {name: entry for name, entry in manifest["arrays"].items() if name.partition("/")[0] in EARLIER_ARRAYS}
-    if store.task == "node":
+    if store.labels is not None:
         arrays["labels"] = _entry(store.labels.astype(np.float32) if store.regression else store.labels)
         for name, nodes in store.splits.items():
             arrays[f"split/{name}"] = _entry(nodes.astype(id_dtype(len(store.labels))))

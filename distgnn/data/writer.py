@@ -37,7 +37,6 @@ def write_store(store: FolderWriter, contents: Contents, request: Request) -> No
         edges = EdgeSpool(store.scratch / "edges", edges)  # they are read more than once
 
     periods, held = [NEVER], None
-    store.meta["num_classes"] = 0
     if request.task == "node":
         periods = _write_nodes(store, contents, request, encoding)
     elif request.scoring:

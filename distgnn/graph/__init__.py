@@ -2,7 +2,8 @@
 
 from distgnn.graph.batch import Batch, Block
 from distgnn.graph.graph import Graph
+from distgnn.graph.outline import Outline
 from distgnn.graph.seeds import Seeds
 from distgnn.graph.store import Store
 
-__all__ = ["Batch", "Block", "Graph", "Seeds", "Store"]
+__all__ = ["Batch", "Block", "Graph", "Outline", "Seeds", "Store"]

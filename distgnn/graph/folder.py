@@ -113,7 +113,8 @@ def read_manifest(path: Path) -> dict[str, Any]:
 def map_arrays(path: Path, manifest: dict[str, Any]) -> dict[str, np.ndarray]:
     """Map each array read-only, so that all processes of a host share one copy."""
     try:
-        return {name: _map_array(path, entry) for name, entry in manifest["arrays"].items()}
+        entries = manifest["arrays"].items()
+        return {name: _map_array(path, entry) for name, entry in entries if not entry.get("absent")}
     except DataError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -131,8 +132,6 @@ def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray
 
 def _map_array(folder: Path, entry: dict[str, Any]) -> np.ndarray:
     path, dtype, shape = folder / Path(entry["file"]).name, np.dtype(entry["dtype"]), entry["shape"]
-    if entry.get("absent"):
-        return np.frombuffer(b"", dtype).reshape(0, *shape[1:])
     expected = math.prod(shape) * dtype.itemsize
     if not path.is_file():
         raise damaged(folder, f"{path.name} is missing")

@@ -35,13 +35,16 @@ class ComplexDecoder(DotDecoder):
     """`score = Re(sum(src * relation * conj(dst)))`, as in ComplEx, which tells (a, b) from (b, a).
 
     An embedding holds its real parts, and then its imaginary ones. With an odd width, the last number is real.
+    With one relation there is no need to learn it, since the embeddings can choose among its components.
     """
+
+    relation: Tensor
 
     def __init__(self, dim: int) -> None:
         super().__init__()
-        # Near angle 0 a component scores both directions alike, and near a right angle oppositely. It starts with both.
+        # Near angle 0 a component scores both directions alike, and near a right angle oppositely.
         angles = (torch.arange(dim // 2) + 1) / (dim // 2 + 1) * math.pi / 2
-        self.relation = nn.Parameter(torch.stack([angles.cos(), angles.sin()]))
+        self.register_buffer("relation", torch.stack([angles.cos(), angles.sin()]), persistent=False)
 
     def forward(self, src: Tensor, dst: Tensor) -> Tensor:
         return super().forward(self._turned(src), dst)
@@ -50,7 +53,7 @@ class ComplexDecoder(DotDecoder):
         return super().all_pairs(self._turned(src), dst)
 
     def _turned(self, src: Tensor) -> Tensor:
-        cos, sin = self.relation
+        cos, sin = self.relation.to(src)
         real, imaginary, rest = src.tensor_split([len(cos), 2 * len(cos)], dim=-1)
         return torch.cat([real * cos - imaginary * sin, real * sin + imaginary * cos, rest], dim=-1)
 

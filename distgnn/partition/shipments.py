@@ -15,6 +15,7 @@ from distgnn.graph.derived import Arrays
 from distgnn.graph.folder import open_folder, read_manifest, write_folder
 from distgnn.graph.half import to_half
 from distgnn.graph.partitioner import owners_of
+from distgnn.graph.store import is_per_edge
 from distgnn.sampling.config import SamplerConfig
 from distgnn.sampling.likelihood import read_chances
 
@@ -50,8 +51,8 @@ def receive(path: Path, meta: dict[str, Any], pieces: Iterable[Arrays]) -> None:
 
 
 @dataclass(frozen=True)
-class Outline(Shipment):
-    """The store itself, with or without its two large parts."""
+class StoreCopy(Shipment):
+    """The store's outline, with or without its two large parts."""
 
     edges: bool = False
     features: bool = False
@@ -68,8 +69,9 @@ class Outline(Shipment):
 
     def _arrays(self, store: Store) -> Arrays:
         def wanted(name: str) -> bool:
-            is_edges = name in ("indices", "edge_ids") or name.startswith("edge/")
-            return self.edges if is_edges else self.features or name != "features"
+            if is_per_edge(name):
+                return self.edges
+            return self.features or name != "features"
 
         return {name: array for name, array in open_folder(store.path).items() if wanted(name)}
 
@@ -178,12 +180,12 @@ class Cache(Shipment):
         return store.graph._derived.get(("cached-v2", self.name), build)
 
     def _chances(self, store: Store, is_local: np.ndarray) -> np.ndarray:
-        train = store.splits["train"].ravel()
+        train = store.seeds["train"].nodes.ravel()
         seeds = train[is_local[train]] if is_local[train].any() else train
         sampler = SamplerConfig(
             "neighbor", self.sampler.fanouts, self.sampler.prob, self.sampler.mask, pick="quickselect"
         )
-        share = -(-self.batch_size * len(seeds) // max(1, len(store.splits["train"])))
+        share = -(-self.batch_size * len(seeds) // max(1, len(store.seeds["train"])))
         return read_chances(sampler.build(store.graph), seeds, share)
 
 

@@ -10,12 +10,12 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from distgnn.graph import Graph, Store
+from distgnn.graph import Graph, Outline
 from distgnn.graph.column_names import AnyCase
 from distgnn.graph.derived import Arrays
 from distgnn.graph.folder import open_folder
 from distgnn.graph.half import half_features
-from distgnn.graph.store import reopen
+from distgnn.graph.store import reopen, whole
 from distgnn.sampling.batches import Picked
 from distgnn.sampling.config import SamplerConfig
 from distgnn.sampling.exclusion import Exclusion
@@ -100,30 +100,33 @@ class Holdings:
 
 @dataclass(frozen=True)
 class PartitionSpec:
-    store: Store
+    store: Outline
     sampler: SamplerConfig
     values: str | None
     batch_size: int
     seed: int
     half: bool = False
-    order: Callable[[Store, int], Order] = shuffled_training_seeds  # the task's
+    order: Callable[[Outline, int], Order] = shuffled_training_seeds  # the task's
     spread: Spread | None = field(default=None, compare=False)
 
+    @property
+    def graph(self) -> Graph:
+        assert self.store.graph is not None, "this host has only its partitions' edges"
+        return self.store.graph
+
     def build_sampler(self, threads: int, graph: Graph | None = None) -> Sampler:
-        return self.sampler.build(graph or self.store.graph, seed=self.seed, threads=threads, values=self.values)
+        return self.sampler.build(graph or self.graph, seed=self.seed, threads=threads, values=self.values)
 
     def trial_graph(self, size: int) -> Graph:
         """A made-up graph with the store's kinds of edge data. Each node has two sources, mostly of higher id."""
         dst = np.repeat(np.arange(size), 2)
-        like = {name: (array.shape[1:], array.dtype) for name, array in self.store.graph.edge_data.items()}
-        if self.store._random_edge_seed is not None:
-            like |= {"prob": ((), np.dtype(np.float32)), "mask": ((), np.dtype(bool))}
-        data = {name: np.ones((len(dst), *shape), kind) for name, (shape, kind) in like.items()}
+        data = {name: np.ones((len(dst), *shape), kind) for name, (shape, kind) in self.store.edge_columns.items()}
         graph = Graph.from_edges((2 * dst + 6 + np.arange(len(dst)) % 2) % size, dst, size, data)
         return replace(graph, edge_data=AnyCase(graph.edge_data))
 
     def features(self) -> np.ndarray:
-        return half_features(self.store) if self.half else self.store.features
+        store = whole(self.store)
+        return half_features(store) if self.half else store.features
 
     @property
     def steps_per_epoch(self) -> int:

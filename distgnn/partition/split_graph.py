@@ -22,9 +22,9 @@ from distgnn.sampling.request import HopRequest
 class SplitGraph:
     def __init__(self, spec: PartitionSpec, spread: Spread, index: int, threads: int, peers: Peers) -> None:
         self._spec, self._spread, self._index, self._peers = spec, spread, index, peers
-        graph, build = spec.store.graph, partial(spec.build_sampler, threads)
-        self._shards = {part: Shard(path, graph.indptr, build) for part, path in spread.parts.items()}
-        self._engine = HostEngine(graph.num_nodes, threads)
+        store, build = spec.store, partial(spec.build_sampler, threads)
+        self._shards = {part: Shard(path, store.indptr, build) for part, path in spread.parts.items()}
+        self._engine = HostEngine(store.num_nodes, threads)
 
     def check(self) -> None:
         """The parts were checked as they were cut."""

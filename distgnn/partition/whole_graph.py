@@ -17,19 +17,19 @@ from distgnn.storage.manifest import damaged
 
 class WholeGraph:
     def __init__(self, spec: PartitionSpec, index: int, count: int, threads: int) -> None:
-        self._store, self._index, self._count = spec.store, index, count
+        self._spec, self._index, self._count = spec, index, count
         self._sampler = spec.build_sampler(threads)
 
     def check(self) -> None:
         """Bring this partition's range of the edges into the host's shared memory, in order, and check them."""
-        graph = self._store.graph
+        graph = self._spec.graph
         try:
             nodes = split_by_range(graph, self._count)[self._index]
             offsets = graph.indptr[nodes.start : nodes.stop + 1]
             as_ids(np.diff(offsets), "its in-degrees", graph.num_edges + 1, np.int64)
             as_ids(graph.indices[offsets[0] : offsets[-1]], "its edges' sources", graph.num_nodes)
         except DataError as error:
-            raise damaged(self._store.path, str(error).rstrip(".")) from None
+            raise damaged(self._spec.store.path, str(error).rstrip(".")) from None
 
     def sample(
         self, seeds: np.ndarray, requests: Sequence[HopRequest], excluded: Exclusion | None

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from distgnn import _native
-from distgnn.graph import Seeds, Store
+from distgnn.graph import Outline, Seeds
 from distgnn.sampling.link_config import LinkConfig
 from distgnn.sampling.schedule import Order
 
@@ -43,7 +43,7 @@ def permute(key: int, places: np.ndarray, size: int) -> np.ndarray:
 class WithNegatives(Order):
     """Permutes the training edges without a table of their order. A batch's seed is `src, dst, negative, ...`."""
 
-    def __init__(self, store: Store, seed: int, config: LinkConfig) -> None:
+    def __init__(self, store: Outline, seed: int, config: LinkConfig) -> None:
         super().__init__(store.seeds["train"], seed)
         self._indptr, self.undirected, self._config = store.indptr, store.undirected, config
 

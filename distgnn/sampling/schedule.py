@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from distgnn import _native
-from distgnn.graph import Seeds, Store
+from distgnn.graph import Outline, Seeds
 from distgnn.sampling.exclusion import Exclusion
 
 
@@ -63,7 +63,7 @@ class Shuffled(Order):
         return shuffled_rows(self.seeds.nodes[:, 0], key)
 
 
-def shuffled_training_seeds(store: Store, seed: int) -> Order:
+def shuffled_training_seeds(store: Outline, seed: int) -> Order:
     return Shuffled(store.seeds["train"], seed)
 
 

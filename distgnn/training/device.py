@@ -56,7 +56,7 @@ class Device:
         if data.spread is None:
             self._features = WholeTable(data.features())
         else:
-            no_rows = np.empty((0, data.store.features.shape[1]), np.float16 if data.half else np.float32)
+            no_rows = np.empty((0, data.store.num_features), np.float16 if data.half else np.float32)
             self._features = SpreadTable.of_features(data.spread, no_rows, self._partitions)
         return self._place_features(self._features)
 

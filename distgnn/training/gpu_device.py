@@ -81,20 +81,20 @@ class GpuDevice(Device):
     def _place_features(self, table: Table) -> RowSource:
         data = self._spec.data
         source, note = self._placer.features(
-            table, data.store.graph.num_nodes, self._likeliest, batches_overlap=data.sampler.kappa > 1
+            table, data.store.num_nodes, self._likeliest, batches_overlap=data.sampler.kappa > 1
         )
         self.notes.append(note)
         return self._settled(source)
 
     def _likeliest(self) -> np.ndarray:
-        data, graph = self._spec.data, self._spec.data.store.graph
+        data = self._spec.data
         if data.spread is not None:  # the chances need the edges, so they come with the host's cache
             if data.spread.cache is None:
-                return np.argsort(-np.diff(graph.indptr), kind="stable")
+                return np.argsort(-np.diff(data.store.indptr), kind="stable")
             return open_folder(data.spread.cache)["ranked"]
-        seeds, batch_size = data.store.splits["train"].ravel(), -(-data.batch_size // self._group.size)
+        seeds, batch_size = data.store.seeds["train"].nodes.ravel(), -(-data.batch_size // self._group.size)
         key = "likeliest-v1", self._sampler.fanouts, batch_size, data.sampler.prob, data.sampler.mask
-        ranked = graph._derived.get(
+        ranked = data.graph._derived.get(
             key, lambda: {"nodes": np.argsort(-read_chances(self._sampler, seeds, batch_size), kind="stable")}
         )
         return ranked["nodes"]

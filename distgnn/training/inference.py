@@ -68,7 +68,7 @@ class Inference:
         scratch: Path,
         out_dim: int,
     ) -> None:
-        self._graph, self._spread = data.store.graph, data.spread
+        self._data, self._store, self._spread = data, data.store, data.spread
         self._partitions, self._group, self._device = partitions, group, device
         self._fanouts, self._step, self._scratch, self._out_dim = fanouts, step, scratch, out_dim
 
@@ -116,7 +116,7 @@ class Inference:
             if layer < len(passes) - 1:
                 del source  # so that a GPU has its room for the next one
                 previous, source = outputs, self._device.source_of(table)
-        return FinalOutputs(outputs, table, nodes, self._graph.num_nodes)
+        return FinalOutputs(outputs, table, nodes, self._store.num_nodes)
 
     def _check_finite(self, output: Tensor) -> None:
         if not output.isfinite().all():
@@ -139,14 +139,14 @@ class Inference:
             nodes = self._spread.by_partition(nodes)
             chunk_edges //= SPREAD_SHRINK
         elif self._fanouts[hops.start] < 0:
-            nodes = by_cluster(self._graph, nodes, torch.get_num_threads())
+            nodes = by_cluster(self._data.graph, nodes, torch.get_num_threads())
         if hops.start == 0:
             chunk_edges = chunk_edges * USUAL_WIDTH // max(USUAL_WIDTH, self._out_dim)
         return _Pass(nodes, hops, max(1, chunk_edges), note)
 
     def _with_sources(self, each: _Pass) -> Reporting[np.ndarray]:
         """The nodes whose rows a pass reads."""
-        num_nodes, dtype = self._graph.num_nodes, each.nodes.dtype
+        num_nodes, dtype = self._store.num_nodes, each.nodes.dtype
         if len(each.nodes) >= NEARLY_ALL * num_nodes:
             return np.arange(num_nodes, dtype=dtype)
         marks = np.zeros(num_nodes, np.uint8)
@@ -163,7 +163,7 @@ class Inference:
     ) -> Reporting[LayerOutputs]:
         outputs: LayerOutputs
         if self._spread is None:
-            outputs = HostOutputs(each.nodes, self._graph.num_nodes, self._group, self._scratch)
+            outputs = HostOutputs(each.nodes, self._store.num_nodes, self._group, self._scratch)
         else:
             outputs = SpreadOutputs(each.nodes, self._group, self._spread, self._partitions, layer)
 
@@ -196,7 +196,7 @@ class Inference:
         if len(each.hops) > 1:
             cuts = np.arange(0, len(nodes), CHUNK_SEEDS)
         else:
-            degrees, fanout = self._graph.indptr[1:][nodes] - self._graph.indptr[nodes], self._fanouts[each.hops.start]
+            degrees, fanout = self._store.indptr[1:][nodes] - self._store.indptr[nodes], self._fanouts[each.hops.start]
             cost = np.cumsum(NODE_COST + (degrees if fanout < 0 else np.minimum(degrees, fanout)))
             cuts = np.searchsorted(cost, np.arange(each.chunk_edges, cost[-1], each.chunk_edges))
         return [slice(start, stop) for start, stop in pairwise(np.unique([0, *cuts, len(nodes)]).tolist())]

@@ -191,7 +191,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def _new_model(spec: TrainerSpec, out_dim: int) -> nn.Module:
-    own, in_dim = spec.own.model, spec.data.store.features.shape[1]
+    own, in_dim = spec.own.model, spec.data.store.num_features
     if own is None:
         model = build_model(spec.model, in_dim, out_dim)
     elif not isinstance(own, nn.Module):

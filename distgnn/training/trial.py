@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from distgnn.errors import ConfigError
-from distgnn.graph import Block, Seeds
+from distgnn.graph import Block, Seeds, Store
 from distgnn.partition import PartitionSpec
 from distgnn.training.workers import TrainerSpec
 
@@ -28,7 +28,7 @@ class Trial(NamedTuple):
 
 def has_real_batch(data: PartitionSpec) -> bool:
     """On a cluster, a process may have only the store's outline."""
-    return data.spread is None and len(data.store.features) > 0
+    return data.spread is None and isinstance(data.store, Store)
 
 
 def attempt(action: Callable[[Trial], T], data: PartitionSpec, dtype: torch.dtype, halved: bool = False) -> T:
@@ -50,10 +50,10 @@ def _made_up(data: PartitionSpec, dtype: torch.dtype, halved: bool) -> Trial:
     count = SEEDS // 2 if halved else SEEDS
     batch = data.build_sampler(1, data.trial_graph(size)).sample(np.arange(count)).to("cpu")
     for block in batch.blocks:  # a model may look nodes and edges up by id
-        block.src_nodes.remainder_(store.graph.num_nodes)
+        block.src_nodes.remainder_(store.num_nodes)
         if block.edge_ids is not None:
             block.edge_ids.remainder_(max(1, store.num_edges))
-    x = torch.from_numpy(np.random.default_rng(int(halved)).random((len(batch.input_nodes), store.features.shape[1])))
+    x = torch.from_numpy(np.random.default_rng(int(halved)).random((len(batch.input_nodes), store.num_features)))
     seeds = _first_seeds(data)[:count]
     return Trial(list(batch.blocks), x.to(dtype), seeds, torch.arange(seeds.nodes.size) % count)
 
@@ -68,7 +68,7 @@ def _first(data: PartitionSpec, dtype: torch.dtype, halved: bool) -> Trial:
 
 
 def _first_seeds(data: PartitionSpec) -> Seeds:
-    if len(data.store.splits["train"]) == 0:  # a new graph, on which lazy layers need their sizes to predict
+    if len(data.store.seeds["train"]) == 0:  # a new graph, on which lazy layers need their sizes to predict
         return Seeds(np.arange(min(data.batch_size, data.store.num_nodes))[:, None])
     return data.schedule().seeds(1)
 

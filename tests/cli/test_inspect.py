@@ -26,7 +26,7 @@ def store_of(labels=None, splits=THIRDS, graph=None, features=None, task="node",
 
 def lines_of(store, keys=None):
     """With each run of spaces as one."""
-    return [" ".join(line.split()) for line in describe(store, compose(Config, keys or {}))]
+    return [" ".join(line.split()) for line in describe(store, compose(Config, {"train.task": store.task}, keys or {}))]
 
 
 def warnings_of(store):
@@ -102,7 +102,7 @@ def test_partitions_show_the_assignment_that_training_uses_and_sizes_are_the_fil
     lines = lines_of(store, {"cluster.partitions": 3})
     quality = measure(store.graph, store.splits["train"], owners_of(store, 3), 3)
     assert f"3 partitions by auto: {quality.cut:.1%} of the edges are cut (66.7% by chance)" in lines
-    kilobytes = (quality.nodes[2] * (16 + 8 + 4) + quality.edges[2] * (4 + 4 + 1)) / 1000
+    kilobytes = (quality.nodes[2] * (16 + 8 + 4) + quality.edges[2] * (4 + 4 + 4 + 1)) / 1000
     assert f"2 {quality.nodes[2]} {quality.edges[2]:,} {quality.train[2]} {kilobytes:.1f} kB" in lines
     lean = {"cluster.replicate_graph": True, "train.feature_precision": "float16", "cluster.partitioner": "range"}
     nodes = np.count_nonzero(owners_of(store, 3, "range") == 2)
@@ -115,7 +115,7 @@ def test_partitions_show_the_assignment_that_training_uses_and_sizes_are_the_fil
 
 def test_users_text_cannot_steer_the_terminal():
     text = "é\x1b[2J\x9b\r\nno warnings\u202e"
-    store = replace(store_of(np.arange(300) // 100), name=text, notes=[text], _class_names=["a", "b", text])
+    store = replace(store_of(np.arange(300) // 100), name=text, notes=[text], class_names=["a", "b", text])
     lines = list(describe(store, Config()))
     assert all(line.isprintable() for line in lines)
     assert sum(r"é\x1b[2J\x9b\r\nno warnings\u202e" in line for line in lines) == 4

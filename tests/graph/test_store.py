@@ -29,8 +29,9 @@ def test_a_store_is_read_only_and_travels_as_its_path(store):
 
 
 def test_a_cut_off_array_is_named(store):
-    (store.path / "0.bin").write_bytes(b"1234")
-    with pytest.raises(DataError, match=r"0\.bin has 4 bytes instead of 12,000"):
+    file = read_manifest(store.path)["arrays"]["labels"]["file"]
+    (store.path / file).write_bytes(b"1234")
+    with pytest.raises(DataError, match=f"{file} has 4 bytes instead of 12,000"):
         Store.open(store.path)
 
 

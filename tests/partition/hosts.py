@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from distgnn.graph import Store
+from distgnn.graph.store import open_outline
 from distgnn.partition import Partition
 from distgnn.partition.client import Partitions
-from distgnn.partition.shipments import Cache, Layout, Outline, Part, receive
+from distgnn.partition.shipments import Cache, Layout, Part, StoreCopy, receive
 from distgnn.partition.spec import Spread
 
 
@@ -27,7 +27,7 @@ class Hosts(Partitions):
             parts = {i: ship(store, own, Part(layout, i, not replicate, spec.half, seed)) for i in mine}
             rows = cache and Cache(layout, mine, *cache, spec.half, spec.sampler, spec.batch_size, seed)
             spread = Spread(host, homes, ship(store, own, layout), parts, rows and ship(store, own, rows), replicate)
-            outline = Store.open(ship(store, own, Outline(edges=replicate)), seed)
+            outline = open_outline(ship(store, own, StoreCopy(edges=replicate)), seed)
             assert outline.fingerprint == store.fingerprint
             self.specs.append(replace(spec, store=outline, spread=spread))
             self.partitions |= {i: Partition(self.specs[-1], i, len(homes), 1, self) for i in mine}

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from distgnn.partition.shipments import Layout, Part
 from distgnn.sampling.config import SamplerConfig
 from distgnn.sampling.history import Change
 from distgnn.sampling.link_config import LinkConfig
+from distgnn.sampling.negatives import WithNegatives
 from distgnn.sampling.request import hop_requests
 from tests.partition.hosts import Hosts, ship
 from tests.support import SMALL, arrays_of, tiny_ogb
@@ -63,7 +65,10 @@ def test_every_sampler_draws_the_whole_graphs_batches(store, tmp_path, mode):
 
 
 def test_link_batches_exclude_the_same_edges_on_every_host(tmp_path):
-    spec = replace(spec_of(prepare(None, SMALL | {"train.task": "link"})), link=LinkConfig(negatives=2))
+    spec = replace(
+        spec_of(prepare(None, SMALL | {"train.task": "link"})),
+        order=partial(WithNegatives, config=LinkConfig(negatives=2)),
+    )
     assert_same_batches(spec, Hosts(spec, tmp_path, (0, 1, 2)), Partition(spec, 0, 1, 1))
 
 

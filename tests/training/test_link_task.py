@@ -109,7 +109,7 @@ def test_a_metric_that_links_cannot_have_is_refused():
     links("hits@25", eval_negatives=26).check(store)
     with pytest.raises(ConfigError, match="needs more than 25 negatives, and a valid edge has 25"):
         links("hits@25").check(store)
-    with pytest.raises(ConfigError, match="auroc, mrr, hits@K for links"):
+    with pytest.raises(ConfigError, match="auroc, mrr, hits@K for link prediction"):
         links("f1").check(store)
 
 

@@ -278,7 +278,7 @@ def test_the_default_metric_follows_the_labels():
         ("hits@0", BINARY, "at least 1"),
         ("precision@201", BINARY, "at most 200"),
         ("mrr", BINARY, "for 2 classes"),
-        ("accuracy", NUMBERS, "rmse, mae for a number"),
+        ("accuracy", NUMBERS, "rmse, mae for regression"),
         ("average_precision", BINARY * (np.arange(600) < 400), "test nodes all have the same label"),
     ],
 )

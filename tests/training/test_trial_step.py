@@ -1,7 +1,7 @@
 """The step that tries a user's code before a run starts."""
 
 import threading
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import pytest
 import torch
@@ -10,6 +10,7 @@ from torch import nn
 from distgnn import ops, train
 from distgnn.cluster.this_host import ThisHost
 from distgnn.errors import ConfigError
+from distgnn.graph import Outline
 from distgnn.training import trial_step
 from tests.own_models import Net
 from tests.support import losses
@@ -129,7 +130,7 @@ def test_a_failure_that_may_be_the_trials_fault_is_a_warning(capsys):
 
     def on_outline(model):
         spec = spec_of(model)
-        store = replace(spec.data.store, features=spec.data.store.features[:0])
+        store = Outline(**{f.name: getattr(spec.data.store, f.name) for f in fields(Outline)} | {"graph": None})
         return trial_step.try_model(replace(spec, data=replace(spec.data, store=store)))
 
     assert "first.weight" in on_outline(model_with(needs_many_rows))

@@ -4,14 +4,16 @@ import os
 from collections.abc import Iterator
 
 from distgnn._system import usable_cores
-from distgnn.api.inspection import labels, sizes, structure
-from distgnn.api.inspection.text import one_line, table
+from distgnn._text import one_line, table
+from distgnn.api.inspection import sizes, splits, structure
 from distgnn.api.resolve import resolve_config
 from distgnn.cluster.stores import StoreSpec, verified_source, verify_store
 from distgnn.config import Config, Overrides
 from distgnn.data.prepare import prepare_store
 from distgnn.graph import Store
 from distgnn.storage import is_url
+from distgnn.training.tasks.choice import choose_task
+from distgnn.training.tasks.task import Options
 
 __all__ = ["describe", "inspect"]
 
@@ -21,12 +23,12 @@ WARNING = "warning: "
 def inspect(config: str | os.PathLike[str] | None = None, overrides: Overrides = None) -> Iterator[str]:
     """The lines that describe a config's data, which is prepared first if it has to be."""
     resolved = resolve_config(config, overrides)[0]
-    data, task = resolved.data, resolved.train.task
+    data, kind = resolved.data, resolved.store_kind
     if is_url(data.path) or is_url(data.cache):  # only a store that can be trained on is uploaded
-        store = StoreSpec(data, task, need_labels=is_url(data.cache)).obtain()
+        store = StoreSpec(data, kind, need_labels=is_url(data.cache)).obtain()
     else:
         verified_source(data)
-        store = prepare_store(data, task, need_labels=False, show_notes=False)
+        store = prepare_store(data, kind, need_labels=False, show_notes=False)
     verify_store(store.path, read_all=True)
     return describe(store, resolved)
 
@@ -39,16 +41,16 @@ def describe(store: Store, config: Config) -> Iterator[str]:
 def _lines(store: Store, config: Config) -> Iterator[str]:
     threads = usable_cores()
     degrees = structure.Degrees.count(store, threads)
-    yield from table(structure.summary(store, degrees), text_columns=2)
+    task = choose_task(Options(config.train, config.link), store)
+    yield from table(structure.summary(store, task, degrees), text_columns=2)
     yield from ["", *table(degrees.rows())]
-    rows, doubts = labels.balance(store)
-    yield from ["", *table(rows)]
-    yield from ["", *table(sizes.on_one_host(store, config, degrees))]
+    yield from ["", *table(splits.summary(store, task))]
+    yield from ["", *table(sizes.on_one_host(store, task, config, degrees))]
     if (count := config.cluster.partitions or 1) > 1:
         yield ""
-        yield from sizes.by_partition(store, config, count, threads)
+        yield from sizes.by_partition(store, task, config, count, threads)
 
-    doubts += [*labels.split_doubts(store), *structure.doubts(store, degrees)]
+    doubts = [*splits.doubts(store, task), *structure.doubts(store, task, degrees)]
     notes = sorted(store.notes, key=lambda note: note.startswith(WARNING))
     lines = list(dict.fromkeys([*notes, *(WARNING + doubt for doubt in doubts)]))  # preparing notes some of the same
     yield from ["", *lines]

@@ -3,18 +3,20 @@
 import numpy as np
 
 from distgnn._system import available_memory
+from distgnn._text import Rows, size, table
 from distgnn.api.inspection.structure import Degrees
-from distgnn.api.inspection.text import Rows, size, table
 from distgnn.config import Config
 from distgnn.graph import Store
 from distgnn.graph.partitioner import measure, owners_of
+from distgnn.graph.store import is_per_edge
+from distgnn.training.tasks.task import Task
 
 MOST_ROWS = 16
 PROCESS_BYTES = 400e6  # Python and torch
 ROWS_KEPT = 4  # how often a step holds each layer's input and output, gradients included
 
 
-def on_one_host(store: Store, config: Config, degrees: Degrees) -> Rows:
+def on_one_host(store: Store, task: Task, config: Config, degrees: Degrees) -> Rows:
     graph, sampler = store.graph, config.sampler
     weighted = 8 if sampler.prob else 4 if sampler.mask else 0
     hidden_layers = min(2, len(sampler.fanouts) - 1)  # one is read while the next is written
@@ -27,7 +29,7 @@ def on_one_host(store: Store, config: Config, degrees: Degrees) -> Rows:
         "sampler's tables, at most": 4 * graph.num_nodes + weighted * graph.num_edges,
         "layer outputs while scoring, at most": hidden_layers * graph.num_nodes * config.model.hidden * 4,
     }
-    total, trainer = sum(files.values()), _trainer_bytes(store, config, degrees)
+    total, trainer = sum(files.values()), _trainer_bytes(store, task, config, degrees)
     return [
         ["needs on one host", ""],
         *([f"  {name}", size(count)] for name, count in files.items()),
@@ -38,9 +40,9 @@ def on_one_host(store: Store, config: Config, degrees: Degrees) -> Rows:
     ]
 
 
-def by_partition(store: Store, config: Config, count: int, threads: int) -> list[str]:
+def by_partition(store: Store, task: Task, config: Config, count: int, threads: int) -> list[str]:
     graph, method = store.graph, config.cluster.partitioner
-    quality = measure(graph, store.splits["train"], owners_of(store, count, method, threads), count, threads)
+    quality = measure(graph, store.seeds["train"].nodes, owners_of(store, count, method, threads), count, threads)
     row_bytes = store.features.shape[1] * np.dtype(config.train.feature_precision).itemsize
     held = quality.nodes * (row_bytes + 8 + graph.indices.itemsize)  # with each node's offset and id
     shared = _outline_bytes(store) + graph.num_nodes * (2 + graph.indices.itemsize)  # with each node's owner and row
@@ -53,7 +55,7 @@ def by_partition(store: Store, config: Config, count: int, threads: int) -> list
     def row(name: object, load: np.ndarray, total: int) -> list[str]:
         return [str(name), *(f"{number:,}" for number in load), size(total)]
 
-    rows = [["partition", "nodes", "in-edges", "training ends" if store.task == "link" else "training nodes", "size"]]
+    rows = [["partition", "nodes", "in-edges", f"training {task.wording.nodes}", "size"]]
     if count <= MOST_ROWS:
         rows += map(row, range(count), loads, held)
     else:
@@ -67,19 +69,20 @@ def by_partition(store: Store, config: Config, count: int, threads: int) -> list
 
 
 def _edge_bytes(store: Store) -> int:
-    return sum(array[:1].nbytes for array in (store.graph.indices, *store.graph.edge_data.values()))
+    graph = store.graph
+    ids = [] if graph.edge_ids is None else [graph.edge_ids]
+    return sum(array[:1].nbytes for array in (graph.indices, *ids, *graph.edge_data.values()))
 
 
 def _outline_bytes(store: Store) -> int:
     """All of the store but its features and edges."""
-    large = ("features", "indices", *(("labels",) if store.task == "link" else ()))  # a link store has no label file
-    return sum(array.nbytes for name, array in store._arrays.items() if not (name in large or name.startswith("edge/")))
+    return sum(array.nbytes for name, array in store._arrays.items() if name != "features" and not is_per_edge(name))
 
 
-def _trainer_bytes(store: Store, config: Config, degrees: Degrees) -> float:
+def _trainer_bytes(store: Store, task: Task, config: Config, degrees: Degrees) -> float:
     """One trainer with the whole batch, as if no two seeds shared a neighbour until the graph runs out of nodes."""
     sample = degrees.incoming[degrees.shown][:: 1 + store.num_rows // 100_000]
-    nodes, numbers = config.train.batch_size * (3.0 if store.task == "link" else 1.0), 0.0
+    nodes, numbers = config.train.batch_size * float(task.nodes_per_seed), 0.0
     for hop, fanout in enumerate(config.sampler.fanouts, 1):
         nodes = min(nodes, store.num_rows)
         width = store.features.shape[1] if hop == len(config.sampler.fanouts) else config.model.hidden

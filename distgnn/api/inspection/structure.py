@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from distgnn import _native
-from distgnn.api.inspection.text import Rows, listing, with_share
+from distgnn._text import Rows, listing, with_share
 from distgnn.errors import DataError
 from distgnn.graph import Store
 from distgnn.graph.arrays import as_ids, slices
 from distgnn.graph.folder import damaged
-from distgnn.graph.store import SPLITS, title_of
+from distgnn.graph.store import title_of
+from distgnn.training.tasks.task import Task
 
 MANY = 0.1  # the share of a split without neighbours that earns a warning
 
@@ -35,12 +36,10 @@ class Degrees:
     @classmethod
     def count(cls, store: Store, threads: int) -> Degrees:
         graph, shown = store.graph, slice(store.graph.num_nodes - store.num_rows, None)
-        if graph.num_edges != store.num_edges:
-            raise DataError(f"{store.path} is one host's outline of a store, without edges. Name the whole store.")
         try:
             symmetric = _native.partition.is_symmetric(graph.indptr, graph.indices, threads)
-            for name in SPLITS:
-                as_ids(store.splits[name].reshape(-1), name, graph.num_nodes, store.splits[name].dtype)
+            for name, seeds in store.seeds.items():
+                as_ids(seeds.nodes.ravel(), name, graph.num_nodes, seeds.nodes.dtype)
         except DataError as error:
             raise damaged(store.path, str(error).rstrip(".")) from None
         incoming, loops = np.empty(graph.num_nodes, np.int64), 0
@@ -71,7 +70,7 @@ class Degrees:
         return [header, *(row(name, degrees[self.shown]) for name, degrees in kinds.items())]
 
 
-def summary(store: Store, degrees: Degrees) -> Rows:
+def summary(store: Store, task: Task, degrees: Degrees) -> Rows:
     graph, rows = store.graph, store.num_rows
     isolated = np.count_nonzero((degrees.incoming[degrees.shown] == 0) & (degrees.outgoing[degrees.shown] == 0))
     by_copy = np.diff(graph.indptr[:: max(1, rows)]).tolist() or [0]
@@ -79,7 +78,7 @@ def summary(store: Store, degrees: Degrees) -> Rows:
     lines = {
         "data": title_of(store),
         "store": str(store.path),
-        "task": _task(store),
+        "task": task.title,
         "nodes": f"{rows:,}; isolated: {with_share(int(isolated), rows)}",
         "edges": f"{by_copy[-1]:,}, {direction}; self-loops: {degrees.loops:,}",
         "time cuts": " / ".join(f"{edges:,}" for edges in by_copy) + " edges before each" if by_copy[1:] else "",
@@ -89,29 +88,18 @@ def summary(store: Store, degrees: Degrees) -> Rows:
     return [[name, text] for name, text in lines.items() if text]
 
 
-def doubts(store: Store, degrees: Degrees) -> Iterator[str]:
+def doubts(store: Store, task: Task, degrees: Degrees) -> Iterator[str]:
     if constant := _constant_columns(store.features):
         width = store.features.shape[1]
         yield f"{len(constant):,} of {width:,} features are the same for all nodes: number {listing(constant)}"
-    for name, split in store.splits.items():
+    for name, seeds in store.seeds.items():
         lonely = 0
-        for part in slices(len(split)):
-            lonely += int((degrees.incoming[split[part]] == 0).reshape(len(split[part]), -1).any(axis=1).sum())
-        if lonely > MANY * len(split):
-            subject = "edges have an end with" if store.task == "link" else "nodes have"
+        for part in slices(len(seeds)):
+            lonely += int((degrees.incoming[seeds.nodes[part]] == 0).any(axis=1).sum())
+        if lonely > MANY * len(seeds):
             remedy = "" if degrees.symmetric or store.undirected else "; try data.undirected=true"
-            count = with_share(lonely, len(split))
-            yield f"{count} {name} {subject} no in-edges, so no neighbours to learn from{remedy}"
-
-
-def _task(store: Store) -> str:
-    if store.task == "link":
-        return "link prediction"
-    if store.num_classes == 0:
-        return "none, as there are no labels"
-    if store.regression:
-        return "regression"
-    return f"{store.num_classes:,} {'labels per node' if store.multilabel else 'classes'}"
+            count = with_share(lonely, len(seeds))
+            yield f"{count} {name} {task.wording.seeds_have} no in-edges, so no neighbours to learn from{remedy}"
 
 
 def _constant_columns(features: np.ndarray) -> list[int]:

@@ -2,6 +2,7 @@
 
 import json
 from importlib.resources import files
+from itertools import islice
 from typing import Any
 
 from distgnn.api.report.charts import MAX_POINTS, Curve, colour, line_chart
@@ -23,6 +24,7 @@ def render(runs: list[RunRecord]) -> str:
     head = tag("head", Html(_HEAD), tag("title", f"distgnn report: {title}"), tag("style", style))
     sections = {
         "Results": _results(runs),
+        "All metrics": _all_metrics(runs),
         "Curves": _curves(runs),
         "Time per step": _stages(runs),
         "Results by class": _classes(runs),
@@ -58,7 +60,7 @@ def _results(runs: list[RunRecord]) -> Html:
         scores.append(
             {(metric, split): x for split, found in splits.items() for metric, x in numbers_in(found).items()}
         )
-    metrics = dict.fromkeys(metric for own in scores for metric, _ in own)
+    metrics = dict.fromkeys(metric for own in scores for metric, _ in islice(own, 1))  # those that decide
     columns = [(metric, split) for metric in metrics for split in ("valid", "test")]
 
     def cell(own: dict[tuple[str, str], float], column: tuple[str, str]) -> object:
@@ -75,6 +77,21 @@ def _results(runs: list[RunRecord]) -> Html:
     header = ["Run", *(f"{split} {metric}" for metric, split in columns), "State", "Epoch", "Steps", "Best epoch"]
     note = "Scores are those of the best validation epoch. An unfinished run shows its best validation so far."
     return join([table(header, rows), _note(note)])
+
+
+def _all_metrics(runs: list[RunRecord]) -> Html:
+    found = {}
+    for i, run in enumerate(runs):
+        for split in ("valid", "test"):
+            scores = numbers_in(run.result.get(split))
+            if len(scores) > 1:
+                found[i, split] = scores
+    metrics = list(dict.fromkeys(metric for scores in found.values() for metric in scores))
+    rows = [
+        [_name(runs, i), split, *(number(scores.get(metric)) for metric in metrics)]
+        for (i, split), scores in found.items()
+    ]
+    return table(["Run", "Split", *metrics], rows) if rows else Html()
 
 
 def _curves(runs: list[RunRecord]) -> Html:
@@ -139,8 +156,6 @@ def _classes(runs: list[RunRecord]) -> Html:
         parts = []
         if rows := [_class_row(row) for row in run.details[split].get("classes", ()) if isinstance(row, dict)]:
             parts.append(table(["Class", "Nodes", "Precision", "Recall", "F1"], rows))
-        if others := numbers_in(run.details[split].get("scores")):
-            parts.append(table(["Score", split], [[name, number(x)] for name, x in others.items()]))
         if (threshold := numbers_in(run.details.get("outputs")).get("threshold")) is not None:
             parts.append(_note(f"At a probability of {threshold:.4g} or more, as chosen on validation."))
         if parts:

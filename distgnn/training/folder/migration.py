@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.graph import Store
+from distgnn.graph import Outline
 
 # What such a run had for each key whose default has changed or that is new. It applies where the run saved no value.
 FORMAT_1_VALUES: dict[str, Any] = {
@@ -29,7 +29,7 @@ def migrated_config(saved: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def format_1_metric(store: Store, encoding: dict[str, Any] | None) -> str:
+def format_1_metric(store: Outline, encoding: dict[str, Any] | None) -> str:
     """The metric that such a run chose for itself. Only tables and data in memory had an `encoding`."""
     if store.task == "link":
         return "auroc"
@@ -38,10 +38,10 @@ def format_1_metric(store: Store, encoding: dict[str, Any] | None) -> str:
     usual = "auroc" if store.multilabel else "accuracy"
     if not encoding or not (store.multilabel or store.num_classes == 2):
         return usual
-    scored = [store.labels[store.splits[name]] for name in ("valid", "test") if len(store.splits[name]) > 0]
+    scored = [store.seeds[name].labels for name in ("valid", "test") if len(store.seeds[name]) > 0]
     if not all(((labels == 0).any(0) & (labels == 1).any(0)).any() for labels in scored):
         return usual
-    labels = store.labels[store.splits["train"]]
+    labels = store.seeds["train"].labels
     positive_share = np.count_nonzero(labels == 1) / max(np.count_nonzero(labels >= 0), 1)
     if positive_share < 0.2:
         return "average_precision"

@@ -5,7 +5,7 @@ from typing import Any
 
 from distgnn._names import imported
 from distgnn.errors import require
-from distgnn.graph import Store
+from distgnn.graph import Outline
 from distgnn.training.tasks.classes import Classes
 from distgnn.training.tasks.labels import SeveralLabels
 from distgnn.training.tasks.links import Links
@@ -21,7 +21,7 @@ def store_kind(name: str) -> str:
     return name if name == "node" else _task_class(name).reads
 
 
-def choose_task(options: Options, store: Store) -> Task:
+def choose_task(options: Options, store: Outline) -> Task:
     """`train.task=node` leaves the choice to the labels."""
     if options.train.task != "node":
         return _task_class(options.train.task).fit(store, options)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from distgnn.graph import Seeds, Store
+from distgnn.graph import Outline, Seeds
 from distgnn.training.tasks import metrics
 from distgnn.training.tasks.classification import Classification, Tally
 from distgnn.training.tasks.own_loss import checked_losses
@@ -31,13 +31,23 @@ class Classes(Classification):
 
     @property
     def title(self) -> str:
-        return f"{self.out_dim:,} classes"
+        return f"{self.out_dim:,} classes" if self.names else "none, as there are no labels"
+
+    def doubts(self, store: Outline) -> Iterator[str]:
+        yield from super().doubts(store)
+        for name, seeds in store.seeds.items():
+            if np.count_nonzero(self.tally(seeds).positives) == 1:
+                yield f"all {name} nodes have the same label"
+
+    def _are_valid(self, seeds: Seeds) -> bool:
+        labels = seeds.labels
+        return bool(((labels >= 0) & (labels < self.out_dim)).all())
 
     def tally(self, seeds: Seeds) -> Tally:
-        counts = np.bincount(seeds.labels, minlength=self.out_dim)
+        counts = np.bincount(seeds.labels if self.names else [], minlength=self.out_dim)  # `inspect` needs no labels
         return Tally(counts, len(seeds) - counts)
 
-    def default_metric(self, store: Store) -> str:
+    def default_metric(self, store: Outline) -> str:
         return "accuracy"
 
     def balancing_weights(self, train: Seeds) -> np.ndarray:
@@ -64,7 +74,7 @@ class Classes(Classification):
         losses = checked_losses(step.own_loss(logits, targets), logits, [len(labels)])
         return (losses if weights is None else losses * weights[targets]).sum(), count
 
-    def score(self, model: Model, store: Store, splits: list[str], every_metric: bool) -> Reporting[Scored]:
+    def score(self, model: Model, store: Outline, splits: list[str], every_metric: bool) -> Reporting[Scored]:
         is_small = len(model.nodes) * self.out_dim <= MOST_SCORES_RANKED
         ranking = self.ranking_metrics(every_metric and (self.ranks or is_small))
         rankings = {name: metrics.Ranking(ranking) for name in splits}
@@ -98,7 +108,7 @@ class Classes(Classification):
         others.scatter_(1, top, logits.scatter(1, top, -torch.inf).logsumexp(1, keepdim=True))
         return torch.cat([_predicted_class(outputs), (logits - others)[:, columns]], dim=1)
 
-    def guessing(self, store: Store, split: str) -> float:
+    def guessing(self, store: Outline, split: str) -> float:
         seeds = store.seeds[split]
         if self.ranks:
             return self.guessed_ranking(self.tally(seeds))

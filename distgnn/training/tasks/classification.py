@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from distgnn._text import Rows, listing, short, with_share
 from distgnn.errors import ConfigError, require
-from distgnn.graph import Seeds, Store
+from distgnn.graph import Outline, Seeds
 from distgnn.graph.arrays import slices
 from distgnn.sampling.balanced import Balanced
 from distgnn.sampling.schedule import Order
+from distgnn.storage.manifest import damaged
 from distgnn.training.tasks import metrics
 from distgnn.training.tasks.metric_names import cutoff, family
 from distgnn.training.tasks.nodes import LAYER_WIDTH, TABLE_NUMBERS, NodeTask
@@ -26,6 +29,8 @@ if TYPE_CHECKING:
 
 # Below this share of positives, average precision says more than AUROC.
 RARE = 0.2
+# Of classes in `distgnn inspect`.
+MOST_ROWS = 20
 
 
 class Tally(NamedTuple):
@@ -54,6 +59,8 @@ class Classification(NodeTask):
     """
 
     metrics: ClassVar[tuple[str, ...]] = ("accuracy", "auroc", "average_precision", "f1", "precision@K")
+    word: ClassVar[str] = "class"
+    words: ClassVar[str] = "classes"
 
     label_type: str = "int64"
     weights: list[float] | None = None
@@ -61,9 +68,12 @@ class Classification(NodeTask):
     offsets: list[float] | None = None
 
     @classmethod
-    def fit(cls, store: Store, options: Options) -> Self:
+    def fit(cls, store: Outline, options: Options) -> Self:
         label_type = store.encoding.get("label", {}).get("type", "int64")
         task = cls(metric="", names=store.class_names, label_type=label_type, balanced=options.train.balanced_seeds)
+        for name, seeds in store.seeds.items():
+            if len(seeds) > 0 and not task._are_valid(seeds):
+                raise damaged(store.path, f"a {name} node's label is out of range")
         task = replace(task, metric=options.metric or task.default_metric(store))
         train, given = store.seeds["train"], options.train.class_weights
         if given is None and not task.balanced:
@@ -82,11 +92,31 @@ class Classification(NodeTask):
         require(all(0 < weight < math.inf for weight in given), key, given, "numbers that are above 0 and finite")
         return np.array(given, np.float64)
 
+    def split_figures(self, store: Outline) -> Rows:
+        counts = np.stack([self.tally(seeds).positives for seeds in store.seeds.values()])
+        sizes, shown = [len(seeds) for seeds in store.seeds.values()], np.arange(self.out_dim)
+        if self.out_dim > MOST_ROWS:  # the most and the least frequent
+            shown = np.delete(np.argsort(-counts.sum(0), kind="stable"), slice(MOST_ROWS // 2, -MOST_ROWS // 2))
+        rows = [[f"{self.word} {short(self.names[c])}", *map(with_share, counts[:, c].tolist(), sizes)] for c in shown]
+        if self.out_dim > MOST_ROWS:
+            rows.insert(MOST_ROWS // 2, [f"({self.out_dim - MOST_ROWS:,} more)", "", "", ""])
+        return rows
+
+    def doubts(self, store: Outline) -> Iterator[str]:
+        train, valid, test = (self.tally(seeds).positives for seeds in store.seeds.values())
+        unseen = [self.names[c] for c in np.flatnonzero((train == 0) & (valid + test > 0))]
+        if unseen and len(store.seeds["train"]) > 0:
+            yield f"{self.words} that are scored but have no training node: {listing(unseen)}"
+
+    @abstractmethod
+    def _are_valid(self, seeds: Seeds) -> bool:
+        """Whether all labels are in range."""
+
     @abstractmethod
     def tally(self, seeds: Seeds) -> Tally: ...
 
     @abstractmethod
-    def default_metric(self, store: Store) -> str: ...
+    def default_metric(self, store: Outline) -> str: ...
 
     @abstractmethod
     def balancing_weights(self, train: Seeds) -> np.ndarray:
@@ -100,10 +130,10 @@ class Classification(NodeTask):
     def balancing_boosts(self, train: Seeds) -> np.ndarray:
         """The factor by which balanced seeds raise each class's odds."""
 
-    def order(self, store: Store, seed: int) -> Order:
+    def order(self, store: Outline, seed: int) -> Order:
         return Balanced(store.seeds["train"], seed, self.groups) if self.balanced else super().order(store, seed)
 
-    def check(self, store: Store) -> None:
+    def check(self, store: Outline) -> None:
         super().check(store)
         key, split = "eval.metric", self.split_without_ranking(store)
         if self.ranks and split is not None:
@@ -116,7 +146,7 @@ class Classification(NodeTask):
                 fits = size == 0 or cutoff(self.metric) <= size
                 require(fits, key, self.metric, f"given a K of at most {size}, the {name} nodes")
 
-    def split_without_ranking(self, store: Store) -> str | None:
+    def split_without_ranking(self, store: Outline) -> str | None:
         """The name of a scored split in which no class has both positive and negative nodes."""
         for name in SCORED_SPLITS:
             if len(store.seeds[name]) > 0 and not self.tally(store.seeds[name]).mixed.any():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from distgnn.graph import Seeds, Store
+from distgnn.graph import Outline, Seeds
 from distgnn.graph.arrays import row_slices
 from distgnn.training.tasks import metrics
 from distgnn.training.tasks.classification import RARE, Classification, Tally
@@ -33,12 +33,14 @@ class SeveralLabels(Classification):
     """
 
     kind: ClassVar[str] = "labels"
+    word: ClassVar[str] = "label"
+    words: ClassVar[str] = "labels"
 
     all_known: bool = False
     threshold_logit: float | None = None
 
     @classmethod
-    def fit(cls, store: Store, options: Options) -> Self:
+    def fit(cls, store: Outline, options: Options) -> Self:
         task, train = super().fit(store, options), store.seeds["train"]
         tally = task.tally(train)
         return replace(task, all_known=bool((tally.positives + tally.negatives == len(train)).all()))
@@ -51,6 +53,9 @@ class SeveralLabels(Classification):
         for rows in row_slices(len(seeds), self.out_dim):
             yield rows, seeds.labels_of(rows)
 
+    def _are_valid(self, seeds: Seeds) -> bool:
+        return all(labels.min() >= -1 and labels.max() <= 1 for _, labels in self._parts(seeds))
+
     def tally(self, seeds: Seeds) -> Tally:
         positives, negatives = np.zeros(self.out_dim, np.int64), np.zeros(self.out_dim, np.int64)
         for _, labels in self._parts(seeds):
@@ -58,7 +63,7 @@ class SeveralLabels(Classification):
             negatives += (labels == 0).sum(0)
         return Tally(positives, negatives)
 
-    def default_metric(self, store: Store) -> str:
+    def default_metric(self, store: Outline) -> str:
         if self.split_without_ranking(store) is not None:
             return "accuracy"
         positives, negatives = self.tally(store.seeds["train"])
@@ -111,7 +116,7 @@ class SeveralLabels(Classification):
             return losses.sum(), len(labels)
         return (losses * weights).sum(), count
 
-    def score(self, model: Model, store: Store, splits: list[str], every_metric: bool) -> Reporting[Scored]:
+    def score(self, model: Model, store: Outline, splits: list[str], every_metric: bool) -> Reporting[Scored]:
         def read(outputs_of: Lookup, name: str, columns: slice) -> tuple[np.ndarray, np.ndarray]:
             seeds = store.seeds[name]
             return outputs_of(seeds.nodes[:, 0]), seeds.labels_of(ALL, columns)
@@ -144,7 +149,7 @@ class SeveralLabels(Classification):
             self.record(scored, name, rankings[name].means() | found, counts, every_metric)
         return scored
 
-    def guessing(self, store: Store, split: str) -> float:
+    def guessing(self, store: Outline, split: str) -> float:
         tally = self.tally(store.seeds[split])
         if self.ranks:
             return self.guessed_ranking(tally)

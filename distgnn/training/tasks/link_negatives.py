@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from distgnn import _native
-from distgnn.graph import Store
+from distgnn.graph import Outline
 from distgnn.graph.arrays import SLICE, slices
 from distgnn.graph.store import SPLITS
 from distgnn.sampling.negatives import EVALUATION, link_key
@@ -19,7 +19,7 @@ class Negatives:
         count: How many each edge is ranked against.
     """
 
-    def __init__(self, store: Store, split: str, drawn: int | None) -> None:
+    def __init__(self, store: Outline, split: str, drawn: int | None) -> None:
         self._store, self._split, self._drawn = store, split, drawn
         self.shared: np.ndarray | None = None
         if drawn is not None:
@@ -65,7 +65,7 @@ class FreeTargets:
     It reads only the splits, since the graph may be on other hosts.
     """
 
-    def __init__(self, store: Store, sources: np.ndarray) -> None:
+    def __init__(self, store: Outline, sources: np.ndarray) -> None:
         self._num_nodes = size = store.num_nodes
         is_source = np.zeros(size, bool)
         is_source[sources] = True

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from distgnn import _native
+from distgnn._text import Rows
 from distgnn.errors import ConfigError, require
-from distgnn.graph import Store
+from distgnn.graph import Outline
 from distgnn.graph.arrays import SLICE, id_dtype, slices
+from distgnn.graph.store import SPLITS
 from distgnn.sampling.link_config import LinkConfig
 from distgnn.sampling.negatives import WithNegatives
 from distgnn.sampling.schedule import Order, Schedule
@@ -20,7 +22,17 @@ from distgnn.training.tasks.link_negatives import Negatives
 from distgnn.training.tasks.metric_names import cutoff, family
 from distgnn.training.tasks.own_loss import checked_losses
 from distgnn.training.tasks.query import Columns, Predictor, Query
-from distgnn.training.tasks.task import SCORED_SPLITS, Model, Options, Reporting, Scored, Step, Task, node_columns
+from distgnn.training.tasks.task import (
+    SCORED_SPLITS,
+    Model,
+    Options,
+    Reporting,
+    Scored,
+    Step,
+    Task,
+    Wording,
+    node_columns,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -39,15 +51,20 @@ class Links(Task):
     kind: ClassVar[str] = "link"
     reads: ClassVar[str] = "link"
     holds_out_edges: ClassVar[bool] = True
-    unit: ClassVar[str] = "edges"
+    wording: ClassVar[Wording] = Wording(seed="edge", seeds="edges", nodes="ends", seeds_have="edges have an end with")
     metrics: ClassVar[tuple[str, ...]] = ("auroc", "mrr", "hits@K")
 
     link: LinkConfig
 
     @classmethod
-    def fit(cls, store: Store, options: Options) -> Self:
+    def fit(cls, store: Outline, options: Options) -> Self:
         train, link = options.train, options.link
-        require(train.class_weights is None, "train.class_weights", train.class_weights, "left out: no classes here")
+        require(
+            train.class_weights is None,
+            "train.class_weights",
+            train.class_weights,
+            "left out, as links have no classes",
+        )
         require(not train.balanced_seeds, "train.balanced_seeds", True, "false unless train.task=node")
         require(train.loss is None or link.loss == LinkConfig.loss, "link.loss", link.loss, "left out for an own loss")
         decoder = link.decoder or ("complex" if _is_directed(store) else "dot")
@@ -60,7 +77,7 @@ class Links(Task):
     def settled_keys(self) -> dict[str, Any]:
         return super().settled_keys() | {"link.decoder": self.link.decoder}
 
-    def check(self, store: Store) -> None:
+    def check(self, store: Outline) -> None:
         super().check(store)
         for name in SCORED_SPLITS:
             if family(self.metric) == "hits@K" and len(store.seeds[name]) > 0:
@@ -71,7 +88,7 @@ class Links(Task):
                         f"edge has {count:,}. Lower K, or draw more with link.eval_negatives."
                     )
 
-    def warnings(self, store: Store, batch_size: int) -> list[str]:
+    def warnings(self, store: Outline, batch_size: int) -> list[str]:
         notes, size = [], len(store.seeds["train"])
         schedule = Schedule(self.order(store, 0), batch_size)
         excluded = schedule.exclusion(schedule.seeds(1))
@@ -92,7 +109,16 @@ class Links(Task):
 
     @property
     def title(self) -> str:
-        return "links"
+        return "link prediction"
+
+    def split_figures(self, store: Outline) -> Rows:
+        row = ["negatives"]
+        for name in SPLITS:
+            if name in store.negatives:
+                row.append(f"{store.negatives[name].shape[1]:,} per edge")
+            else:
+                row.append(f"{len(store.negative_pairs[name]):,}" if name in store.negative_pairs else "-")
+        return [row]
 
     @property
     def out_dim(self) -> int:
@@ -102,7 +128,7 @@ class Links(Task):
     def nodes_per_seed(self) -> int:
         return 2 + self.link.negatives
 
-    def order(self, store: Store, seed: int) -> Order:
+    def order(self, store: Outline, seed: int) -> Order:
         return WithNegatives(store, seed, self.link)
 
     def build_head(self) -> nn.Module:
@@ -132,10 +158,10 @@ class Links(Task):
             return softplus(lead).mean(1)
         return (lead + self.link.margin).relu().mean(1)
 
-    def _negatives(self, store: Store, split: str) -> Negatives:
+    def _negatives(self, store: Outline, split: str) -> Negatives:
         return Negatives(store, split, self.link.eval_negatives)
 
-    def scored_nodes(self, store: Store, splits: list[str]) -> np.ndarray:
+    def scored_nodes(self, store: Outline, splits: list[str]) -> np.ndarray:
         needed = np.zeros(store.num_nodes, bool)
         for name in splits:
             needed[store.seeds[name].nodes] = True
@@ -147,7 +173,7 @@ class Links(Task):
                     needed[targets] = True
         return np.flatnonzero(needed).astype(id_dtype(store.num_nodes))
 
-    def score(self, model: Model, store: Store, splits: list[str], every_metric: bool) -> Reporting[Scored]:
+    def score(self, model: Model, store: Outline, splits: list[str], every_metric: bool) -> Reporting[Scored]:
         from distgnn.training.tasks.link_scoring import PairScorer
 
         assert model.head is not None
@@ -162,7 +188,7 @@ class Links(Task):
                 scored.scores[name] = yield from scorer.measure(names, name, store.seeds[name].nodes, negatives)
         return scored
 
-    def guessing(self, store: Store, split: str) -> float:
+    def guessing(self, store: Outline, split: str) -> float:
         if self.metric == "auroc":
             return 0.5
         count = self._negatives(store, split).count
@@ -203,7 +229,7 @@ class Links(Task):
         return node_columns(store, rows, predictor.outputs, lambda outputs: {"embedding": outputs})
 
 
-def _is_directed(store: Store) -> bool:
+def _is_directed(store: Outline) -> bool:
     """Whether some training edge lacks its reverse. If none does, the edges and their reverses hash to the same sum."""
     if store.undirected:
         return False

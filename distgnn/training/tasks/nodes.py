@@ -12,11 +12,11 @@ import numpy as np
 
 from distgnn._console import say
 from distgnn.errors import require
-from distgnn.graph import Store
+from distgnn.graph import Outline
 from distgnn.graph.arrays import id_dtype
 from distgnn.sampling.schedule import Order, shuffled_training_seeds
 from distgnn.training.tasks.query import Columns, Predictor, Query
-from distgnn.training.tasks.task import Task, node_columns
+from distgnn.training.tasks.task import Task, Wording, node_columns
 
 # A table of outputs holds at most this many numbers, unless it is no wider than a hidden layer tends to be. Outputs
 # beyond that are computed in several passes.
@@ -28,7 +28,7 @@ class NodeTask(Task):
     """`names` has one for each of the model's outputs."""
 
     reads: ClassVar[str] = "node"
-    unit: ClassVar[str] = "nodes"
+    wording: ClassVar[Wording] = Wording(seed="labelled node", seeds="nodes", nodes="nodes", seeds_have="nodes have")
 
     names: list[str]
 
@@ -36,10 +36,10 @@ class NodeTask(Task):
     def out_dim(self) -> int:
         return len(self.names)
 
-    def order(self, store: Store, seed: int) -> Order:
+    def order(self, store: Outline, seed: int) -> Order:
         return shuffled_training_seeds(store, seed)
 
-    def scored_nodes(self, store: Store, splits: list[str]) -> np.ndarray:
+    def scored_nodes(self, store: Outline, splits: list[str]) -> np.ndarray:
         needed = np.zeros(store.num_nodes, bool)
         for name in splits:
             needed[store.seeds[name].nodes] = True

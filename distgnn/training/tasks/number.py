@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
+from distgnn._text import Rows
 from distgnn.errors import require
-from distgnn.graph import Store
+from distgnn.graph import Outline
 from distgnn.training.tasks import metrics
 from distgnn.training.tasks.nodes import NodeTask
 from distgnn.training.tasks.own_loss import checked_losses
@@ -30,10 +32,12 @@ class Number(NodeTask):
     scale: float = 1.0
 
     @classmethod
-    def fit(cls, store: Store, options: Options) -> Self:
+    def fit(cls, store: Outline, options: Options) -> Self:
         train = options.train
         require(store.regression, "train.task", train.task, "node, or be given data.label_kind=number")
-        require(train.class_weights is None, "train.class_weights", train.class_weights, "left out: no classes here")
+        require(
+            train.class_weights is None, "train.class_weights", train.class_weights, "left out, as there are no classes"
+        )
         require(not train.balanced_seeds, "train.balanced_seeds", True, "false, since the labels are numbers")
         numbers = store.seeds["train"].labels.astype(np.float64)
         mean, scale = (float(numbers.mean()), float(numbers.std())) if len(numbers) > 0 else (0.0, 0.0)
@@ -41,7 +45,20 @@ class Number(NodeTask):
 
     @property
     def title(self) -> str:
-        return "a number"
+        return "regression"
+
+    def split_figures(self, store: Outline) -> Rows:
+        rows = [["mean"], ["deviation"], ["min"], ["max"]]
+        for seeds in store.seeds.values():
+            values = seeds.labels.astype(np.float64)
+            for row, statistic in zip(rows, (values.mean, values.std, values.min, values.max), strict=True):
+                row.append(f"{statistic():.4g}" if len(values) > 0 else "-")
+        return rows
+
+    def doubts(self, store: Outline) -> Iterator[str]:
+        for name, seeds in store.seeds.items():
+            if len(seeds) > 0 and seeds.labels.min() == seeds.labels.max():
+                yield f"all {name} nodes have the same label"
 
     def numbers(self, outputs: np.ndarray) -> np.ndarray:
         """`[n]` predictions from `[n, 1]` outputs, in float64, which keeps a small signal on a large mean."""
@@ -59,7 +76,7 @@ class Number(NodeTask):
         losses = step.own_loss(outputs * self.scale + self.mean, step.tensor(labels).to(outputs.dtype))
         return checked_losses(losses, outputs, [len(labels)]).sum(), len(labels)
 
-    def score(self, model: Model, store: Store, splits: list[str], every_metric: bool) -> Reporting[Scored]:
+    def score(self, model: Model, store: Outline, splits: list[str], every_metric: bool) -> Reporting[Scored]:
         outputs_of = yield from model.outputs()
         scored = Scored(self)
         for name in splits:
@@ -68,7 +85,7 @@ class Number(NodeTask):
             scored.scores[name] = {self.metric: errors[self.metric]} | (errors if every_metric else {})
         return scored
 
-    def guessing(self, store: Store, split: str) -> float:
+    def guessing(self, store: Outline, split: str) -> float:
         labels = store.seeds[split].labels.astype(np.float64)
         if self.metric == "mae":
             return float(np.abs(labels - np.median(store.seeds["train"].labels)).mean())

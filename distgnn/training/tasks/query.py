@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from distgnn.graph import Store
+from distgnn.graph import Outline, Store
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -36,7 +36,7 @@ class Predictor(Protocol):
     """A trained model on a graph."""
 
     @property
-    def store(self) -> Store: ...
+    def store(self) -> Outline: ...
 
     def whole_store(self) -> Store:
         """The store with its edges, which may first have to be brought to this host."""

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 import numpy as np
 
 from distgnn._console import progress
+from distgnn._text import Rows
 from distgnn.errors import require
-from distgnn.graph import Seeds, Store
+from distgnn.graph import Outline, Seeds
 from distgnn.graph.arrays import slices
 from distgnn.sampling.link_config import LinkConfig
 from distgnn.sampling.schedule import Order
@@ -38,6 +39,16 @@ class Options:
     train: TrainConfig = field(default_factory=TrainConfig)
     link: LinkConfig = field(default_factory=LinkConfig)
     metric: str | None = None
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How messages speak of a task's seeds."""
+
+    seed: str
+    seeds: str
+    nodes: str  # that the seeds consist of
+    seeds_have: str  # something that one of those nodes has
 
 
 @dataclass(frozen=True)
@@ -90,14 +101,13 @@ class Task(ABC):
         kind: Its name in a checkpoint. Default: `module:Class`.
         reads: The kind of store that it learns from, "node" or "link".
         holds_out_edges: Whether that store's graph lacks the validation and test seeds, which are edges.
-        unit: What its seeds are called in messages.
         metrics: Those that may decide, of which `metric` picks the best epoch.
     """
 
     kind: ClassVar[str]
     reads: ClassVar[str]
     holds_out_edges: ClassVar[bool] = False
-    unit: ClassVar[str]
+    wording: ClassVar[Wording]
     metrics: ClassVar[tuple[str, ...]]
 
     metric: str
@@ -110,7 +120,7 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, store: Store, options: Options) -> Self:
+    def fit(cls, store: Outline, options: Options) -> Self:
         """The task for this data, with its defaults settled."""
 
     @classmethod
@@ -125,12 +135,12 @@ class Task(ABC):
         """The config's keys whose defaults depend on the data, with the values that `fit` has given them."""
         return {"eval.metric": self.metric}
 
-    def check(self, store: Store) -> None:
+    def check(self, store: Outline) -> None:
         """Refuse a metric that this data cannot have, before training rather than at the first validation."""
         choices = f"one of {', '.join(self.metrics)} for {self.title}"
         require(family(self.metric) in self.metrics, "eval.metric", self.metric, choices)
 
-    def warnings(self, store: Store, batch_size: int) -> list[str]:
+    def warnings(self, store: Outline, batch_size: int) -> list[str]:
         """What the user should know before a run starts."""
         return []
 
@@ -138,6 +148,14 @@ class Task(ABC):
     @abstractmethod
     def title(self) -> str:
         """What is predicted, such as "7 classes"."""
+
+    def split_figures(self, store: Outline) -> Rows:
+        """For `distgnn inspect`: rows of a name, and a figure for each split."""
+        return []
+
+    def doubts(self, store: Outline) -> Iterator[str]:
+        """For `distgnn inspect`: what looks wrong in the seeds."""
+        return iter(())
 
     # Training
 
@@ -152,7 +170,7 @@ class Task(ABC):
         return 1
 
     @abstractmethod
-    def order(self, store: Store, seed: int) -> Order:
+    def order(self, store: Outline, seed: int) -> Order:
         """How an epoch goes through the training seeds."""
 
     def build_head(self) -> nn.Module | None:
@@ -166,11 +184,11 @@ class Task(ABC):
     # Scoring
 
     @abstractmethod
-    def scored_nodes(self, store: Store, splits: list[str]) -> np.ndarray:
+    def scored_nodes(self, store: Outline, splits: list[str]) -> np.ndarray:
         """The sorted, distinct nodes whose outputs `score` needs."""
 
     @abstractmethod
-    def score(self, model: Model, store: Store, splits: list[str], every_metric: bool) -> Reporting[Scored]:
+    def score(self, model: Model, store: Outline, splits: list[str], every_metric: bool) -> Reporting[Scored]:
         """Measure `metric`, or else every metric that applies, on `splits`, none of which is empty.
 
         Only the first trainer is given splits, and the others help with the outputs. So the calls of `model.outputs`
@@ -178,7 +196,7 @@ class Task(ABC):
         """
 
     @abstractmethod
-    def guessing(self, store: Store, split: str) -> float:
+    def guessing(self, store: Outline, split: str) -> float:
         """The `metric` of a model that gives the same answer to everything."""
 
     # Predicting
@@ -195,7 +213,7 @@ class Task(ABC):
 
 
 def node_columns(
-    store: Store,
+    store: Outline,
     rows: np.ndarray,
     outputs: Callable[[np.ndarray], Lookup],
     columns_of: Callable[[np.ndarray], Columns],

@@ -8,7 +8,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from distgnn.graph import Store
+from distgnn._text import short, with_share
+from distgnn.graph import Outline
 from distgnn.training.tasks import metrics
 from distgnn.training.tasks.classes import Classes
 from distgnn.training.tasks.classification import RARE, Tally
@@ -29,13 +30,23 @@ class TwoClasses(Classes):
 
     threshold_logit: float | None = None
 
-    def default_metric(self, store: Store) -> str:
+    def default_metric(self, store: Outline) -> str:
         if self.split_without_ranking(store) is not None:
             return "accuracy"
         train = store.seeds["train"]
         return "average_precision" if self.tally(train).positives[1] < RARE * len(train) else "auroc"
 
-    def score(self, model: Model, store: Store, splits: list[str], every_metric: bool) -> Reporting[Scored]:
+    def doubts(self, store: Outline) -> Iterator[str]:
+        yield from super().doubts(store)
+        train = store.seeds["train"]
+        positives = int(self.tally(train).positives[1])
+        if 0 < positives < RARE * len(train):
+            yield (
+                f"the positive class, {short(self.names[1])}, has only {with_share(positives, len(train))} of the "
+                "training nodes; judge by average precision rather than accuracy, and try train.class_weights=balanced"
+            )
+
+    def score(self, model: Model, store: Outline, splits: list[str], every_metric: bool) -> Reporting[Scored]:
         outputs_of = yield from model.outputs()
         task = self
         if self.metric == "f1" and self.threshold_logit is None and "valid" in splits:
@@ -56,7 +67,7 @@ class TwoClasses(Classes):
             self.record(scored, name, ranking.means() | found, counts, every_metric)
         return scored
 
-    def guessing(self, store: Store, split: str) -> float:
+    def guessing(self, store: Outline, split: str) -> float:
         if self.metric == "accuracy":
             return super().guessing(store, split)
         negatives, positives = self.tally(store.seeds[split]).positives
