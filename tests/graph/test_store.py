@@ -8,6 +8,7 @@ from distgnn import prepare
 from distgnn.errors import DataError
 from distgnn.graph import Store, folder
 from distgnn.graph.derived import Derived
+from distgnn.graph.folder import read_manifest
 from tests.support import SMALL
 
 
