@@ -14,6 +14,7 @@ from distgnn.graph.arrays import slices
 from distgnn.graph.column_names import AnyCase, plain_name
 
 SIGNATURE_WIDTH = 64
+SRC, DST = 0, 1  # places in `Edges`
 Recipe = dict[str, Any]
 
 
@@ -95,33 +96,33 @@ def _summarize(edges: Callable[[], Iterator[Edges]], num_nodes: int, recipe: Rec
 
     With `recipe["undirected"]`, there is one set of these, over all of a node's edges.
     """
-    sides = [(0, 1)] if recipe["undirected"] else [(1,), (0,)]  # the ends at which an edge counts
-
-    def summary(ends: tuple[int, ...], value: Callable[[Edges, int], np.ndarray]) -> list[np.ndarray]:
-        count, total, most = np.zeros(num_nodes), np.zeros(num_nodes), np.full(num_nodes, -np.inf)
-        for some in edges():
-            for end in ends:
-                values = value(some, end).astype(np.float64)
-                known = ~np.isnan(values)
-                nodes, values = (some.src, some.dst)[end][known], values[known]
-                np.add.at(count, nodes, 1.0)
-                np.add.at(total, nodes, values)
-                np.maximum.at(most, nodes, values)
-        return [total, total / np.maximum(count, 1), np.where(count > 0, most, 0)]
-
-    counts = np.zeros((2, num_nodes))
+    sides = [(SRC, DST)] if recipe["undirected"] else [(DST,), (SRC,)]  # the ends at which an edge counts
+    counts, data = np.zeros((2, num_nodes)), next(edges()).data
     for some in edges():
-        np.add.at(counts[0], some.src, 1.0)
-        np.add.at(counts[1], some.dst, 1.0)
-    degrees, data = counts.sum(axis=0), next(edges()).data
+        np.add.at(counts[SRC], some.src, 1.0)
+        np.add.at(counts[DST], some.dst, 1.0)
 
-    def columns() -> Iterator[np.ndarray]:
-        for ends in sides:
-            yield counts[list(ends)].sum(axis=0)
-            for name in recipe["columns"]:
-                for index in np.ndindex(data[name].shape[1:]):
-                    yield from summary(ends, lambda some, _, n=name, i=index: some.data[n][:, *i])  # type: ignore[misc]
-            if recipe["structural"]:
-                yield summary(ends, lambda some, end: degrees[(some.dst, some.src)[end]])[1]
+    def columns(ends: tuple[int, ...]) -> Iterator[np.ndarray]:
+        count = counts[list(ends)].sum(axis=0)
+        yield count
+        for name in recipe["columns"]:
+            for index in np.ndindex(data[name].shape[1:]):
+                yield from _sum_mean_max(((e[end], e.data[name][:, *index]) for e in edges() for end in ends), count)
+        if recipe["structural"]:
+            degrees = counts.sum(axis=0)
+            yield _sum_mean_max(((e[end], degrees[e[1 - end]]) for e in edges() for end in ends), count)[1]
 
-    return np.column_stack([signed_log(column).astype(np.float32) for column in columns()])
+    return np.column_stack([signed_log(column).astype(np.float32) for ends in sides for column in columns(ends)])
+
+
+def _sum_mean_max(stream: Iterator[tuple[Any, np.ndarray]], count: np.ndarray) -> list[np.ndarray]:
+    """`stream` has nodes with a value each, and `count` says how often each node comes."""
+    known, total, most = count.copy(), np.zeros(len(count)), np.full(len(count), -np.inf)
+    for nodes, values in stream:
+        if (missing := np.isnan(values)).any():
+            np.subtract.at(known, nodes[missing], 1.0)
+            nodes, values = nodes[~missing], values[~missing]
+        nodes, values = nodes.astype(np.int64), values.astype(np.float64)
+        np.add.at(total, nodes, values)
+        np.maximum.at(most, nodes, values)
+    return [total, total / np.maximum(known, 1), np.where(known > 0, most, 0)]

@@ -70,12 +70,13 @@ def content_hash(data: Dataset) -> str:
 def read_dataset(data: Dataset, request: Request, scratch: Path) -> Contents:
     config, count = request.config, data.graph.num_nodes
     contents = _contents_of("the graph in memory", data.graph, data.features, bool(config.undirected))
-    given = {} if config.split == "random" or data.splits is None else data.splits
+    listed = data.splits or {}
+    given = {} if config.split == "random" else listed
     if request.task == "link":
-        if given and all(split.dtype == bool and split.shape == (contents.num_edges,) for split in given.values()):
-            contents.edges = _edges_of(data.graph, _periods(given, contents.num_edges))
-        elif any(split.ndim == 2 for split in (data.splits or {}).values()):
-            pairs = {name: _pairs(split, name, count) for name, split in (data.splits or {}).items()}
+        if listed and all(split.dtype == bool and split.shape == (contents.num_edges,) for split in listed.values()):
+            contents.edges = _edges_of(data.graph, _periods(given, contents.num_edges) if given else None)
+        elif any(split.ndim == 2 or (split.dtype == bool and len(split) != count) for split in listed.values()):
+            pairs = {name: _pairs(split, name, count) for name, split in listed.items()}
             add_listed_pairs(contents, pairs, as_split=bool(given) and not request.scoring)
     elif request.reads_labels and data.labels is not None:
         splits = {name: _node_ids(given.get(name, np.empty(0, int)), name, count) for name in SPLITS}
@@ -190,7 +191,7 @@ def _node_ids(given: np.ndarray, name: str, count: int) -> np.ndarray:
 
 def _pairs(given: np.ndarray, name: str, count: int) -> np.ndarray:
     if given.shape[1:] != (2,):
-        raise DataError(f"splits[{name!r}] has shape {given.shape}, but must be edges x 2.")
+        raise DataError(f"splits[{name!r}] has shape {given.shape}, but must be edges x 2, or a mask of all edges.")
     return np.column_stack([as_ids(given[:, end], f"splits[{name!r}][:, {end}]", count) for end in (0, 1)])
 
 

@@ -55,9 +55,10 @@ class Labels(NamedTuple):
 
 def labels_of_array(array: np.ndarray, config: DataConfig, where: str, numbered: bool = False) -> Labels:
     """In an array, -1 stands for no class. `numbered` says that whole numbers are integers, whatever their type."""
-    values = array.astype(np.float64).reshape(len(array), array.shape[1] if array.ndim == 2 else 1)
+    values = array.astype(np.float64, copy=False).reshape(len(array), array.shape[1] if array.ndim == 2 else 1)
     try:
-        values[np.isin(values, [float(word) for word in config.listed("unlabelled")])] = np.nan
+        for word in config.listed("unlabelled"):
+            values = np.where(values == float(word), np.nan, values)
     except ValueError:
         config.refuse(["unlabelled"], f"{where} holds only numbers")
     if values.shape[1] > 1:
@@ -89,7 +90,9 @@ def labels_of_numbers(
     if kind == "number" or (kind is None and _are_amounts(numbers[known], where, numbered)):
         return Labels(numbers, ["value"], "double")
     distinct = np.unique(numbers[known])
-    if minus_one_is_none and len(distinct) > 2 and distinct[0] == -1:  # of two, or beside -2, it is a class
+    # Of two values, or beside -2, it is a class. Nor does one stray 0 make half of -1 and 1 unlabelled.
+    has_stray = distinct.tolist() == [-1, 0, 1] and (numbers == 0).sum() == 1 and are_strays(1, (numbers >= 0).sum())
+    if minus_one_is_none and len(distinct) > 2 and distinct[0] == -1 and not has_stray:
         known, distinct = known & (numbers != -1), distinct[1:]
     codes, whole = np.full(len(numbers), -1), bool((distinct == np.floor(distinct)).all())
     codes[known] = np.searchsorted(distinct, numbers[known])

@@ -35,7 +35,8 @@ def write_links(store: FolderWriter, contents: Contents, edges: EdgeSpool, confi
                 f"{contents.name} has edges whose {name} is 0 or less, and so may not be links. Remove those; or if "
                 "all are links, set data.edge_features to none or to the columns to sum up."
             )
-    pairs, hashes, held = _Pairs(contents, edges, store.scratch), id_hashes(contents.all_ids()), []
+    pairs, held = _Pairs(contents, edges, store.scratch), []
+    hashes = draw(0, Purpose.ID, id_hashes(contents.all_ids()))  # or 12 and 34 would add up as 14 and 32 do
     given = [name for period, name in enumerate(SPLITS) if period in pairs.periods] if PERIOD in edges.names else None
     shares = (0.0, 0.0) if contents.timed and config.train_until is None else config.shares("link", given)
     for some in pairs:

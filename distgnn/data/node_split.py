@@ -25,7 +25,7 @@ def split_nodes(contents: Contents, labels: Labels, given: Mapping[str, np.ndarr
     else:
         splits, shares = dict(given), config.shares("node", [name for name in SPLITS if known[given[name]].any()])
     if any(shares):
-        nodes = np.unique(splits["train"])
+        nodes = np.flatnonzero(np.bincount(splits["train"]))
         bits = draw(config.split_seed, Purpose.NODE_SPLIT, id_hashes(contents.all_ids().take(nodes)))
         periods = deal_to_each(bits, shares)
         if labels.kind == "class" and len(labels.names) == 2:  # a split that lacks one of them cannot be scored

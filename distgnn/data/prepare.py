@@ -30,7 +30,7 @@ from distgnn.graph import Store
 from distgnn.graph.folder import read_manifest, write_folder
 from distgnn.storage.manifest import MANIFEST
 
-RULES = 4  # raise it when the same input and keys come to give another store, so that cached ones are not reused
+RULES = 5  # raise it when the same input and keys come to give another store, so that cached ones are not reused
 
 
 @dataclass(frozen=True)

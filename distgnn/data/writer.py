@@ -150,12 +150,12 @@ def _write_copy(
             bar(sorter.add(edges))
 
     masks, each_once = () if is_released else request.masks, None
-    if recipe and recipe["undirected"] and contents.undirected and not is_released:
+    if recipe and contents.undirected and not is_released:
         each_once = EdgeSpool(store.scratch / "each-once")  # the same however the input lists them
     with progress("sorting edges", count) as bar:
         for nodes, degrees, edges in sorter.rows():
             if each_once is not None:
-                each_once.add(edges.where(edges.src <= edges.dst))
+                each_once.add(edges.where(edges.src <= edges.dst) if recipe["undirected"] else edges)
             if contents.mean_of is not None and recipe is None:
                 store.add(
                     "features", edge_features.means(edge_features.unmasked(edges, masks), contents.mean_of, nodes)

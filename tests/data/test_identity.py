@@ -1,5 +1,7 @@
 """A node is its id, whatever its row, and an edge is one edge, however it is listed."""
 
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -8,6 +10,7 @@ from distgnn.data.config import DataConfig
 from distgnn.data.draws import Purpose, deal, draw, id_hashes
 from distgnn.data.prepare import prepare_like, prepare_store
 from distgnn.errors import ConfigError
+from distgnn.graph import Store
 from tests.data.stores import edges_of
 from tests.data.tables import all_ids, config_of, named_edges, prepared
 
@@ -113,3 +116,23 @@ def test_a_link_store_gives_back_its_whole_graph(tmp_path):
     from_input, from_store = prepare_like(config, store.encoding), prepare_like(DataConfig(), store.encoding, store)
     assert named_edges(from_store) == named_edges(from_input) != named_edges(store)
     assert features_by_id(from_store) == features_by_id(from_input)
+
+
+def test_pairs_with_the_same_digits_are_split_independently(tmp_path):
+    pairs = [(f"{a}x", f"{a + 500}y") for a in range(100, 300)]
+    swapped = [(src[:-1] + "y", dst[:-1] + "x") for src, dst in pairs]
+    store = prepared(tmp_path, None, edge_table(pairs + swapped), "link", test_share=0.5)
+    tested = [src[:-1] for src in store.ids(store.splits["test"][:, 0]).to_pylist()]
+    assert 130 < len(set(tested)) < 170  # three quarters of the numbers, and not half
+
+
+@pytest.mark.parametrize("name", ["v2_link", "v2_labor", "v2_time_cuts"])
+def test_a_released_encoding_gives_the_released_features_on_its_own_data(name):
+    folder = Path(__file__).parents[1] / "formats" / name
+    released = Store.open(next(folder.glob("cache/*/")))
+    files = {key: str(path) for key in ("nodes", "edges") for path in folder.glob(f"{key}.*")}
+    new = prepare_like(DataConfig(**files), released.encoding, ids=released.ids(np.arange(released.num_rows)))
+    if released.task == "link":  # the other features count held-out edges now
+        assert np.array_equal(new.features[:, -64:], released.features[:, -64:])
+    else:
+        assert np.array_equal(new.features, released.features[-released.num_rows :])

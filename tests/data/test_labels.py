@@ -84,6 +84,8 @@ def test_arrays_may_number_many_classes_but_amounts_are_asked_about():
     assert len(labels_of_array(np.arange(3000) % 1000, config, "y").names) == 1000
     assert labels_of_array(np.array([0, 1, -1]), config, "y").values.tolist() == [0, 1, -1]
     assert labels_of_array(np.array([[1, -1], [-1, 1]]), config, "y").values.tolist() == [[1, 0], [0, 1]]
+    with pytest.raises(DataError, match="has '-1' in 30 rows"):
+        labels_of_array(np.array([-1, 1] * 30 + [0]), config, "y")
     with pytest.raises(DataError, match=r"data\.label_kind=number"):
         labels_of_array(np.arange(3000) % 1000 * 7, config, "y")
 

@@ -80,7 +80,9 @@ class _Reader:
         if config.header is None:
             require_sure_header(table, ends, ids)
         undirected = config.undirected
-        if undirected is None and (table.symmetric or edges.says_undirected()):
+        if table.symmetric and undirected is False and not self.request.scoring:
+            config.refuse(["undirected"], f"{table.given} is a symmetric matrix")
+        if not undirected and (table.symmetric or (undirected is None and edges.says_undirected())):
             undirected = self.inferred["undirected"] = True
 
         splits, cuts = None, None
