@@ -59,6 +59,7 @@ def test_every_line_is_a_row_or_is_counted(tmp_path, text, rows, skipped):
         ("name,rest\na,1,2\nb,4,5\nc,6,7\n", "line 1: 2 cells, but the table has 3 columns.*a header needs"),
         ('src,dst\na,b\n"c \\"d\\"",e\n', "line 3: a quote.*data.quotes=backslash"),
         ('src,dst,memo\na,b,"\nb,c,x\nc,d,"\n', "line 2: a quote.*look like rows"),
+        ('src,dst\nann,"bo\nu1,u2\nu2,u3\nu3,u1"\n', "line 2: a quote.*look like rows"),
         ("# a,b\nc,d\nd,c\n", "line 1 may be a comment or a row"),
         ("src,dst\na,b\nc,\0\n", "line 3: this is not text"),
     ],
@@ -68,11 +69,12 @@ def test_a_text_that_can_be_read_in_two_ways_is_refused(tmp_path, text, message)
         read_rows(write(tmp_path / "edges", text))
 
 
-def test_a_pattern_reads_what_its_folder_does(tmp_path):
+def test_a_pattern_reads_what_its_folder_does(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     for folder in ("day=007", "day=a%2Fb", "day=__HIVE_DEFAULT_PARTITION__", "_temporary"):
         write(tmp_path / folder / "0.parquet", AB)
-    for pattern in ("", "*", "*/*.parquet", "**/*.parquet"):
-        assert [row[2] for row in read_rows(str(tmp_path / pattern))[1]] == ["007", None, "a/b"]
+    for pattern in (".", str(tmp_path), "*", "*/*.parquet", "**/*.parquet"):
+        assert [row[2] for row in read_rows(pattern)[1]] == ["007", None, "a/b"]
 
 
 @pytest.mark.parametrize(("name", "whole"), [("1.parquet", AB), ("1", AB), ("1.csv", "src,dst\na,b\n")])
@@ -88,9 +90,11 @@ def test_the_times_of_spark_do_not_wrap_round(tmp_path):
     assert converted(tmp_path, str(path), "time") == [table["x"][0].as_py().timestamp()]
 
 
-def test_batches_are_bounded_in_bytes_though_a_dictionary_hides_them(tmp_path, monkeypatch):
+@pytest.mark.parametrize("nested", [False, True])
+def test_batches_are_bounded_in_bytes_though_a_dictionary_hides_them(tmp_path, monkeypatch, nested):
     monkeypatch.setattr(binary_files, "BATCH_BYTES", 1 << 20)
     text = pa.DictionaryArray.from_arrays(pa.array(np.arange(1000) > 500).cast(pa.int8()), ["short", "x" * 20_000])
+    text = pa.ListArray.from_arrays(range(1001), text) if nested else text
     table = Table(write(tmp_path / "nodes", {"id": range(1000), "text": text}), DataConfig(), ["id"])
     sizes = [batch.nbytes for batch in table.batches(table.names)]
     assert max(sizes) <= 1 << 20 < sum(sizes) / 8

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from distgnn.data.tables.files import reading
+from distgnn.data.tables.files import batch_bytes, reading
 from distgnn.data.tables.text_file import Rows
 from distgnn.errors import DataError
 from distgnn.graph.arrays import slices
@@ -26,13 +26,15 @@ class ParquetFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         with reading(path), self._open() as file:
-            schema = file.schema_arrow
+            schema, count = file.schema_arrow, file.metadata.num_rows
         # pandas stores an index of evenly spaced ids as a range, and not as a column.
-        indexes = (schema.pandas_metadata or {}).get("index_columns", [])
-        ranges = [index for index in indexes if isinstance(index, dict) and index["name"] not in (None, *schema.names)]
-        self._ranges = {str(index["name"]): index for index in ranges}
+        self._ranges: dict[str, range] = {}
+        for index in (schema.pandas_metadata or {}).get("index_columns", []):
+            if isinstance(index, dict) and index["name"] not in (None, *schema.names):
+                ids = range(index["start"], index["stop"], index["step"])
+                self._ranges |= {str(index["name"]): ids} if len(ids) == count else {}
         self.header: list[str] | None = [*schema.names, *self._ranges]
-        self.types = [plain_type(kind, pa.string()) for kind in schema.types] + [pa.int64()] * len(ranges)
+        self.types = [plain_type(kind, pa.string()) for kind in schema.types] + [pa.int64()] * len(self._ranges)
 
     def batches(self, columns: list[int], skipped: Counter[str]) -> Iterator[Rows]:
         types = {(self.header or [])[i]: self.types[i] for i in columns}
@@ -43,7 +45,7 @@ class ParquetFile:
                 for batch in file.iter_batches(size, [group], stored, use_threads=False):
                     rows = np.arange(row, row + len(batch))
                     cells = {name: batch[name].cast(types[name]) for name in stored}
-                    cells |= {name: pa.array(at["start"] + at["step"] * rows) for name, at in self._ranges.items()}
+                    cells |= {name: pa.array(ids.start + ids.step * rows) for name, ids in self._ranges.items()}
                     for column in cells.values():
                         column.validate(full=True)  # Parquet's reader takes any bytes for text
                     row += len(batch)
@@ -55,14 +57,18 @@ class ParquetFile:
         chunks = [metadata.column(i) for i in range(metadata.num_columns)]
         chunks = [chunk for chunk in chunks if {chunk.path_in_schema, chunk.path_in_schema.split(".")[0]} & wanted]
         size = sum(chunk.total_uncompressed_size + 16 * chunk.num_values for chunk in chunks) / (metadata.num_rows or 1)
-        texts = [chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page]
-        coded = [chunk.path_in_schema for chunk in texts if chunk.path_in_schema in wanted]
-        if coded and metadata.num_rows:
-            with self._open(metadata=footer, read_dictionary=coded) as file:
-                for column in next(file.iter_batches(1, [group], coded, use_threads=False)).columns:
-                    if pa.types.is_dictionary(column.type):
-                        size += pc.max(pc.binary_length(column.dictionary)).as_py() or 0
-        return max(1, int(BATCH_BYTES / max(size, 32)))
+        for chunk in chunks:
+            if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page and metadata.num_rows:
+                size += self._longest_text(footer, group, chunk.path_in_schema) * chunk.num_values / metadata.num_rows
+        return max(1, int(batch_bytes(BATCH_BYTES, len(names)) / max(size, 32)))
+
+    def _longest_text(self, footer: pyarrow.parquet.FileMetaData, group: int, column: str) -> int:
+        """Of a dictionary, which comes whole with the first row."""
+        with self._open(metadata=footer, read_dictionary=[column]) as file:
+            cells = next(file.iter_batches(1, [group], [column], use_threads=False)).column(0)
+        while cells.type.num_fields:
+            cells = cells.field(0) if pa.types.is_struct(cells.type) else cells.values
+        return pc.max(pc.binary_length(getattr(cells, "dictionary", pa.array([b""])))).as_py() or 0
 
     def _open(self, **options: Any) -> pyarrow.parquet.ParquetFile:
         # As nanoseconds, the times that Spark writes would wrap round after the year 2262.

@@ -13,12 +13,11 @@ import pyarrow.csv
 
 from distgnn.data.config import DataConfig
 from distgnn.data.tables.dialect import COLONS, Dialect
-from distgnn.data.tables.files import LONGEST_ROW, text_blocks
+from distgnn.data.tables.files import LONGEST_ROW, batch_bytes, text_blocks
 from distgnn.errors import DataError
 
 T = TypeVar("T")
-BLOCK_BYTES = 8 << 20
-WIDE = 1000  # a block costs time for each column, so with more columns than this, blocks grow too
+BLOCK_BYTES = 4 << 20
 
 
 def read_ahead(items: Iterator[T]) -> Iterator[T]:
@@ -45,7 +44,7 @@ class CsvRows:
 
     def __iter__(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
         line, skip, rest = self._dialect.skip + 1, self._dialect.skip, b""
-        size = BLOCK_BYTES * min(1 + self._dialect.width // WIDE, 10)
+        size = batch_bytes(BLOCK_BYTES, self._dialect.width)
         for block in read_ahead(text_blocks(self._path, self._config.text_encoding, size)):
             *skipped, block = block.split(b"\n", skip)
             skip -= len(skipped)
@@ -141,19 +140,21 @@ class CsvRows:
         return table, misfits
 
     def _refuse_swallowed_rows(self, rows: list[bytes], lines: np.ndarray) -> None:
-        """Two stray quotes can pass for one cell with line breaks.
+        """Two stray quotes can pass for one cell with line breaks. Its lines then look like rows, unlike real text's.
 
-        Then most of its lines, unlike those of real text, have a row's cells and start with digits if the row does.
+        One cell shows that if it is long. Short ones do if most of their lines also have digits where the row has.
         """
-        spans, swallowed = np.diff(lines) - 1, []
+        spans, alike, long = np.diff(lines) - 1, [], []
         for i in np.flatnonzero(spans):
             split = [line.split(self._separator) for line in rows[i].splitlines()]
-            digits = [bool(re.search(rb"\d", cells[0])) for cells in split if len(cells) >= self._dialect.width]
+            if len(split) > 3 and all(len(cells) == self._dialect.width for cells in split):
+                long.append(lines[i])
             if len(split[0]) >= self._dialect.width:
-                swallowed += [lines[i]] * digits[1:].count(digits[0])
-        if 2 * len(swallowed) > spans.sum():
+                digits = [bool(re.search(rb"\d", cells[0])) for cells in split if len(cells) >= self._dialect.width]
+                alike += [lines[i]] * digits[1:].count(digits[0])
+        if long or 2 * len(alike) > spans.sum():
             raise DataError(
-                f'{self._path}, line {swallowed[0]}: a quote (") opens a cell whose lines look like rows. Set '
+                f'{self._path}, line {(long or alike)[0]}: a quote (") opens a cell whose lines look like rows. Set '
                 "data.quotes=none if they are, or data.quotes=doubled if they are one cell."
             )
 

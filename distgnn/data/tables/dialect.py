@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from distgnn.errors import DataError
@@ -88,9 +88,9 @@ class Sample:
 
     def _separator(self, lines: list[str], several_columns: bool) -> str:
         """The one that shows a header, or else by which most rows have the same width."""
-        tried = {mark: self._split(lines, mark) for mark in (*"\t;|,", COLONS, " ")}
-        agreeing, loose_quotes = {}, {}
-        for mark, rows in tried.items():
+        tried, agreeing, loose_quotes = {}, {}, {}
+        for mark in (*",\t;|", COLONS, " "):
+            rows = tried[mark] = self._split(lines, mark)
             width, agreeing[mark] = _usual_width(rows)
             # A title may have the words "from" and "to" too, but hardly the width of the rows as well.
             headers = [row for row in rows[:10] if self._named(row.cells) > 1]
@@ -156,12 +156,12 @@ class Sample:
     def _cells(self, line: str, separator: str) -> list[str]:
         return [cell for row in self._split([line], separator) for cell in row.cells]
 
-    def _split(self, lines: list[str], separator: str) -> list[_Row]:
+    def _split(self, lines: Iterable[str], separator: str) -> list[_Row]:
         """The first rows that have a filled cell."""
         if separator == " ":
-            lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
+            lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
         elif separator == COLONS:
-            lines = [line.replace("::", COLONS) for line in lines]
+            lines = (line.replace("::", COLONS) for line in lines)
         quoting = csv.QUOTE_NONE if self._quotes == "none" else csv.QUOTE_MINIMAL
         escape = "\\" if self._quotes == "backslash" else None
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting, escapechar=escape)

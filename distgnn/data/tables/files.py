@@ -12,8 +12,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.dataset
 
 from distgnn.errors import DataError
 
@@ -29,17 +29,17 @@ def find_files(given: str) -> list[Path]:
     path, base = Path(given), _fixed_part(given)
     if path.is_file():
         return [path]
-    matches = [given] if path.exists() else glob.glob(given, recursive=True)  # noqa: PTH207 - the pattern is absolute
-    asked = any(part.startswith("_") for part in path.relative_to(base).parts)
-    found: set[Path] = set()
-    for match in map(Path, matches):
-        if not asked and any(part.startswith("_") for part in match.relative_to(base).parts):
-            continue
-        if (match / "_delta_log").is_dir() or (base / "_delta_log").is_dir():
-            raise DataError(f"{given} is a Delta table, whose files may hold deleted rows. Export it as Parquet.")
-        if match.is_dir() or match.is_file():
-            with reading(match):  # with a schema, no file is opened
-                found.update(map(Path, pyarrow.dataset.dataset(match, pa.schema([]), format="csv").files))
+    if (base / "_delta_log").is_dir():
+        raise DataError(f"{given} is a Delta table, whose files may hold deleted rows. Export it as Parquet.")
+    matches = [path] if path.exists() else [Path(name) for name in glob.glob(given, recursive=True)]  # noqa: PTH207
+    if not _is_hidden(path.relative_to(base)):
+        matches = [match for match in matches if not _is_hidden(match.relative_to(base))]
+    found = [match for match in matches if match.is_file()]
+    for folder in filter(Path.is_dir, matches) if not found else ():
+        import pyarrow.dataset  # late, since it imports pandas
+
+        with reading(folder):  # with a schema, no file is opened
+            found += map(Path, pyarrow.dataset.dataset(folder.absolute(), pa.schema([]), format="csv").files)
     if not found:
         problem = "has no files" if path.is_dir() else "is not a regular file" if path.exists() else "does not exist"
         remedy = "Tables are read from a local disk: copy it there" if "://" in given else "Check the path"
@@ -49,17 +49,30 @@ def find_files(given: str) -> list[Path]:
 
 def partition_values(file: Path, given: str) -> dict[str, str | None]:
     """The columns in the names of the folders below `given`, as in day=2024-01-31/part-0.parquet."""
-    below = file.relative_to(_fixed_part(given))
+    below = file.absolute().relative_to(_fixed_part(given).absolute())
     names = dict.fromkeys(folder.partition("=")[0] for folder in below.parts[:-1] if "=" in folder)
+    if not names:
+        return {}
+    import pyarrow.dataset
+
     partitioning = pyarrow.dataset.HivePartitioning(pa.schema([(name, pa.string()) for name in names]))
     with reading(file):
         return names | pyarrow.dataset.get_partition_keys(partitioning.parse(str(below)))
+
+
+def _is_hidden(path: Path) -> bool:
+    return any(part.startswith("_") for part in path.parts)
 
 
 def _fixed_part(given: str) -> Path:
     """A pattern up to its first wildcard."""
     path = Path(given)
     return path if path.exists() else Path(*takewhile(lambda part: glob.escape(part) == part, path.parts))
+
+
+def batch_bytes(usual: int, columns: int) -> int:
+    """A batch costs time for each column, so a wide table keeps its rows per batch by larger ones."""
+    return min(usual * (1 + columns // 500), 256 << 20)
 
 
 def text_blocks(path: Path, encoding: str | None, size: int) -> Iterator[bytes]:
@@ -74,7 +87,7 @@ def text_blocks(path: Path, encoding: str | None, size: int) -> Iterator[bytes]:
                 # Files that were joined each bring a byte-order mark, and DOS marks the end of a file.
                 text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n").rstrip("\x1a")
                 block = text.replace("\0", "\udc00").encode()  # fails at a NUL as at a byte that was not decoded
-                lines += block.count(b"\n")
+                lines += np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))  # faster than count()
                 yield block if block.endswith(b"\n") else block + b"\n"
         except UnicodeError as error:
             if isinstance(error, UnicodeEncodeError):

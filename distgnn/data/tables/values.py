@@ -204,7 +204,7 @@ class Values:
     def _require_one_unit(self, cells: pa.Array, name: str, start: int) -> None:
         """A bare number is in the column's currency, but among percentages it may be a share. Zero fits any unit."""
         seen = self._units.setdefault(name, set())
-        raw = b"".join(chunk.buffers()[2] for chunk in pa.chunked_array(cells).chunks)  # far quicker to search
+        raw = b"".join(chunk.buffers()[2] or b"" for chunk in pa.chunked_array(cells).chunks)  # quick to search
         if "%" not in seen and raw.isascii() and b"$" not in raw and b"%" not in raw:
             if re.search(b"[1-9]", raw):
                 seen.add("")
