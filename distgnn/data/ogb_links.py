@@ -1,6 +1,7 @@
 """Reads the published split of one of OGB's link data sets."""
 
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ def link_files(folder: Path) -> list[Path]:
 def read_links(paths: list[Path], num_nodes: int) -> Links:
     splits, negatives, negative_pairs = {}, {}, {}
     together = read_arrays(paths[0]) if len(paths) == 1 else None
-    for name, path in zip(SPLITS, paths * 3, strict=False):
+    for name, path in zip(SPLITS, cycle(paths)):
         found = read_arrays(path) if together is None else together.get(name)
         arrays = found if isinstance(found, dict) else {}
         ids = partial(_ids, arrays, f"{path}, {name}:", num_nodes)

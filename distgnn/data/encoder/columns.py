@@ -42,7 +42,7 @@ def safe_columns(values: Values, names: list[str], left_out: dict[str, str]) -> 
             left_out[name] = "an id"
         elif is_like_label(name):
             left_out[name] = "named like a label"
-        elif kind == "category" and _hardly_recur(values.sample(name), values.kept.count):
+        elif kind == "category" and _hardly_recur(values.sample(name), values.spool.count):
             left_out[name] = "mostly different texts"
         else:
             kinds[name] = kind

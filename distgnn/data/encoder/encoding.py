@@ -35,12 +35,12 @@ def check_later_rows(
         if values is None:
             raise ConfigError(f"The run needs node columns, such as {feature['column']}. Set data.nodes.")
         name = values.table.column(feature["column"], "the run's encoding")
-        by_chance = feature.get("unknown", 0.5) ** values.kept.count
+        by_chance = feature.get("unknown", 0.5) ** values.spool.count
         if varies(feature) and by_chance < BY_CHANCE and not _has_known_value(values, feature):
             problem = "is empty" if values.kind(name) == "empty" else "has none of the values that training saw"
             raise DataError(f"{values.table.given}: {name} {problem}, but the model needs it. Export it as before.")
         if feature["kind"] in ("number", "vector"):
-            parts = [_spaced(rows, values.kept.count) for rows in _numbers(values, feature)]
+            parts = [_spaced(rows, values.spool.count) for rows in _numbers(values, feature)]
             samples.append((name, feature, np.concatenate(parts)))
     for name, feature, sample in samples:
         if has_moved(sample, feature):
@@ -67,8 +67,8 @@ def _encode(
 ) -> Iterator[np.ndarray]:
     names = [feature["column"] for feature in features if "column" in feature]
     terms = {each["column"]: pa.array(each["categories"], pa.string()) for each in features if "categories" in each}
-    given = values.kept.batches(names) if values and names else iter(())
-    rest = count - (values.kept.count if values and names else 0)
+    given = values.spool.batches(names) if values and names else iter(())
+    rest = count - (values.spool.count if values and names else 0)
     blank = (pa.record_batch(dict.fromkeys([*names, ""], pa.nulls(p.stop - p.start))) for p in slices(rest))
     start = 0
     for batch in chain(given, blank):
@@ -111,4 +111,4 @@ def _has_known_value(values: Values, feature: Feature) -> bool:
     if kind not in TEXT_KINDS:
         return any(np.isfinite(rows).any() for rows in _numbers(values, feature))
     known = pa.array([term for term in feature["categories"] if term], pa.string())
-    return any(known_terms(batch[name], kind, known)[0].size for batch in values.kept.batches([name]))
+    return any(known_terms(batch[name], kind, known)[0].size for batch in values.spool.batches([name]))

@@ -43,9 +43,10 @@ def _as_iso(text: pa.Array, day_first: bool | None) -> pa.Array:
         rules += [(r" 12(:[\d:.]+) ?[AP]M$", r" 00\1"), (r"( (?:0?\d|1[01]):[\d:.]+) ?[AP]M$", r"\1")]
     if day_first is not None:
         rules.append((YEAR_LAST, r"\4-\3-\1" if day_first else r"\4-\1-\3"))
-    for number, name in enumerate(MONTHS, 1) if pc.any(pc.match_substring_regex(text, "[A-Z]{3}")).as_py() else ():
-        named = rf"^(?:(\d\d?)[- ]{name}[A-Z]*|{name}[A-Z]* (\d\d?),?)[- ](\d{{4}})"
-        rules.append((named, rf"\3-{number}-\1\2"))
+    if pc.any(pc.match_substring_regex(text, "[A-Z]{3}")).as_py():
+        for number, name in enumerate(MONTHS, 1):
+            named = rf"^(?:(\d\d?)[- ]{name}[A-Z]*|{name}[A-Z]* (\d\d?),?)[- ](\d{{4}})"
+            rules.append((named, rf"\3-{number}-\1\2"))
     rules += [(r"^(\d{4})-(\d)-", r"\1-0\2-"), (r"^(\d{4}-\d\d)-(\d)($|\D)", r"\1-0\2\3"), (r" (\d):", r" 0\1:")]
     for pattern, replacement in rules:
         text = pc.replace_substring_regex(text, pattern, replacement)

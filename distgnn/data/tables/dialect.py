@@ -12,6 +12,7 @@ from distgnn.graph.column_names import plain_name
 SAMPLE_ROWS = 200
 COLONS = "\x1f"  # takes the place of ::, since parsers split at one character
 MARKS = ("#", "%")
+ANY_MARK, MARK_AND_SPACE = rb"[#%]", rb"[#%]+\s"
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 
@@ -59,31 +60,33 @@ class Sample:
         width, agreeing = _usual_width(rows)
         if len(rows[-1].cells) == 1 and 2 * agreeing <= len(rows):
             width = 1
+        # The marked lines at the top, and those of them that cannot be rows.
         marked = [i for i, line in enumerate(self._lines[: rows[0].start]) if line.startswith(MARKS)]
-        comment = self._comment(separator, width, rows, marked)
-        for i in reversed(marked) if header is not False and not self._named(rows[0].cells) else ():
-            cells = self._cells(self._lines[i].lstrip("#% "), separator)  # as SNAP and NumPy write a header
-            if len(cells) == width and self._named(cells) >= (2 if separator == " " else 1):
-                return Dialect(separator, width, cells, i + 1, self._filled_lines(i), comment)
+        notes = {i for i in marked if len(self._cells(self._lines[i], separator)) != width}
+        comment = b""
+        if separator == " " or notes or any(re.match(MARK_AND_SPACE, self._lines[i].encode()) for i in marked):
+            # Even in a file with comments, #a is a hashtag, unless the ids are numbers.
+            numbers = all(NUMBER.fullmatch(row.cells[0]) for row in rows[1:] or rows)
+            comment = ANY_MARK if numbers else MARK_AND_SPACE
+        if header is not False and not self._named(rows[0].cells):
+            for i in reversed(marked):  # SNAP and NumPy write a header as a comment
+                cells = self._cells(self._lines[i].lstrip("#% "), separator)
+                if len(cells) == width and self._named(cells) >= (2 if separator == " " else 1):
+                    return Dialect(separator, width, cells, i + 1, self._filled_lines(i), comment)
 
-        lines = list(self._lines)
-        for i in marked:
-            if (comment and re.match(comment, lines[i].encode())) or len(self._cells(lines[i], separator)) != width:
-                lines[i] = "\n"
-        rows = self._split(lines, separator)
+        comments = notes | {i for i in marked if comment and re.match(comment, self._lines[i].encode())}
+        rows = self._split(["\n" if i in comments else line for i, line in enumerate(self._lines)], separator)
         at = self._first_row(rows, width, by_name=header is not False)
         if header or (header is None and self._is_header(rows[at].cells, rows[at + 1 :])):
             first = rows[at]
             width = max(width, first.filled[-1] + 1)
             return Dialect(separator, width, first.cells, first.end, self._filled_lines(first.start), comment)
+        if comment == MARK_AND_SPACE and separator != " " and width > 1 and not notes:
+            where = f"{self._name}, line {marked[0] + 1}"
+            raise DataError(f"{where} may be a comment or a row. Remove it, or put its first cell in quotes.")
         # What stands right above a table without a header is no title, unless it is a single cell.
         while at > 0 and rows[at - 1].end == rows[at].start and len(rows[at - 1].filled) > 1:
             at -= 1
-        if comment == rb"[#%]+\s" and separator != " " and width > 1 and not self._has_notes(marked, separator, width):
-            raise DataError(
-                f"{self._name}, line {marked[0] + 1} may be a comment or a row. Remove it, or put its first cell in "
-                "quotes."
-            )
         return Dialect(separator, width, None, rows[at].start, self._filled_lines(rows[at].start), comment)
 
     def _separator(self, lines: list[str], several_columns: bool) -> str:
@@ -105,17 +108,6 @@ class Sample:
         spaced = (late or agreeing[" "] > 2 * agreeing[best]) and 2 * agreeing[" "] > len(tried[" "])
         return " " if several_columns and spaced else best
 
-    def _comment(self, separator: str, width: int, rows: list[_Row], marked: list[int]) -> bytes:
-        """A line such as `#a,b` is a row, unless the file has comments and its ids are numbers."""
-        numbers = all(NUMBER.fullmatch(row.cells[0]) for row in rows[1:] or rows)
-        spaced = any(re.match(r"[#%]+\s", self._lines[i]) for i in marked)
-        if separator == " " or spaced or self._has_notes(marked, separator, width):
-            return rb"[#%]" if numbers else rb"[#%]+\s"
-        return b""
-
-    def _has_notes(self, marked: list[int], separator: str, width: int) -> bool:
-        return any(len(self._cells(self._lines[i], separator)) != width for i in marked)
-
     def _first_row(self, rows: list[_Row], width: int, by_name: bool) -> int:
         """Titles above a table are shorter than it, or padded with empty cells."""
         seen = Counter(cell for row in rows for cell in set(row.cells[:2]) if cell)
@@ -127,9 +119,8 @@ class Sample:
         used = len({i for row in rows for i in row.filled})
         for at, row in enumerate(rows[:20]):
             whole = (len(row.cells) >= width or len(row.filled) >= used) and row.filled[-1] < width
-            if NUMBER.fullmatch(row.cells[row.filled[0]]) or (
-                whole and (2 * len(row.filled) > used or self._named(row.cells))
-            ):
+            well_filled = 2 * len(row.filled) > used or self._named(row.cells)
+            if NUMBER.fullmatch(row.cells[row.filled[0]]) or (whole and well_filled):
                 return at
         return 0
 

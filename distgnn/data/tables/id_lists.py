@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distgnn._console import say
 from distgnn.data.config import DataConfig
 from distgnn.data.tables.frames import is_frame, save_frame
 from distgnn.data.tables.names import KNOWN
@@ -35,6 +36,8 @@ def read_columns(source: Any, count: int, config: DataConfig | None = None, id_n
         if len(names) < count:
             raise DataError(f"{path} has {len(names)} column, but needs {count}: {' and '.join(defaults)}.")
         batches = [table.empty(names), *table.batches(names)]
+        for reason, lines in table.skipped.items():
+            say(f"{path}: left out {lines:,} {reason}")
         return [pa.concat_arrays([id_column(table, batch, name) for batch in batches]) for name in names]
 
 

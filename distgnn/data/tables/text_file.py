@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from distgnn.data.config import DataConfig
 from distgnn.data.tables.csv_rows import CsvRows
-from distgnn.data.tables.dialect import COLONS, Dialect, Sample
+from distgnn.data.tables.dialect import ANY_MARK, COLONS, Dialect, Sample
 from distgnn.data.tables.files import text_blocks
 from distgnn.errors import DataError
 
@@ -98,4 +98,4 @@ class TextFile:
         if rows != columns:
             raise DataError(f"{self.path} is {rows:,} x {columns:,}, but a graph's matrix is square. Use a table.")
         self.size, self.symmetric = (rows, entries), kind.endswith("symmetric")
-        return Dialect(" ", 2 if "pattern" in kind else 3, skip=at + 1, comment=rb"[#%]")
+        return Dialect(" ", 2 if "pattern" in kind else 3, skip=at + 1, comment=ANY_MARK)

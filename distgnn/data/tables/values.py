@@ -72,7 +72,6 @@ class Values:
 
     def __init__(self, spool: TableSpool) -> None:
         self.spool, self.table = spool, spool.table
-        self.kept = spool
         self._marks: dict[str, str] = {}
         self._units: dict[str, set[str]] = {}
         self._day_first: dict[str, bool | None] = {}
