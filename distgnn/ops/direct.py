@@ -36,8 +36,10 @@ def kernels_for(first: Tensor, *others: Tensor | None) -> Kernels | None:
             continue
         if type(tensor) is not Tensor and type(tensor) is not Parameter:
             return None
-        # Only the dispatcher gives these their real values.
-        if tensor.is_neg() or tensor._is_zerotensor() or is_legacy_batchedtensor(tensor):
+        # Autograd makes these kinds of floats, to which only the dispatcher gives their real values.
+        if tensor.dtype.is_floating_point and (
+            tensor.is_neg() or tensor._is_zerotensor() or is_legacy_batchedtensor(tensor)
+        ):
             return None
     if first.is_cuda:
         return KERNELS["cuda"]
