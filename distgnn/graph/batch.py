@@ -45,6 +45,7 @@ class Block:
         scheme: How a row's entries were picked, which an estimate of variance must know: a fixed number that are
             "distinct" or may be "repeated", or each "independent" of the others. None from a sampler with
             `unbiased=False`, for which a sum or a variance is that of the entries as they are.
+        fanout: What the rows were sampled with, or -1. It only tells a GPU how to share out its work.
     """
 
     indptr: Array
@@ -59,6 +60,7 @@ class Block:
     weighted_degrees: Array | None = None
     loop_values: Array | None = None
     scheme: Scheme | None = "distinct"
+    fanout: int = -1
 
     @property
     def num_dst(self) -> int:
@@ -81,7 +83,8 @@ class Block:
         return self._map(lambda array: _to_tensor(array, device))
 
     def _map(self, convert: Callable[[Array], Array]) -> Block:
-        arrays = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("key", "edge_data", "scheme")}
+        not_arrays = ("key", "edge_data", "scheme", "fanout")
+        arrays = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in not_arrays}
         return replace(
             self,
             edge_data={name: convert(array) for name, array in self.edge_data.items()},

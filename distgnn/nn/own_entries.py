@@ -21,6 +21,9 @@ from distgnn.ops.pattern import Pattern
 from distgnn.ops.primitives import accumulator
 from distgnn.ops.rows import Rows
 
+# A GPU splits no row that is shorter than this anyway.
+_LARGEST_SHORT_FANOUT = 128
+
 
 def aggregate_with_own(block: Block, x: Features, weighting: str) -> Tensor:
     """The product of that matrix and x: `[2 * num_dst, width]` for "mean", and otherwise `[num_dst, width]`."""
@@ -53,7 +56,8 @@ def own_entries(block: Block, x: Features, weighting: str) -> tuple[Pattern, Ten
         dtype,
         direct.needs_gradient(table),  # whose transposed product reads each entry's row
     )
-    return Pattern(indptr, cols, True, indptr.shape[0] - 1, table.shape[0], entry_rows), weights
+    short_rows = 0 <= block.fanout <= _LARGEST_SHORT_FANOUT
+    return Pattern(indptr, cols, True, indptr.shape[0] - 1, table.shape[0], entry_rows, short_rows), weights
 
 
 def _packed(numbers: Tensor | None, dtype: torch.dtype) -> Tensor | None:

@@ -1,4 +1,4 @@
-"""GAT's attention over each row of a block. A GPU that trains takes one launch for it, and one for its gradient."""
+"""GAT's attention over each row of a block. On a sampled one, a GPU takes one launch for it, and one for its gradient."""
 
 from typing import Any
 
@@ -20,8 +20,7 @@ def attention(pattern: Pattern, terms: Tensor, counts: Tensor) -> Tensor:
         terms: `[num_cols, 2 * heads]`, `of_dst` and then `of_src`.
         counts: `[E, 1]` in the same dtype, float32 or float64. How many times each entry counts.
     """
-    # The fused kernels do not split long rows. Sampled rows are short, but exact inference meets every hub.
-    if direct.needs_gradient(terms) and not counts.requires_grad:
+    if pattern.short_rows and not counts.requires_grad:  # the fused kernels would give a hub to a single warp
         kernels = direct.kernels_for(terms, counts)
         if kernels is not None and "attention" in kernels and not torch.are_deterministic_algorithms_enabled():
             return _FusedAttention.apply(terms, counts, pattern, kernels)

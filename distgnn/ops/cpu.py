@@ -59,7 +59,13 @@ def spmm(
 
 @_shortcut
 def product(
-    rows: Tensor, cols: Tensor | None, compressed: bool, num_rows: int, values: Tensor | None, x: Tensor
+    rows: Tensor,
+    cols: Tensor | None,
+    compressed: bool,
+    num_rows: int,
+    values: Tensor | None,
+    x: Tensor,
+    short_rows: bool,
 ) -> Tensor:
     """`spmm`'s sum, shaped like x, which may lack the dimension of heads."""
     out = x.new_empty((num_rows, *x.shape[1:]))

@@ -17,7 +17,8 @@ from distgnn.ops.primitives import EXTREMES, index_dtype
 class Pattern:
     """The entries of a `[num_rows, num_cols]` matrix. `primitives` explains the other fields. Nothing is checked.
 
-    `expanded_rows` is what `entry_rows` gives, if whoever made a compressed pattern had that at hand.
+    `expanded_rows` is what `entry_rows` gives, if whoever made a compressed pattern had that at hand. `short_rows` is
+    the hint that no row is far longer than the others, so that a GPU need not look for rows to split.
     """
 
     rows: Tensor
@@ -26,6 +27,7 @@ class Pattern:
     num_rows: int
     num_cols: int
     expanded_rows: Tensor | None = None
+    short_rows: bool = False
 
     @property
     def entries(self) -> int:
@@ -71,7 +73,10 @@ class Pattern:
             return out.view(self.num_rows, *x.shape[1:])
         if direct.needs_gradient(x, values):
             return _Product.apply(x, values, self, kernels)
-        return kernels["product"](self.rows, self.cols, self.compressed, self.num_rows, values, x)
+        return self._multiply_by(kernels, x, values)
+
+    def _multiply_by(self, kernels: direct.Kernels, x: Tensor, values: Tensor | None) -> Tensor:
+        return kernels["product"](self.rows, self.cols, self.compressed, self.num_rows, values, x, self.short_rows)
 
     def dots(self, a: Tensor, b: Tensor) -> Tensor:
         """`[E, heads]` in the accumulator dtype: `a[row] · b[col]` at each entry."""
@@ -90,7 +95,7 @@ class _Product(torch.autograd.Function):
         ctx.layout = pattern.compressed, pattern.num_rows, pattern.num_cols
         kept_x = x if ctx.needs_input_grad[1] else None  # it is often the largest tensor of a step
         ctx.save_for_backward(pattern.rows, pattern.cols, pattern.expanded_rows, values, kept_x)
-        return kernels["product"](pattern.rows, pattern.cols, pattern.compressed, pattern.num_rows, values, x)
+        return pattern._multiply_by(kernels, x, values)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -92,5 +92,6 @@ def _block(hop: _Relabelled, nodes: Array, totals: Mapping[str, Array]) -> Block
         key=hop.request.key(_native.Stream.dropout) >> 1,
         edge_data=edge_data,
         scheme=hop.picked.scheme,
+        fanout=hop.request.fanout,
         **fields,
     )

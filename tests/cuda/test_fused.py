@@ -44,7 +44,7 @@ def attention_inputs(lengths, heads, dtype, device="cpu"):
     cols = torch.randint(40, (entries,), generator=torch.Generator().manual_seed(0))
     terms, counts = randn(40, 2 * heads, dtype=dtype), (torch.arange(entries).view(-1, 1) % 3 * 1.5).to(dtype)
     terms[2, :heads] += 100 if dtype == torch.float32 else 1000
-    pattern = Pattern(indptr.to(device), cols.to(device), True, len(lengths), 40)
+    pattern = Pattern(indptr.to(device), cols.to(device), True, len(lengths), 40, short_rows=True)
     return pattern, terms.to(device).requires_grad_(), counts.to(device)
 
 
@@ -61,6 +61,13 @@ def test_attention_and_its_gradient_equal_the_cpus(device, lengths, heads, dtype
     with cuda_ops(device):
         actual = results(attention, device)
     torch.testing.assert_close(actual, results(composed_attention, "cpu"))
+
+
+def test_a_wrong_hint_of_short_rows_costs_only_time(device):
+    pattern, x, weights = attention_inputs([700, 1, 0, 300], 4, torch.float64, device)
+    with cuda_ops(device):
+        hinted, split = (replace(pattern, short_rows=hint).multiply(x, weights) for hint in (True, False))
+    torch.testing.assert_close(hinted, split)
 
 
 def test_deterministic_mode_does_without_the_atomics_of_fused_attention(emulator, monkeypatch):
@@ -90,7 +97,11 @@ def test_bad_indices_are_refused_and_never_followed(device, bad):
         own_entries(replace(block, indptr=indptr, indices=cols), x, "normalised")
 
     def attend(indptr, cols):
-        attention(Pattern(indptr, cols, True, block.num_dst, block.num_src), x, x.new_ones(block.num_edges, 1))
+        attention(
+            Pattern(indptr, cols, True, block.num_dst, block.num_src, short_rows=True),
+            x,
+            x.new_ones(block.num_edges, 1),
+        )
 
     block = block_of(30, nodes=60).to(device)
     x = torch.zeros(block.num_src, 2, device=device, requires_grad=True)

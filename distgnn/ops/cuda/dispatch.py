@@ -80,11 +80,17 @@ def spmm(
 
 @_shortcut
 def product(
-    rows: Tensor, cols: Tensor | None, compressed: bool, num_rows: int, values: Tensor | None, x: Tensor
+    rows: Tensor,
+    cols: Tensor | None,
+    compressed: bool,
+    num_rows: int,
+    values: Tensor | None,
+    x: Tensor,
+    short_rows: bool,
 ) -> Tensor:
     num_cols, *row_shape = x.shape
     out = x.new_empty(num_rows, *row_shape)
-    _reduce(Matrix(rows, cols, compressed, num_rows, num_cols), values, x, ("sum",), out, None)
+    _reduce(Matrix(rows, cols, compressed, num_rows, num_cols, short_rows), values, x, ("sum",), out, None)
     return out
 
 

@@ -63,6 +63,7 @@ class Matrix:
     compressed: bool
     num_rows: int
     num_cols: int
+    short_rows: bool = False
     entries: int = 0
 
     def __post_init__(self) -> None:

@@ -26,6 +26,9 @@ from distgnn.ops.primitives import EXTREMES, REDUCTIONS, accumulator
 # The states of ops/cuda/reductions.h, and their largest sizes in bytes.
 _STATE_BYTES = {"Sum": 8, "Max": 16, "Min": 16, "Statistics": 64, "Exponentials": 16}
 
+# With pieces this long, the launch that takes them is all but never needed. The kernel counts a piece in an int.
+_LONGEST_PIECE_BITS = 30
+
 
 class Tile(NamedTuple):
     """A team's columns: `2**team_bits` lanes, each with `packs` packs of `pack`."""
@@ -134,7 +137,7 @@ def reduce_rows(
     """Fill `out` and `arg` from a CSR matrix, whose k-th entry is entry `order[k]` of its columns and values."""
     heads, width = _heads_and_width(x, values)
     variant, tile, tiles = _spmm_plan(state, x.dtype, width, pack_for(width, x))
-    piece_bits = piece_bits_for(matrix.entries)
+    piece_bits = _LONGEST_PIECE_BITS if matrix.short_rows else piece_bits_for(matrix.entries)
     pieces = max(matrix.entries - 1, 0) >> piece_bits
     partials = x.new_empty(pieces * heads * width * _STATE_BYTES[state], dtype=torch.uint8) if pieces else None
 
