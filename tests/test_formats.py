@@ -17,7 +17,7 @@ import pytest
 from distgnn import predict, train
 from distgnn.errors import DataError, RunError
 from distgnn.graph import Store
-from distgnn.training.folder.checkpoint import VERSION, Checkpoint
+from distgnn.training.folder.checkpoint import Checkpoint
 from distgnn.training.folder.run_files import read_latest
 from tests.support import records
 
@@ -42,10 +42,10 @@ def assert_goes_on_as_recorded(result, expected):
 
 @pytest.mark.parametrize("name", FIXTURES)
 def test_a_released_store_and_checkpoint_give_the_recorded_losses(expected):
-    assert Checkpoint.read(Path("checkpoint.safetensors")).version == 1
+    assert Checkpoint.read(Path("checkpoint.safetensors")).target is None
     result = train(None, ["resume=checkpoint.safetensors"])
     assert_goes_on_as_recorded(result, expected)
-    assert read_latest(result.run_dir).version == VERSION
+    assert read_latest(result.run_dir).target["metric"] in expected["test"]
 
 
 @pytest.mark.parametrize("name", ["v2_labor", "v2_time_cuts"])

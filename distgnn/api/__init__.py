@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from distgnn.api.predictions import predict
-from distgnn.api.resolve import resolve_config, trained_on
+from distgnn.api.resolve import resolve_config
 from distgnn.api.result import Result
 from distgnn.api.run import Run
+from distgnn.api.run_data import store_spec_without_run
 from distgnn.cluster.stores import StoreSpec
 from distgnn.config import Overrides
 from distgnn.graph import Store
@@ -47,5 +48,4 @@ def prepare(config: str | os.PathLike[str] | None = None, overrides: Overrides =
 
 def store_spec_of(config: str | os.PathLike[str] | None, overrides: Overrides) -> StoreSpec:
     resolved, resumed = resolve_config(config, overrides)
-    data = None if resumed is None else trained_on(resumed.checkpoint)
-    return StoreSpec(resolved.data, resolved.store_kind, trained_on=data)
+    return store_spec_without_run(resolved, resumed and resumed.checkpoint)

@@ -12,7 +12,6 @@ from distgnn._names import ARGUMENTS, imported, name_of
 from distgnn._system import usable_cores
 from distgnn.api.paths import absolute
 from distgnn.api.saved import open_saved
-from distgnn.cluster.trained_on import TrainedOn
 from distgnn.config import Config, Overrides, compose, parse_overrides, read_file
 from distgnn.data.ogb_catalog import lookup
 from distgnn.errors import DataError, require
@@ -51,6 +50,7 @@ def resolve_config(
     given = parse_overrides(overrides) | _names(own or Own())
     from_file = {} if name is None else read_file(name)
     config, resumed = compose(Config, from_file, given), None
+    latest = None
     if config.resume is not None:
         with ExitStack() as brief:
             resumed, is_latest = _open_resumed(absolute(config.resume), stack or brief)
@@ -65,7 +65,7 @@ def resolve_config(
             # In a file, such as a run's own config.yaml, null leaves the choice open, and the run has made it.
             chosen = {key: value for key, value in from_file.items() if value is not None}
             config = compose(Config, _still_applying(latest.config, chosen | given), chosen, given)
-    config.check(has_own_data)
+    config.check(has_own_data or resumed is not None or latest is not None)  # a run has its store
     config.resume, config.data = None, config.data.absolute()
     for section, key in ((config.run, "dir"), (config.train, "init_from")):
         if (location := getattr(section, key)) is not None:
@@ -81,11 +81,6 @@ def _still_applying(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[
     if any(key.startswith(("data.edges", "data.generate")) for key in given):  # it would hide those
         dropped.append("data.path")
     return {key: value for key, value in parse_overrides(saved).items() if not key.startswith(tuple(dropped))}
-
-
-def trained_on(checkpoint: Checkpoint) -> TrainedOn:
-    keys = compose(Config, parse_overrides({"data": checkpoint.config["data"]})).data
-    return TrainedOn(checkpoint.data, checkpoint.encoding or {}, keys.absolute())
 
 
 def _names(own: Own) -> dict[str, str]:
@@ -142,20 +137,32 @@ def resolve_spec(
     config: Config, store: Outline, device: str, own: Own | None = None, task: Task | None = None
 ) -> TrainerSpec:
     """Check the config against the data, before any worker starts."""
-    train, task = config.train, task or resolve_task(config, store)
+    task = task or resolve_task(config, store)
+    spec = prediction_spec(config, store, device, own or Own(), task)
+    return replace(spec, data=replace(spec.data, order=task.order), optim=config.optim)
+
+
+def prediction_spec(config: Config, store: Outline, device: str, own: Own, task: Task) -> TrainerSpec:
+    """What workers need to compute outputs, without an optimizer or an order of training seeds."""
     data = PartitionSpec(
-        store,
-        config.sampler,
-        config.model.edge_weight,
-        train.batch_size,
-        config.seed,
-        half=train.feature_precision == "float16",
-        order=task.order,
+        store=store,
+        sampler=config.sampler,
+        values=config.model.edge_weight,
+        batch_size=config.train.batch_size,
+        seed=config.seed,
+        half=config.train.feature_precision == "float16",
     )
     if isinstance(store, Store):  # build what is kept with it
         data.build_sampler(usable_cores())
         data.features()
     else:
         data.build_sampler(1, data.trial_graph(2))
-    model = replace(config.model, layers=len(config.sampler.fanouts))
-    return TrainerSpec(data, model, replace(train, device=device), config.optim, config.gpu, task, own or Own())
+    return TrainerSpec(
+        data=data,
+        model=replace(config.model, layers=len(config.sampler.fanouts)),
+        train=replace(config.train, device=device),
+        optim=None,
+        gpu=config.gpu,
+        task=task,
+        own=own,
+    )

@@ -12,8 +12,10 @@ from typing import Any
 
 from distgnn._console import say
 from distgnn.api.first_weights import first_weights
-from distgnn.api.resolve import Resumed, resolve_config, resolve_own, resolve_spec, resolve_task, trained_on
+from distgnn.api.resolve import Resumed, resolve_config, resolve_own, resolve_spec, resolve_task
 from distgnn.api.result import Result
+from distgnn.api.run_data import ids_to_save, store_spec, trained_on, warm_started
+from distgnn.api.saved import read_saved
 from distgnn.cluster import open_cluster
 from distgnn.cluster.stores import StoreSpec
 from distgnn.config import Config, Overrides, differences, to_yaml
@@ -90,46 +92,45 @@ class Run:
         config, resumed = self._config, self._resumed
         self._cluster = self._stack.enter_context(open_cluster(config.cluster))
         device = self._cluster.device(config.train.device)
-        wanted = StoreSpec(config.data, config.store_kind, own=graph)
-        store = self._cluster.prepare(wanted) if resumed is None else self._resumed_store(wanted, resumed)
-        if resumed is not None and resumed.checkpoint.version == 1 and not _is_ogb_link_data(config):
-            config.eval.metric = config.eval.metric or format_1_metric(store, resumed.checkpoint.encoding)
+        earlier = None
+        if resumed is not None:
+            config.train.init_from = resumed.checkpoint.config["train"].get("init_from")  # it applied at the start
+        elif config.train.init_from is not None:
+            earlier = read_saved("train.init_from", config.train.init_from)
+        wanted = store_spec(config, graph, resumed and resumed.checkpoint)
+        if earlier is not None:
+            wanted = warm_started(wanted, earlier.checkpoint)
+        store = self._cluster.prepare(wanted)
+        if resumed is not None:
+            _require_same_data(resumed, wanted, store)
+            if resumed.checkpoint.target is None and not _is_ogb_link_data(config):
+                config.eval.metric = config.eval.metric or format_1_metric(store, resumed.checkpoint.encoding)
         task = resolve_task(config, store)
         say(_describe(store, task))
         _check_task(task, store, config.train.batch_size)
         spec = resolve_spec(config, store, device, own, task)
-        initial = first_weights(spec, None if resumed else config.train.init_from)
+        initial = first_weights(spec, earlier)
         self._folder = folder or self._lock(new_folder(Path("runs").absolute()))
         self.dir: Any = self._folder.location
         config.run.dir = str(self.dir)
+        dataclasses.replace(wanted, run_dir=config.run.dir).keep(store)
         say(f"run: {self.dir}" + (f", going on from step {self.step:,}" if resumed else ""))
 
-        self.steps_per_epoch = steps = spec.data.steps_per_epoch
-        retries, saved_config = config.cluster.max_retries, dataclasses.asdict(config)
-        self._plan = Plan(spec, steps, config.eval, config.run, retries, saved_config, initial)
+        self.steps_per_epoch = spec.data.steps_per_epoch
+        self._plan = Plan(
+            spec=spec,
+            steps_per_epoch=self.steps_per_epoch,
+            eval=config.eval,
+            run=config.run,
+            max_retries=config.cluster.max_retries,
+            config=dataclasses.asdict(config),
+            initial=initial,
+            ids=ids_to_save(config, store),
+        )
         self.last_step = min(self._plan.last_step, config.run.max_steps or self._plan.last_step)
         saved = self._folder.read_result()
         if saved is not None and saved["step"] == self.step and self._has_ended():
             self._result = Result.of_finished(self.dir, saved)
-
-    def _resumed_store(self, wanted: StoreSpec, resumed: Resumed) -> Outline:
-        data = trained_on(resumed.checkpoint)
-        wanted = dataclasses.replace(wanted, trained_on=data)
-        store = self._cluster.prepare(wanted)
-        if data.is_in(store):
-            return store
-        if changed := data.changed_keys(wanted.config):
-            raise _another_run(resumed.location, f"it was trained on other data ({'; '.join(changed)})")
-        difference = f"it was trained on other data than {store.name} now holds"
-        warm_start = f"start a run from its weights, with another run.dir and train.init_from={resumed.location}."
-        if (place := wanted.stored()) is not None:
-            remedy = f"Go on with the data that it began with, by data.path={place}, or {warm_start}"
-        else:
-            remedy = (
-                "Its store is gone, and the input has changed or is read otherwise since an upgrade. Name a copy of "
-                f"that store with data.path, put the input back, or {warm_start}"
-            )
-        raise RunError(f"{resumed.location} holds another run: {difference}.\n{remedy}")
 
     @cached_property
     def graph(self) -> Graph:
@@ -225,6 +226,27 @@ class Run:
             self._closed = True
             self.close()
             raise
+
+
+def _require_same_data(resumed: Resumed, wanted: StoreSpec, store: Outline) -> None:
+    data = trained_on(resumed.checkpoint)
+    if data.is_in(store):
+        return
+    changed = data.changed_keys(wanted.config)
+    if changed:
+        raise _another_run(resumed.location, f"it was trained on other data ({'; '.join(changed)})")
+    place = wanted.stored()
+    if place is not None:
+        going_on = f"Go on with the data that it began with, by data.path={place}"
+    else:
+        going_on = (
+            "Its store is gone, and the input has changed or is read otherwise since an upgrade. "
+            "Name a copy of that store with data.path"
+        )
+    raise RunError(
+        f"{resumed.location} holds another run: it was trained on other data than {store.name} now holds.\n"
+        f"{going_on}, or start from its weights with another run.dir and train.init_from={resumed.location}."
+    )
 
 
 def _is_ogb_link_data(config: Config) -> bool:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from distgnn.errors import ConfigError
 from distgnn.graph.derived import Arrays
 from distgnn.training.folder.checkpoint import Best, Checkpoint
 from distgnn.training.folder.run_copy import reading
-from distgnn.training.folder.run_files import checkpoints_in, read_latest
+from distgnn.training.folder.run_files import BEST, checkpoints_in, read_latest
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,19 @@ class Saved:
     @property
     def weights(self) -> Arrays:
         return self._best.model if self._best else self.checkpoint.model
+
+    @property
+    def target(self) -> dict[str, Any] | None:
+        """The task's description, with what was tuned for `weights`. Checkpoint format 1 has none."""
+        latest = self.checkpoint.target
+        if self._best is None or latest is None:
+            return latest
+        # The best model may date from format 1, and then nothing was tuned for it.
+        return self._best.target or {key: value for key, value in latest.items() if key != "threshold_logit"}
+
+    @property
+    def is_best(self) -> bool:
+        return not self.is_file or self.path.name == BEST
 
     @property
     def moment(self) -> str:
@@ -54,3 +68,9 @@ def open_saved(key: str, location: str) -> Iterator[Saved]:
             problem = "has no checkpoint" if path.exists() else "does not exist"
             raise ConfigError(f"{key}: {location} {problem}. Name a run folder or a checkpoint.")
         yield Saved(latest, path, False, folder)
+
+
+def read_saved(key: str, location: str) -> Saved:
+    """For a caller that needs the checkpoint, and no other file of its run."""
+    with open_saved(key, location) as saved:
+        return saved

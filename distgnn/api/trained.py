@@ -1,111 +1,96 @@
-"""A run as `predict` needs it: its weights, and its config with what only training reads taken out."""
+"""A run as `predict` needs it: its weights, its task, and the keys that say how and where to compute."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from distgnn._console import say
 from distgnn.api.paths import absolute
-from distgnn.api.resolve import trained_on
 from distgnn.api.saved import open_saved
-from distgnn.cluster.stores import StoreSpec
 from distgnn.config import Config, compose, parse_overrides
-from distgnn.data.config import DataConfig, is_array_file
-from distgnn.data.ogb_catalog import lookup
-from distgnn.errors import ConfigError
-from distgnn.graph import Store
+from distgnn.errors import ConfigError, DataError
+from distgnn.graph import Outline
 from distgnn.graph.derived import Arrays
+from distgnn.storage import is_url
 from distgnn.training.folder.checkpoint import Checkpoint
-from distgnn.training.folder.run_files import BEST, DETAILS, RESULT
-from distgnn.training.tasks.node_outputs import NodeOutputs
+from distgnn.training.folder.migration import format_1_outputs, format_1_target
+from distgnn.training.tasks.choice import task_from
+from distgnn.training.tasks.task import Task
 
-HARDWARE = ("cluster.", "gpu.", "train.device")
-ALLOWED = (*HARDWARE, "data.", "train.precision")
-TRAINING_ONLY = ("optim.", "eval.", "run.", "train.loss", "train.class_weights", "train.balanced_seeds", "resume")
-SOURCES = ("path", "name", "generate", "edges", "nodes", "features")
+# The run's keys that bear on its outputs, and the keys that a user may give.
+KEPT = (
+    *("data.", "model.", "sampler.", "seed"),
+    *("train.task", "train.init_from", "train.batch_size", "train.precision", "train.feature_precision"),
+)
+ALLOWED = ("cluster.", "gpu.", "train.device", "data.", "train.precision")
 
 
 @dataclass(frozen=True)
 class Trained:
     """
     Attributes:
-        config: Its `data` names the graph to predict on, and nothing that is fitted.
-        data_as_trained: The run's own data keys, unless the user has named another graph.
-        meaning: As the run's final scoring recorded it.
+        folder: The run's own, if it is on a disk.
+        target: The description of the task, with what was tuned for `weights`. Checkpoint format 1 has none.
+        recorded_outputs: In its place, what the final scoring of such a run wrote down.
+        config: The run's keys that `KEPT` lists, with the user's on top.
+        given_data: The `data` keys among the user's.
     """
 
     location: str
+    folder: str | None
     checkpoint: Checkpoint
     weights: Arrays
+    target: dict[str, Any] | None
+    recorded_outputs: dict[str, Any] | None
     config: Config
-    data_as_trained: DataConfig | None
-    meaning: NodeOutputs | None
+    given_data: dict[str, Any]
 
     @classmethod
-    def open(cls, run: str, given: Mapping[str, Any], has_own_data: bool) -> Trained:
-        with open_saved("run", location := absolute(run)) as saved:
-            checkpoint, folder, is_best = saved.checkpoint, saved.folder, not saved.is_file or saved.path.name == BEST
-            meaning = None if folder is None else _meaning(folder)
-            is_final = is_best and folder is not None and (folder / RESULT).exists()
-        config, data_as_trained = _config(checkpoint.config, given, has_own_data)
+    def open(cls, run: str, given: Mapping[str, Any]) -> Trained:
+        location = absolute(run)
+        with open_saved("run", location) as saved:
+            recorded = None if saved.target is not None else format_1_outputs(saved.folder, saved.is_best)
+        config = _config(saved.checkpoint.config, given)
         say(f"weights: {location}, at {saved.moment}")
-        if not is_final and checkpoint.config.get("eval", {}).get("metric") == "f1":
-            say("warning: F1's threshold is chosen when a run finishes, so these predictions are the likeliest labels")
-        meaning = meaning if is_final or meaning is None else replace(meaning, threshold=None)
-        return cls(location, checkpoint, saved.weights, config, data_as_trained, meaning)
+        return cls(
+            location=location,
+            folder=None if saved.folder is None or is_url(location) else str(saved.folder),
+            checkpoint=saved.checkpoint,
+            weights=saved.weights,
+            target=saved.target,
+            recorded_outputs=recorded,
+            config=config,
+            given_data={key: value for key, value in given.items() if key.startswith("data.")},
+        )
 
-    def original(self) -> Store:
-        """The store of the data that the run names, as that is now."""
-        saved = compose(Config, _changed(self.checkpoint.config))
-        saved.data.check()
-        data = replace(saved.data, cache=self.config.data.cache)
-        return StoreSpec(data, saved.train.task, trained_on=trained_on(self.checkpoint)).obtain()
+    def task(self, own_store: Callable[[], Outline | None]) -> Task:
+        """`own_store` is called only for a checkpoint of format 1 that cannot do without it."""
+        saved = self.checkpoint
+        target = self.target or format_1_target(saved.config, saved.encoding, self.recorded_outputs, own_store)
+        if target is None:
+            raise DataError(
+                f"{self.location} is from a release that described its labels only when a run finished, and its data "
+                "is gone or has changed. Put that data back, or train anew."
+            )
+        if target["metric"] == "f1" and target.get("threshold_logit", 0) is None:
+            say("warning: no threshold for F1 was chosen for these weights, so predictions are the likeliest labels")
+        return task_from(target)
 
 
-def _meaning(folder: Path) -> NodeOutputs | None:
-    try:
-        return NodeOutputs(**json.loads((folder / DETAILS).read_bytes())["outputs"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return None
-
-
-def _changed(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The dotted keys that are not at their defaults."""
-    defaults = parse_overrides(asdict(Config()))
-    return {key: value for key, value in parse_overrides(config).items() if (key, value) not in defaults.items()}
-
-
-def _config(saved: Mapping[str, Any], given: Mapping[str, Any], has_own_data: bool) -> tuple[Config, DataConfig | None]:
+def _config(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Config:
     """Where the run was trained says little about where it predicts, except that it needed no Ray."""
-    kept = {key: x for key, x in _changed(saved).items() if not key.startswith((*HARDWARE, *TRAINING_ONLY))}
+    kept = {key: value for key, value in parse_overrides(saved).items() if key.startswith(KEPT)}
     if not any(key.startswith("cluster.") for key in given):
         kept["cluster.mode"] = saved.get("cluster", {}).get("mode", "ray")
     config = compose(Config, kept, given)
     for key in given:
         if not key.startswith(ALLOWED):
-            raise ConfigError(f"{key} is the run's own. predict takes only {', '.join(ALLOWED).replace('.,', '.*,')}.")
-
-    named = {key for key in SOURCES if any(f"{name}.".startswith(f"data.{key}.") for name in given)}
-    as_trained, old = config.data.absolute(), compose(Config, kept).data
-    carried = {key: getattr(old, key) for key in ("cache", "root", "mirror", "unknown_nodes", "random_edge_seed")}
-    new = DataConfig(undirected=old.undirected, generate=old.generate if "generate" in named else None, **carried)
-    if not named:  # the same files, should they have changed
-        new = replace(new, path=old.path, name=old.name, generate=old.generate, split=None if old.edges else old.split)
-    if not has_own_data and not named & {"path", "name", "generate"}:  # one table may be new, and the other not
-        arrays = [] if "nodes" in named else [name for name in old.listed("features") if is_array_file(name)]
-        new = replace(new, edges=old.edges, nodes=old.nodes, features=arrays)
-        if "edges" not in named or (old.nodes and "nodes" not in named):  # one that stays is read as it was
-            new = replace(new, decimal=old.decimal, text_encoding=old.text_encoding)
-        new.header = None if "edges" in named else old.header
-    if new.undirected is None and old.name is not None:
-        new.undirected = lookup(old.name).undirected
-    layers = _changed({"data": asdict(new)}), {key: x for key, x in given.items() if key.startswith("data.")}
-    config.data = compose(Config, *layers).data.absolute()
-    if not (has_own_data or named or any(getattr(old, key) for key in SOURCES)):
-        raise ConfigError("The run was trained on a graph in memory. Give one again, as distgnn.predict(graph=...).")
-    config.check(has_own_data)
-    return config, None if named else as_trained
+            raise ConfigError(
+                f"{key} is the run's own. predict takes only cluster.*, gpu.*, data.*, train.device, train.precision."
+            )
+    for section in (config.cluster, config.gpu, config.train):
+        section.check()
+    config.data = config.data.absolute()
+    return config

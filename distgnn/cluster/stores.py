@@ -16,7 +16,7 @@ from distgnn.data.config import DataConfig
 from distgnn.data.draws import id_hashes
 from distgnn.data.prepare import RULES, cache_folder, input_files, prepare_like, prepare_store
 from distgnn.errors import ConfigError, DataError
-from distgnn.graph import Store
+from distgnn.graph import Outline, Store
 from distgnn.graph.checksums import verify
 from distgnn.graph.folder import read_manifest
 from distgnn.storage import Bucket, is_url
@@ -42,6 +42,7 @@ class StoreSpec:
     like: dict[str, Any] | None = None
     own: Any = None
     need_labels: bool = True
+    show_notes: bool = True
     trained_on: TrainedOn | None = None
     run_dir: str | None = None
     warm: dict[str, Any] | None = None
@@ -96,7 +97,7 @@ class StoreSpec:
             prune_earlier_versions(store.path)
         return store
 
-    def keep(self, store: Store) -> None:
+    def keep(self, store: Outline) -> None:
         """If the store is in this host's cache, let no changed input replace it while `run_dir` exists."""
         if self.run_dir is not None and store.path.parent == self.local_cache:
             keep_for_run(store.path, self.run_dir)
@@ -111,7 +112,7 @@ class StoreSpec:
             manifest = read_manifest(place)
         else:
             manifest = parse_manifest((place.read(MANIFEST) or (b"",))[0], place.url)
-        if not self.trained_on.stands_for(manifest, self.config):
+        if not self.trained_on.stands_for(manifest, self.config, str(place)):
             return None
         if (missing := self.missing_input()) is not None:
             say(f"{missing} is not there, so the run's store {place} takes its place")
@@ -125,10 +126,17 @@ class StoreSpec:
             config = replace(config, path=str(self._downloaded(Bucket(str(config.path)))))
         if self.own is None and not any((config.path, config.name, config.generate, config.edges)):
             raise ConfigError("The run was trained on a graph in memory, and its store is gone. Give it as graph=.")
-        source = verified_source(config, self.own)
+        source = _verified_source(config, self.own)
         if self.like is None:
             store = prepare_store(
-                config, self.task, self.own, self.need_labels, warm=self.warm, ids=self.ids, masks=self.masks
+                config,
+                self.task,
+                self.own,
+                self.need_labels,
+                self.show_notes,
+                warm=self.warm,
+                ids=self.ids,
+                masks=self.masks,
             )
         else:
             store = prepare_like(config, self.like, self.own, ids=self.ids, masks=self.masks)
@@ -175,7 +183,7 @@ class StoreSpec:
         return path
 
 
-def verified_source(config: DataConfig, own: Any = None) -> Path | None:
+def _verified_source(config: DataConfig, own: Any = None) -> Path | None:
     """The store that is given as the data, if any. It is checked here, before anything is made from it."""
     if isinstance(own, Store):
         source = own.path

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,13 @@ import numpy as np
 from distgnn._console import say
 from distgnn.data.config import DataConfig, is_array_file
 from distgnn.data.in_memory import as_dataset
-from distgnn.data.prepare import input_files
+from distgnn.data.prepare import RULES, input_files
 from distgnn.data.tables.files import find_files
 from distgnn.errors import DataError
 from distgnn.graph import Outline, Store
 from distgnn.graph.arrays import id_dtype, slices
 from distgnn.graph.folder import read_manifest
-from distgnn.graph.store import VERSION, fingerprint_of
+from distgnn.graph.store import fingerprint_of
 from distgnn.storage import is_url
 
 # Keys that say where the input is, or how to get at its text, and not what to make of it.
@@ -57,11 +57,13 @@ class TrainedOn:
         before, now = _reading_keys(self.config), _reading_keys(config)
         return [f"data.{key} was {before[key]!r}, now {now[key]!r}" for key in now if before[key] != now[key]]
 
-    def stands_for(self, manifest: dict[str, Any], config: DataConfig) -> bool:
-        """Whether the run's store, which has this manifest, is to be used without reading what `config` names.
+    def stands_for(self, manifest: dict[str, Any], config: DataConfig, place: str) -> bool:
+        """Whether the run's store, with this manifest and place, is to be used without reading what `config` names.
 
         Reading is the exact test, so it is skipped only where it cannot be done, or would not give that store again.
         """
+        if config.path == place:
+            return not self.changed_keys(replace(config, path=self.config.path))
         if self.changed_keys(config) or is_url(config.path):
             return False
         inputs = input_files(config)
@@ -72,8 +74,8 @@ class TrainedOn:
             known = {(size, time) for _, size, time, *_ in stamps}
             stats = [file.stat() for path in present for file in find_files(str(path))]
             return is_in_place and all((stat.st_size, stat.st_mtime_ns) in known for stat in stats)
-        if manifest["version"] == VERSION:
-            return False
+        if manifest.get("rules") == RULES:
+            return config.path is None and stamps == _stamps(inputs)
         if not stamps:  # made from another store
             return is_in_place
         return _have_their_sizes(inputs, stamps, config)
@@ -81,7 +83,7 @@ class TrainedOn:
 
 def holds(store: Store, own: Any) -> bool:
     """Whether a store of an earlier format, which today's writer would not give again, was made from `own`."""
-    if isinstance(own, Store) or read_manifest(store.path)["version"] == VERSION:
+    if isinstance(own, Store) or read_manifest(store.path).get("rules") == RULES:
         return False
     given = as_dataset(own)
     count = given.graph.num_nodes
@@ -128,6 +130,11 @@ def _reading_keys(config: DataConfig) -> dict[str, Any]:
     for key in ("label", "features"):
         keys[key] = ["an array" if is_array_file(name) else name for name in config.listed(key)]
     return keys
+
+
+def _stamps(tables: list[Path]) -> list[list[Any]]:
+    stats = {file: file.stat() for path in tables for file in find_files(str(path))}
+    return [[str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for file, stat in stats.items()]
 
 
 def _have_their_sizes(inputs: list[Path], stamps: list[list[Any]], config: DataConfig) -> bool:

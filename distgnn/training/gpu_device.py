@@ -35,6 +35,7 @@ from distgnn.partition.spec import Pending
 from distgnn.sampling.history import Change
 from distgnn.sampling.likelihood import read_chances
 from distgnn.sampling.sampler import Sampler
+from distgnn.sampling.schedule import Schedule
 from distgnn.training.device import SMALLER_RUN, Device, Loaded
 from distgnn.training.group import Group
 from distgnn.training.workers import TrainerSpec
@@ -48,10 +49,14 @@ class GpuDevice(Device):
         self.torch_device, self._group, self._runtime = runtime.device, group, runtime
         self._copy_stream, self._sampling_stream = runtime.new_stream(), runtime.new_stream()
         self._placer = RowPlacer(spec.gpu, runtime, group, self.dtype)
-        self._schedule = spec.data.schedule()
         self._queued: deque[Event] = deque()
         self._engine: GpuEngine | None = None
         self._sampling_thread = ThreadPoolExecutor(1)
+
+    @cached_property
+    def _schedule(self) -> Schedule:
+        """Predicting has none."""
+        return self._spec.data.schedule()
 
     @cached_property
     def _sampler(self) -> Sampler:

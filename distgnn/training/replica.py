@@ -17,6 +17,7 @@ from distgnn.nn.aggregate import Features
 from distgnn.nn.models import accepts_rows, build_model, build_own_model
 from distgnn.training.batch_norm import allow_single_rows
 from distgnn.training.buffers import Buffers
+from distgnn.training.config import OptimConfig
 from distgnn.training.drift import find_drift, written_parameter
 from distgnn.training.group import Group
 from distgnn.training.optimizers import build_optimizer, load_optimizer_state, optimizer_state, step_at
@@ -42,6 +43,11 @@ class Replica:
         if clash := self._head_names & self.model.state_dict().keys():
             raise ConfigError(f"{min(clash)} of {spec.model.kind} has the name of the decoder's. Rename that layer.")
         self._all = nn.ModuleList(self._parts.values()).to(device, dtype)
+        if spec.optim is not None:
+            self._prepare_training(spec.optim, device, dtype, trainers)
+
+    def _prepare_training(self, optim: OptimConfig, device: torch.device, dtype: torch.dtype, trainers: int) -> None:
+        spec, self._clip = self._spec, optim.clip
         self._named = {
             prefix + name: parameter
             for prefix, part in self._parts.items()
@@ -52,7 +58,7 @@ class Replica:
             raise ConfigError(f"The model {spec.model.kind} has no parameter to train. Register its layers in it.")
         for parameter in self._parameters:  # fused optimizers assume that it is laid out like its gradient
             parameter.data = parameter.data.contiguous()
-        self._optimizer = build_optimizer(spec.optim, spec.own.optimizer, list(self._named.values()), self.model)
+        self._optimizer = build_optimizer(optim, spec.own.optimizer, list(self._named.values()), self.model)
         self._is_own_model = spec.own.model is not None or not accepts_rows(self.model)
         self._buffers, self.is_own = Buffers(self.model), self._is_own_model or spec.own != Own()
 
@@ -142,8 +148,8 @@ class Replica:
     def update(self, lr_factor: float) -> Tensor:
         """Apply the mean gradient, and return the mean loss. This waits for nobody, so it happens whole."""
         self._gradients.div_(self._count)
-        if (clip := self._spec.optim.clip) is not None:
-            self._gradients.mul_((clip / (torch.linalg.vector_norm(self._gradients) + 1e-6)).clamp_(max=1))
+        if self._clip is not None:
+            self._gradients.mul_((self._clip / (torch.linalg.vector_norm(self._gradients) + 1e-6)).clamp_(max=1))
         for i, used in enumerate(self._used):
             if not used:  # as in plain torch, neither momentum nor decay moves it
                 self._parameters[i].grad = None
@@ -153,6 +159,8 @@ class Replica:
     def state(self) -> tuple[Arrays, Arrays]:
         """Copies of the model's and the optimizer's state."""
         model = {prefix + name: x for prefix, part in self._parts.items() for name, x in part.state_dict().items()}
+        if self._spec.optim is None:
+            return to_arrays(model), {}
         optimizer = optimizer_state(self._optimizer, self._named, self._spec.own.optimizer is not None)
         return to_arrays(model), to_arrays(optimizer)
 

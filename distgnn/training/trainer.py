@@ -69,6 +69,7 @@ class Trainer:
 
     def _step(self, step: int, loaded: Loaded) -> torch.Tensor:
         replica, optim = self._replica, self._spec.optim
+        assert optim is not None
         with replica.undoable():
             with self._timing("compute"):
                 replica.backward(*self._loss(step, loaded))

@@ -62,6 +62,7 @@ def _try(spec: TrainerSpec, replica: Replica, trial: Trial) -> None:
         loss = replica.loss(outputs.to(x.dtype)[rows], seeds, torch.tensor)
     with _blaming(f"The backward pass of {name} fails", "Keep no tensor with a gradient from one step to the next"):
         replica.backward(*loss)
+    assert spec.optim is not None
     with _blaming(f"The optimizer {spec.optim.kind} fails", "Its step() gets dense gradients and no closure"):
         replica.update(1.0)
     replica.state()

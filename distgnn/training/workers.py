@@ -33,7 +33,7 @@ class TrainerSpec:
     data: PartitionSpec
     model: ModelConfig
     train: TrainConfig  # with its device resolved
-    optim: OptimConfig
+    optim: OptimConfig | None  # None for predicting
     gpu: GpuConfig
     task: Task
     own: Own = field(default_factory=Own)

@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pyarrow.csv
 import pyarrow.parquet
@@ -35,10 +38,27 @@ def test_the_scores_of_the_test_pairs_give_the_runs_test_score(run, tmp_path):
     pairs = np.concatenate([store.splits["test"], store.negative_pairs["test"]])
     ids = list(zip(*(store.ids(end).to_pylist() for end in pairs.T), strict=True))
     (tmp_path / "pairs.csv").write_text("dst,src\n" + "".join(f"{b},{a}\n" for a, b in ids))
-    scored = rows(run, tmp_path, pairs=tmp_path / "pairs.csv")
+    scored = rows(run, tmp_path, pairs=tmp_path / "pairs.csv", split="test")
     assert [(row["src"], row["dst"]) for row in scored] == ids
     area = roc_auc_score(np.arange(len(ids)) < len(store.splits["test"]), [row["score"] for row in scored])
     assert area == pytest.approx(run.result.test["auroc"])
+    whole = pyarrow.parquet.read_table(predict(run.dir, tmp_path / "test.parquet", split="test"))
+    assert roc_auc_score(whole["label"], whole["score"]) == pytest.approx(area)
+
+
+def test_pairs_are_scored_from_all_edges_also_when_the_table_is_gone(run, tmp_path):
+    def scores(**options):
+        return [row["score"] for row in rows(run, tmp_path, pairs=NAMES[EDGES[:20]], **options)]
+
+    table = Path(run._config.data.edges)
+    from_all_edges = scores(overrides={"data.edges": shutil.copy(table, tmp_path / "copy.csv")})
+    assert scores() == pytest.approx(from_all_edges, abs=1e-6)
+    assert scores(split="test") != pytest.approx(from_all_edges, abs=1e-3)
+    away = table.rename(tmp_path / "away.csv")
+    try:
+        assert scores() == pytest.approx(from_all_edges, abs=1e-6)
+    finally:
+        away.rename(table)
 
 
 def test_the_top_links_are_the_new_pairs_that_score_best(run, tmp_path):
@@ -76,7 +96,7 @@ def test_no_pairs_give_an_empty_file(run, tmp_path):
     ("options", "error", "message"),
     [
         ({}, ConfigError, "Give either pairs=FILE"),
-        ({"pairs": [("7", "u2")], "top_k": 1}, ConfigError, "Give either pairs=FILE"),
+        ({"pairs": [("7", "u2")], "top_k": 1}, ConfigError, "left out where pairs are given"),
         ({"pairs": [("7", "u2")], "nodes": ["7"]}, ConfigError, "pairs names its own nodes"),
         ({"pairs": [("7", "u2"), ("7", "07")]}, DataError, "pairs, dst, entry 2: '07' is not an id"),
         ({"pairs": "~no-such-user.csv"}, DataError, "does not exist"),

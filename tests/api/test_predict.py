@@ -10,15 +10,17 @@ from sklearn import metrics as sk
 
 from distgnn import Dataset, DistGNNError, Graph, predict, prepare, train
 from distgnn.cli import main
-from distgnn.cluster.local import LocalWorkers
 from distgnn.errors import WorkerLost
 from distgnn.graph import Store
 from distgnn.nn import GraphSAGE
 from distgnn.nn.config import ModelConfig
 from distgnn.nn.models import build_model
 from distgnn.nn.whole_graph import as_block
-from distgnn.training import inference, visiting_order
+from distgnn.partition import PartitionSpec
+from distgnn.training import inference, replica, visiting_order
+from distgnn.training.evaluation import Evaluator
 from distgnn.training.folder.run_files import read_latest
+from distgnn.training.tasks import nodes as node_tasks
 from tests.api.tables import accounts, settings, write
 from tests.partition.threads import use_threads
 from tests.support import ROOT, SMALL, contents, tiny_ogb
@@ -141,14 +143,6 @@ def test_time_cuts_hold_in_predictions_unless_the_edges_are_named_again(tmp_path
     assert not np.allclose(whole, cut, atol=1e-3)
 
 
-def test_a_graph_in_memory_is_asked_for_again():
-    data = Dataset(Graph.from_edges(np.arange(19), np.arange(1, 20), 20), np.eye(20), np.arange(20) % 2)
-    run = train(None, {"cluster.mode": "local", "train.device": "cpu", "run.max_steps": 1}, graph=data).run_dir
-    with pytest.raises(DistGNNError, match=r"in memory.*graph="):
-        predict(run, "out.csv")
-    assert len(predicted(run, graph=data)) == 20
-
-
 def test_the_predictions_of_f1_use_its_threshold_also_for_several_labels(tmp_path):
     result = train(None, settings(tmp_path, "status", eval__metric="f1"))
     table = predicted(result.run_dir, split="test")
@@ -156,6 +150,8 @@ def test_the_predictions_of_f1_use_its_threshold_also_for_several_labels(tmp_pat
         sk.f1_score(TRUTH.status[table.index], table.prediction, pos_label="fraud")
     )
     assert not np.array_equal(table.prediction == "fraud", table.score_fraud > 0.5)
+    alone = shutil.copy(result.run_dir / "checkpoints" / "best.safetensors", "alone.safetensors")
+    assert predicted(alone, split="test").equals(table)
 
     result = train(None, settings(tmp_path, "tags", eval__metric="f1", run__dir="tags"))
     table = predicted("tags", split="test")
@@ -190,7 +186,7 @@ def test_a_graph_in_ogbs_layout_need_not_have_the_runs_classes(tmp_path):
     own = predicted("run")
     shutil.rmtree(tmp_path / "old")
     assert predicted("run", {"data.path": tiny_ogb(tmp_path / "new", labels=np.arange(40) % 2)}).equals(own)
-    with pytest.raises(DistGNNError, match="as many features"):
+    with pytest.raises(DistGNNError, match="gives 5 features, but the run takes 3"):
         predict("run", "out.csv", {"data.path": tiny_ogb(tmp_path / "wide", features=np.ones((40, 5)))})
 
 
@@ -225,14 +221,20 @@ def test_a_checkpoint_of_the_first_format_predicts_with_its_changed_weights(tmp_
 
 
 def test_predicting_goes_on_after_a_lost_worker(fraud, monkeypatch):
-    expected, call, faults = predicted(fraud.run_dir), LocalWorkers.trainers, ["go_on", "rows"]
+    expected, faults = predicted(fraud.run_dir), ["advance", "rows"]
 
-    def failing(self, method, *arguments):
-        if method == "evaluate" and [arguments[0]] == faults[:1]:
-            raise WorkerLost(f"died in {faults.pop(0)}")
-        return call(self, method, *arguments)
+    def fail_once(name):
+        method = getattr(Evaluator, name)
 
-    monkeypatch.setattr(LocalWorkers, "trainers", failing)
+        def failing(*arguments):
+            if faults[:1] == [name]:
+                raise WorkerLost(f"died in {faults.pop(0)}")
+            return method(*arguments)
+
+        monkeypatch.setattr(Evaluator, name, failing)
+
+    fail_once("advance")
+    fail_once("rows")
     assert predicted(fraud.run_dir).equals(expected)
     assert not faults
 
@@ -264,12 +266,26 @@ def test_a_wrong_request_is_named_and_writes_nothing(fraud, tmp_path, capsys, ar
     assert not list(tmp_path.iterdir())
 
 
-def test_init_from_refuses_columns_that_mean_something_else(fraud, tmp_path):
-    config = settings(tmp_path, "status", train__init_from=str(fraud.run_dir), train__epochs=1)
-    assert train(None, config | write(tmp_path / "other", *accounts(seed=1))).finished
-    countries = pa.array([name.replace("de", "no") for name in NODES["country"].to_pylist()])
-    with pytest.raises(DistGNNError, match="input 2 was country = 'de' in that run, and is country = 'fr'"):
-        train(
-            None,
-            config | {"run.dir": "b"} | write(tmp_path / "other", NODES.set_column(2, "country", countries), EDGES),
-        )
+def test_predicting_builds_no_optimizer_and_no_schedule(fraud, monkeypatch):
+    monkeypatch.delattr(replica, "build_optimizer")
+    monkeypatch.delattr(PartitionSpec, "schedule")
+    assert len(predicted(fraud.run_dir)) == len(NODES)
+
+
+def test_the_likeliest_of_many_classes_is_found_without_a_table_of_all_scores(monkeypatch):
+    graph = Graph.from_edges(np.arange(599), np.arange(1, 600), 600)
+    data = Dataset(graph, np.random.default_rng(0).normal(size=(600, 4)), np.arange(600) % 300)
+    run = train(None, SMALL | {"data.generate": None, "run.max_steps": 1}, graph=data).run_dir
+    monkeypatch.setattr(node_tasks, "TABLE_NUMBERS", 300 * 250)
+    sizes, rows = [], Evaluator.rows
+
+    def noting(self, nodes):
+        sizes.append(rows(self, nodes).size)
+        return rows(self, nodes)
+
+    monkeypatch.setattr(Evaluator, "rows", noting)
+    likeliest = predicted(run, output="predictions").prediction
+    assert max(sizes) == 600
+    scores = predicted(run).iloc[:, 1:].to_numpy()
+    assert max(sizes) == 300 * 250
+    assert np.array_equal(scores.argmax(1), likeliest)

@@ -5,6 +5,7 @@ import pytest
 
 from distgnn import train
 from distgnn.api import store_spec_of
+from distgnn.cluster.trained_on import TrainedOn
 from distgnn.errors import DataError
 from distgnn.training.folder.run_copy import reading
 from tests.support import SMALL, records, tiny_ogb, weights
@@ -32,7 +33,8 @@ def test_a_store_on_s3_serves_a_host_that_lacks_the_input(bucket, tmp_path, monk
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "third"))
     assert (spec.missing_input(), durable.missing_input()) == (tmp_path / "in", None)
     assert durable.obtain().fingerprint == fingerprint
-    assert replace(spec, fingerprint=fingerprint).obtain().fingerprint == fingerprint  # as for a resumed run
+    resumed = replace(spec, trained_on=TrainedOn(fingerprint, {}, spec.config))
+    assert resumed.obtain().fingerprint == fingerprint
 
     tiny_ogb(tmp_path / "in", train=9)
     assert spec.obtain().fingerprint != fingerprint

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 
 from distgnn._system import usable_cores
 from distgnn._text import one_line, table
 from distgnn.api.inspection import sizes, splits, structure
 from distgnn.api.resolve import resolve_config
-from distgnn.cluster.stores import StoreSpec, verified_source, verify_store
+from distgnn.api.run_data import store_spec_without_run
+from distgnn.cluster.stores import verify_store
 from distgnn.config import Config, Overrides
-from distgnn.data.prepare import prepare_store
 from distgnn.graph import Store
 from distgnn.storage import is_url
 from distgnn.training.tasks.choice import choose_task
@@ -22,13 +23,10 @@ WARNING = "warning: "
 
 def inspect(config: str | os.PathLike[str] | None = None, overrides: Overrides = None) -> Iterator[str]:
     """The lines that describe a config's data, which is prepared first if it has to be."""
-    resolved = resolve_config(config, overrides)[0]
-    data, kind = resolved.data, resolved.store_kind
-    if is_url(data.path) or is_url(data.cache):  # only a store that can be trained on is uploaded
-        store = StoreSpec(data, kind, need_labels=is_url(data.cache)).obtain()
-    else:
-        verified_source(data)
-        store = prepare_store(data, kind, need_labels=False, show_notes=False)
+    resolved, resumed = resolve_config(config, overrides)
+    spec = store_spec_without_run(resolved, resumed and resumed.checkpoint)
+    need_labels = is_url(resolved.data.cache)  # only a store that can be trained on is uploaded
+    store = replace(spec, need_labels=need_labels, show_notes=False).obtain()
     verify_store(store.path, read_all=True)
     return describe(store, resolved)
 

@@ -45,7 +45,6 @@ class Checkpoint:
         encoding: How the store was made from its input.
         target: The task's description. Format 1 has none.
         ids: The store's arrays of ids, where the model may depend on how the nodes are numbered.
-        version: The format that it was read from. It is always written in the latest.
     """
 
     step: int
@@ -59,7 +58,6 @@ class Checkpoint:
     encoding: dict[str, Any] | None = None
     target: dict[str, Any] | None = None
     ids: Arrays = field(default_factory=dict)
-    version: int = VERSION
 
     def to_bytes(self) -> bytes:
         best = self.best
@@ -108,7 +106,6 @@ class Checkpoint:
             encoding=state.get("encoding"),
             target=state.get("target"),
             ids=part("nodes"),
-            version=version,
         )
 
 

@@ -1,6 +1,10 @@
 """Brings a checkpoint of format 1 up to date, so that its run goes on as it began."""
 
+import json
+import math
+from collections.abc import Callable
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -46,3 +50,65 @@ def format_1_metric(store: Outline, encoding: dict[str, Any] | None) -> str:
     if positive_share < 0.2:
         return "average_precision"
     return "auroc" if positive_share > 0.8 else usual
+
+
+def format_1_outputs(folder: Path | None, is_best: bool) -> dict[str, Any] | None:
+    """What the final scoring of such a run recorded of its outputs. F1's threshold is for the best model alone."""
+    if folder is None:
+        return None
+    try:
+        outputs = json.loads((folder / "details.json").read_bytes())["outputs"]
+        recorded = {key: outputs[key] for key in ("kind", "names", "mean", "scale", "threshold")}
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
+    if not (is_best and (folder / "result.json").exists()):  # without a result, it has been trained on since
+        recorded["threshold"] = None
+    return recorded
+
+
+def format_1_target(
+    config: dict[str, Any],
+    encoding: dict[str, Any] | None,
+    outputs: dict[str, Any] | None,
+    own_store: Callable[[], Outline | None],
+) -> dict[str, Any] | None:
+    """The description of such a run's task, for predicting. Its store is asked for only if nothing else tells."""
+    metric = config.get("eval", {}).get("metric") or "unrecorded"
+    if config.get("train", {}).get("task") == "link":
+        return {"kind": "link", "metric": metric, "link": config["link"]}
+    label = (encoding or {}).get("label", {})
+    outputs = outputs or _outputs_of_label(label) or _outputs_of_store(own_store())
+    if outputs is None:
+        return None
+    target = {"kind": outputs["kind"], "metric": metric, "names": outputs["names"]}
+    if outputs["kind"] == "number":
+        return target | {"mean": outputs["mean"], "scale": outputs["scale"]}
+    target["label_type"] = label.get("type", "int64")
+    if outputs["kind"] != "classes":
+        target["threshold_logit"] = _logit(outputs.get("threshold"))
+    return target
+
+
+def _outputs_of_label(label: dict[str, Any]) -> dict[str, Any] | None:
+    if label.get("kind") == "several":
+        return {"kind": "labels", "names": label["names"]}
+    if label.get("kind") == "class":
+        return {"kind": "binary" if len(label["names"]) == 2 else "classes", "names": label["names"]}
+    return None
+
+
+def _outputs_of_store(store: Outline | None) -> dict[str, Any] | None:
+    if store is None:
+        return None
+    if not store.regression:
+        return _outputs_of_label({"kind": "several" if store.multilabel else "class", "names": store.class_names})
+    numbers = store.seeds["train"].labels.astype(np.float64)
+    mean, scale = float(numbers.mean()), float(numbers.std())
+    return {"kind": "number", "names": store.class_names, "mean": mean, "scale": scale or 1.0}
+
+
+def _logit(probability: float | None) -> float | None:
+    """A probability that was rounded to 0 or 1 gets the log-odds at which that rounding begins."""
+    if probability is None:
+        return None
+    return math.log(max(probability, 5e-324)) - math.log(max(1 - probability, 2**-53))

@@ -1,0 +1,80 @@
+"""The nodes or pairs that a user lists, by their ids."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from distgnn.api.paths import expanded
+from distgnn.data.config import DataConfig
+from distgnn.data.tables import read_columns
+from distgnn.data.tables.frames import is_frame
+from distgnn.errors import DataError
+from distgnn.graph import Outline
+
+
+@dataclass(frozen=True)
+class ListedIds:
+    """`source` names the list in messages."""
+
+    ids: pa.Array
+    source: str
+
+    def rows_in(self, store: Outline) -> np.ndarray:
+        rows = store.rows_of(self.ids)
+        # A new graph may keep blank rows for the run's ids that it lacks.
+        unknown = np.flatnonzero(~np.isin(rows, store.input_rows, kind="table"))
+        if len(unknown) > 0:
+            first = int(unknown[0])
+            raise DataError(
+                f"{self.source}, entry {first + 1:,}: {self.ids[first].as_py()!r} is not an id in {store.name} "
+                f"({len(unknown):,} such).\nRemove those, or give a graph that has them as data.nodes and data.edges."
+            )
+        return rows
+
+
+def listed_nodes(nodes: Any, keys: DataConfig, encoding: dict[str, Any] | None) -> ListedIds:
+    """`nodes` is a file, a data frame or a sequence."""
+    if not _is_table(nodes):
+        return ListedIds(_as_text(_as_list(nodes)), "the listed nodes")
+    id_column = (encoding or {}).get("columns", {}).get("id") or "id"
+    (ids,) = _read(nodes, 1, keys, id_column)
+    return ListedIds(ids, "the listed nodes" if is_frame(nodes) else os.fspath(nodes))
+
+
+def listed_pairs(pairs: Any, keys: DataConfig) -> list[ListedIds]:
+    """The sources and the targets. `pairs` is a file, a data frame, a sequence or an `[n, 2]` array."""
+    if _is_table(pairs):
+        src, dst = _read(pairs, 2, keys)
+    else:
+        rows = _as_list(pairs)
+        if not all(isinstance(row, list | tuple) and len(row) == 2 for row in rows):
+            raise DataError("pairs must be a file, a data frame, a list of (src, dst) ids, or an [n, 2] array.")
+        src, dst = _as_text([row[0] for row in rows]), _as_text([row[1] for row in rows])
+    name = os.fspath(pairs) if isinstance(pairs, str | os.PathLike) else "pairs"
+    return [ListedIds(src, f"{name}, src"), ListedIds(dst, f"{name}, dst")]
+
+
+def _is_table(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike) or is_frame(given)
+
+
+def _read(table: Any, count: int, keys: DataConfig, id_column: str = "id") -> list[pa.Array]:
+    if is_frame(table):
+        return read_columns(table, count, id_name=id_column)
+    return read_columns(expanded(table), count, DataConfig(text_encoding=keys.text_encoding), id_column)
+
+
+def _as_list(values: Any) -> list[Any]:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values.to_pylist()
+    if not isinstance(values, Iterable):
+        raise DataError(f"{values!r} is not a list of ids. Put it in brackets.")
+    return values.tolist() if hasattr(values, "tolist") else list(values)
+
+
+def _as_text(ids: list[Any]) -> pa.Array:
+    return pa.array([str(each) for each in ids], pa.large_string())

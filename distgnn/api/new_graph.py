@@ -1,0 +1,85 @@
+"""The `data` keys of a graph that `predict` reads in a run's encoding: where it is, and nothing that is fitted."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+from distgnn.config import Config, compose, parse_overrides
+from distgnn.data.config import DataConfig, is_array_file
+from distgnn.data.ogb_catalog import lookup
+from distgnn.errors import ConfigError
+
+WHOLE_SOURCES = {"path", "name", "generate"}
+TABLE_SOURCES = {"edges", "nodes", "features"}
+# What else may be said of a new graph. Everything else is in the encoding.
+READING_KEYS = {
+    *("root", "mirror", "cache", "random_edge_seed", "src", "dst", "id", "label", "unknown_nodes"),
+    *("header", "decimal", "quotes", "text_encoding"),
+}
+
+
+def named_sources(given: Mapping[str, Any]) -> set[str]:
+    """Those of the user's `data.*` keys that say where a graph is."""
+    return {key.split(".")[1] for key in given} & (WHOLE_SOURCES | TABLE_SOURCES)
+
+
+def new_graph_keys(run: DataConfig, encoding: dict[str, Any], given: Mapping[str, Any], in_memory: bool) -> DataConfig:
+    """What the user does not name stays the run's, as its files are now."""
+    named = named_sources(given)
+    new = DataConfig(
+        cache=run.cache,
+        root=run.root,
+        mirror=run.mirror,
+        unknown_nodes=run.unknown_nodes,
+        random_edge_seed=run.random_edge_seed,
+        undirected=run.undirected,
+    )
+    if new.undirected is None and run.name is not None:
+        new.undirected = lookup(run.name).undirected
+    if "generate" in named:
+        new.generate = run.generate
+    if not named and not in_memory:
+        new = replace(new, path=run.path, name=run.name, generate=run.generate)
+        if run.edges is None:
+            new.split = run.split
+    if not in_memory and not named & WHOLE_SOURCES:
+        new = _with_tables_that_stay(new, run, named)
+
+    keys = compose(Config, parse_overrides({"data": asdict(new)}), given).data.absolute()
+    if not in_memory and not any(getattr(keys, source) for source in (*WHOLE_SOURCES, "edges")):
+        raise ConfigError("The run was trained on a graph in memory. Give one again, as distgnn.predict(graph=...).")
+    keys = _without_fitted_keys(keys, run, encoding, given)
+    keys.check(in_memory)
+    return keys
+
+
+def _with_tables_that_stay(new: DataConfig, run: DataConfig, named: set[str]) -> DataConfig:
+    """One table may be new and the other not. One that stays is read as it was."""
+    new = replace(new, edges=run.edges, nodes=run.nodes)
+    if "nodes" not in named:
+        new.features = [name for name in run.listed("features") if is_array_file(name)]
+    if "edges" not in named:
+        new.header = run.header
+    if "edges" not in named or (run.nodes is not None and "nodes" not in named):
+        new = replace(new, decimal=run.decimal, quotes=run.quotes, text_encoding=run.text_encoding)
+    return new
+
+
+def _without_fitted_keys(
+    keys: DataConfig, run: DataConfig, encoding: dict[str, Any], given: Mapping[str, Any]
+) -> DataConfig:
+    """A key that training settled may be repeated, but not changed."""
+    free = WHOLE_SOURCES | TABLE_SOURCES | READING_KEYS
+    if keys.edges is None:  # OGB's layout comes with splits to choose from
+        free.add("split")
+    if "undirected" not in encoding:
+        free.add("undirected")
+    for name in sorted({key.split(".")[1] for key in given} - free):
+        asked, settled = getattr(keys, name), encoding.get(name) if name == "undirected" else getattr(run, name)
+        if asked != settled:
+            raise ConfigError(
+                f"data.{name} is {asked!r}, but a new graph is encoded as the run's was, with {settled!r}, and has no "
+                "splits or time cuts. Leave that key out."
+            )
+        keys = replace(keys, **{name: getattr(DataConfig(), name)})
+    return keys

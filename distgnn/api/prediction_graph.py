@@ -1,0 +1,107 @@
+"""Chooses the graph that `predict` computes on: the run's own store, or a graph in the run's encoding."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from distgnn._console import say
+from distgnn.api.new_graph import named_sources, new_graph_keys
+from distgnn.api.run_data import numbered_ids, store_spec, trained_on
+from distgnn.api.trained import Trained
+from distgnn.cluster import Cluster
+from distgnn.cluster.stores import StoreSpec
+from distgnn.data.config import DataConfig
+from distgnn.errors import ConfigError, DataError, require
+from distgnn.graph import Outline
+from distgnn.graph.folder import read_manifest
+from distgnn.sampling.history import Change
+from distgnn.storage.manifest import Damaged
+from distgnn.training.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """The store that the cluster prepared last, and the run's changes of edge weights if they apply to it."""
+
+    store: Outline
+    weight_changes: list[Change]
+
+
+class PredictionGraph:
+    """`in_memory` is the user's `graph=`. Data that is not exactly the run's is never fitted anew."""
+
+    def __init__(self, trained: Trained, in_memory: Any, cluster: Cluster) -> None:
+        self._trained, self._in_memory, self._cluster = trained, in_memory, cluster
+        self._data = trained_on(trained.checkpoint)
+        self._changes = trained.checkpoint.weight_changes
+        self._own_spec = replace(store_spec(trained.config, in_memory, trained.checkpoint), run_dir=trained.folder)
+
+    def choose(self, task: Task, split: str | None) -> Chosen:
+        """A split is predicted on the graph that it was scored on. All else sees every edge that is known."""
+        is_named = bool(named_sources(self._trained.given_data))
+        own = self._own_store(self._own_spec) if split is not None or not is_named else None
+        if own is None:
+            spec = self._encoded(self._new_keys(), self._in_memory)
+            if not is_named:
+                say("the data is not what the run was trained on, so it is read as a new graph")
+            store = self._cluster.prepare(spec)
+            is_own = self._data.is_in(store)
+            has_split = split is None or is_own or len(store.seeds[split]) > 0
+            require(has_split, "split", split, "left out for a new graph, which has no splits")
+            return Chosen(store, self._changes if is_own else [])
+        if split is None and task.holds_out_edges:
+            return self._with_held_out_edges(own)
+        return Chosen(own, self._changes)
+
+    def as_trained(self) -> Outline | None:
+        """The run's store, whatever graph the user has named."""
+        keys = replace(self._data.config, cache=self._own_spec.config.cache)
+        return self._own_store(replace(self._own_spec, config=keys))
+
+    def _own_store(self, spec: StoreSpec) -> Outline | None:
+        try:
+            store = self._cluster.prepare(spec)
+        except Damaged:
+            raise
+        except (ConfigError, DataError):  # such as a table that no longer has labels
+            return None
+        return store if self._data.is_in(store) else None
+
+    def _new_keys(self) -> DataConfig:
+        given, in_memory = self._trained.given_data, self._in_memory is not None
+        return new_graph_keys(self._data.config, self._data.encoding, given, in_memory)
+
+    def _encoded(self, keys: DataConfig, in_memory: Any = None) -> StoreSpec:
+        spec = self._own_spec
+        ids = numbered_ids(self._trained.checkpoint, spec.config)
+        return StoreSpec(keys, spec.task, like=self._data.encoding, own=in_memory, ids=ids, masks=spec.masks)
+
+    def _with_held_out_edges(self, own: Outline) -> Chosen:
+        for spec in self._sources_of_all_edges(own):
+            try:
+                store = self._cluster.prepare(spec)
+            except Damaged:
+                raise
+            except (ConfigError, DataError) as error:
+                say(str(error).partition("\n")[0])
+                continue
+            if not self._changes or store.num_edge_ids == own.num_edge_ids:
+                return Chosen(store, self._changes)
+        say("warning: the held-out edges cannot be added, so the model sees only the training edges")
+        return Chosen(self._cluster.prepare(self._own_spec), self._changes)
+
+    def _sources_of_all_edges(self, own: Outline) -> list[StoreSpec]:
+        """The run's input and its store, the better one first."""
+        keys, manifest, place = self._own_spec.config, read_manifest(own.path), self._own_spec.stored()
+        from_input, from_store = [], []
+        if self._in_memory is not None or manifest["input"] or own.generated:
+            from_input.append(self._encoded(self._new_keys(), self._in_memory))
+        if place is not None:
+            stored = DataConfig(path=str(place), cache=keys.cache, random_edge_seed=keys.random_edge_seed)
+            from_store.append(self._encoded(stored))
+        if self._changes:  # they name edges by their place in the input, which earlier formats did not record
+            return from_input if "edge_ids" in manifest["arrays"] and keys.path != str(place) else []
+        if keys.edges is not None and keys.path is None:  # a table also has the edges after the last time cut
+            return from_input + from_store
+        return from_store + from_input
