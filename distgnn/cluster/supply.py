@@ -14,7 +14,7 @@ from distgnn.cluster.shipment_cache import ShipmentCache, StoreLocation
 from distgnn.cluster.stores import StoreSpec
 from distgnn.cluster.watch import Watched
 from distgnn.errors import DataError, RunError
-from distgnn.graph import Outline, Store
+from distgnn.graph import Outline
 from distgnn.graph.store import whole
 from distgnn.partition.shipments import Cache, Layout, Part, Shipment, StoreCopy
 from distgnn.partition.spec import Holdings, Spread
@@ -44,10 +44,10 @@ class Supply:
         self._layout: Layout | None = None
         self._checked_hosts: set[str] = set()
 
-    def adopt(self, store: Store, store_spec: StoreSpec | None = None) -> None:
+    def adopt(self, store: Outline, store_spec: StoreSpec | None = None) -> None:
         """Make this process's host the store host. Without a `store_spec`, no other host can be supplied."""
         self._store_host_id = self._hosts.here
-        self._location = StoreLocation.of(store)
+        self._location = StoreLocation.of(whole(store))
         if store_spec is not None:
             self._store_spec = store_spec.durable() or replace(store_spec, own=None)
             self._cache = ShipmentCache.of(self._store_spec, self._location)

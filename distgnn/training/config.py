@@ -8,7 +8,6 @@ from distgnn._names import is_name
 from distgnn.errors import require, require_choice
 from distgnn.sampling.arguments import checked_fanouts
 from distgnn.training.lr import SCHEDULES
-from distgnn.training.tasks.metric_names import check_metric
 
 OPTIMIZERS = ("adam", "adamw", "sgd")
 
@@ -97,8 +96,6 @@ class EvalConfig:
     """Sample validation with these fanouts. Default: all neighbours, as the final scores always use."""
 
     def check(self) -> None:
-        if self.metric is not None:
-            check_metric("eval.metric", self.metric)
         require(self.every >= 1, "eval.every", self.every, "at least 1")
         if self.fanouts is not None:
             checked_fanouts("eval.fanouts", self.fanouts)

@@ -22,7 +22,6 @@ from distgnn.training.folder.run_folder import RunFolder
 from distgnn.training.plan import Plan
 from distgnn.training.recovery import Retries, Termination
 from distgnn.training.tasks.choice import task_from
-from distgnn.training.tasks.metric_names import lower_is_better
 from distgnn.training.tasks.task import SCORED_SPLITS, Scored, Task
 from distgnn.training.worker_group import Workers
 from distgnn.training.workers import Span, State

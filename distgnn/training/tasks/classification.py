@@ -58,7 +58,7 @@ class Classification(NodeTask):
         offsets: By how much those two raise each output.
     """
 
-    metrics: ClassVar[tuple[str, ...]] = ("accuracy", "auroc", "average_precision", "f1", "precision@K")
+    metric_choices: ClassVar[tuple[str, ...]] = ("accuracy", "auroc", "average_precision", "f1", "precision@K")
     word: ClassVar[str] = "class"
     words: ClassVar[str] = "classes"
 

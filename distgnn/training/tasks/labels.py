@@ -88,8 +88,8 @@ class SeveralLabels(Classification):
     def balancing_boosts(self, train: Seeds) -> np.ndarray:
         """How much more often a label's positives are drawn than its negatives, on average."""
         draws = np.zeros(len(train))
-        for rows in self.groups(train):
-            draws[rows] += 1 / len(rows)
+        for group in self.groups(train):
+            draws[group] += 1 / len(group)
         of_positives, of_negatives = np.zeros(self.out_dim), np.zeros(self.out_dim)
         for rows, labels in self._parts(train):
             of_positives += draws[rows] @ (labels == 1)

@@ -14,7 +14,7 @@ def against_shared(names: list[str], positive: np.ndarray, negative: np.ndarray)
     """From the scores of `[n]` edges, and of `[m]` negatives that all of them share."""
     ascending = np.sort(negative)
     below, not_above = np.searchsorted(ascending, positive, "left"), np.searchsorted(ascending, positive, "right")
-    found = {}
+    found: dict[str, float] = {}
     for name in names:
         if name == "auroc":
             is_edge = np.arange(len(positive) + len(negative)) < len(positive)

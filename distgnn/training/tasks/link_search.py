@@ -31,36 +31,53 @@ def best_new_links(
     `embeddings` has a row for every node. A link is new if it is no self-loop, no edge of the graph, and no validation
     or test edge.
     """
-    held = np.concatenate([store.seeds[name].nodes for name in ("valid", "test")])
-    held = np.concatenate([held, held[:, ::-1]]) if store.undirected else held
-    held = held[np.argsort(held[:, 1])].T.copy()
-    k = min(k, store.graph.num_nodes)
+    known, k = _KnownLinks(store), min(k, store.num_nodes)
     for part in slices(len(sources), max(min(TILE_SOURCES, TILE // k), 1)):
-        scores, targets = _best(store, held, decoder, embeddings, sources[part], k)
+        scores, targets = _best(known, decoder, embeddings, sources[part], k)
         rows, places = np.nonzero(scores > -np.inf)
         yield part.stop, Found(sources[part][rows], targets[rows, places], places + 1, scores[rows, places])
 
 
+class _KnownLinks:
+    """What is never listed. `gone` marks the nodes that only keep the place of an id from an earlier graph."""
+
+    def __init__(self, store: Store) -> None:
+        self._graph = store.graph
+        held = np.concatenate([store.seeds["valid"].nodes, store.seeds["test"].nodes])
+        if store.undirected:
+            held = np.concatenate([held, held[:, ::-1]])
+        self._held_src, self._held_dst = held[np.argsort(held[:, 1])].T.copy()
+        self.gone = np.ones(store.num_nodes, bool)
+        self.gone[store.input_rows] = False
+
+    def into(self, targets: slice) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The src and dst of the graph's edges, the held-out edges and the self-loops that end in these nodes."""
+        nodes = np.arange(targets.start, targets.stop)
+        offsets = self._graph.indptr[targets.start : targets.stop + 1]
+        yield self._graph.indices[offsets[0] : offsets[-1]], np.repeat(nodes, np.diff(offsets))
+        first, last = np.searchsorted(self._held_dst, np.array([targets.start, targets.stop], self._held_dst.dtype))
+        yield self._held_src[first:last], self._held_dst[first:last]
+        yield nodes, nodes
+
+
 @torch.no_grad()
 def _best(
-    store: Store, held: np.ndarray, decoder: Decoder, table: np.ndarray, sources: np.ndarray, k: int
+    known: _KnownLinks, decoder: Decoder, table: np.ndarray, sources: np.ndarray, k: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """`[len(sources), k]` scores and targets. A link that is not new scores minus infinity."""
-    graph, left = store.graph, torch.from_numpy(table[sources])
-    row_of = np.full(graph.num_nodes, -1, np.int32)
+    num_nodes, dim = table.shape
+    left = torch.from_numpy(table[sources])
+    row_of = np.full(num_nodes, -1, np.int32)
     row_of[sources] = np.arange(len(sources))
     best, targets = left.new_empty(len(sources), 0), torch.empty(len(sources), 0, dtype=torch.int64)
-    dim = table.shape[1]
     per_target = len(sources) * decoder.numbers_per_pair(dim) + dim
-    for tile in slices(graph.num_nodes, max(TILE // per_target, 1)):
-        scores, nodes = decoder.all_pairs(left, torch.tensor(table[tile])), np.arange(tile.start, tile.stop)
-        offsets = graph.indptr[tile.start : tile.stop + 1]
-        in_graph = graph.indices[offsets[0] : offsets[-1]], np.repeat(nodes, np.diff(offsets))
-        held_out = held[:, slice(*np.searchsorted(held[1], np.array([tile.start, tile.stop], held.dtype)))]
-        for src, dst in (in_graph, held_out, (nodes, nodes)):
+    for tile in slices(num_nodes, max(TILE // per_target, 1)):
+        scores = decoder.all_pairs(left, torch.tensor(table[tile]))
+        scores.numpy()[:, np.flatnonzero(known.gone[tile])] = -np.inf
+        for src, dst in known.into(tile):
             rows = row_of[src]
             scores.numpy()[rows[rows >= 0], dst[rows >= 0] - tile.start] = -np.inf
-        scores, places = scores.topk(min(k, len(nodes)), sorted=False)
+        scores, places = scores.topk(min(k, scores.shape[1]), sorted=False)
         best, order = torch.cat([best, scores], 1).topk(min(k, tile.stop))
         targets = torch.cat([targets, places + tile.start], 1).gather(1, order)
     return best.numpy(), targets.numpy()

@@ -52,19 +52,15 @@ class Links(Task):
     reads: ClassVar[str] = "link"
     holds_out_edges: ClassVar[bool] = True
     wording: ClassVar[Wording] = Wording(seed="edge", seeds="edges", nodes="ends", seeds_have="edges have an end with")
-    metrics: ClassVar[tuple[str, ...]] = ("auroc", "mrr", "hits@K")
+    metric_choices: ClassVar[tuple[str, ...]] = ("auroc", "mrr", "hits@K")
 
     link: LinkConfig
 
     @classmethod
     def fit(cls, store: Outline, options: Options) -> Self:
         train, link = options.train, options.link
-        require(
-            train.class_weights is None,
-            "train.class_weights",
-            train.class_weights,
-            "left out, as links have no classes",
-        )
+        weights = train.class_weights
+        require(weights is None, "train.class_weights", weights, "left out, since this task has no classes")
         require(not train.balanced_seeds, "train.balanced_seeds", True, "false unless train.task=node")
         require(train.loss is None or link.loss == LinkConfig.loss, "link.loss", link.loss, "left out for an own loss")
         decoder = link.decoder or ("complex" if _is_directed(store) else "dot")

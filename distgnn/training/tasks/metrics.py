@@ -47,14 +47,12 @@ def ranking_scores(names: list[str], logits: np.ndarray, positive: np.ndarray) -
 
     # Ranks in [0, 1], since torchmetrics would pass logits through a sigmoid, which ties large ones.
     ranks = torch.from_numpy(np.unique(logits, return_inverse=True)[1] / len(logits))
-    wanted, areas = (
-        torch.from_numpy(positive).long(),
-        {"auroc": binary_auroc, "average_precision": binary_average_precision},
-    )
-    found = {}
+    wanted, found = torch.from_numpy(positive).long(), {}
     for name in names:
-        if name in areas:
-            found[name] = float(areas[name](ranks, wanted, validate_args=False))
+        if name == "auroc":
+            found[name] = float(binary_auroc(ranks, wanted, validate_args=False))
+        elif name == "average_precision":
+            found[name] = float(binary_average_precision(ranks, wanted, validate_args=False))
         else:
             found[name] = precision_at(cutoff(name), logits, positive)
     return found
@@ -159,7 +157,7 @@ class ThresholdSearch:
     def add(self, logits: np.ndarray, labels: np.ndarray) -> None:
         """Any number of logits, with labels of 1, 0, or -1 for unknown."""
         known = labels >= 0
-        self._positives += np.count_nonzero(labels == 1)
+        self._positives += int(np.count_nonzero(labels == 1))
         self._logits = np.concatenate([self._logits, logits[known]])
         self._positive = np.concatenate([self._positive, labels[known] == 1])
         if len(self._logits) > self.MOST:

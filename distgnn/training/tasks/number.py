@@ -26,7 +26,7 @@ class Number(NodeTask):
     """The model learns `(number - mean) / scale`. An own loss gets `[n]` predicted and true numbers in their units."""
 
     kind: ClassVar[str] = "number"
-    metrics: ClassVar[tuple[str, ...]] = ("rmse", "mae")
+    metric_choices: ClassVar[tuple[str, ...]] = ("rmse", "mae")
 
     mean: float = 0.0
     scale: float = 1.0
@@ -35,9 +35,8 @@ class Number(NodeTask):
     def fit(cls, store: Outline, options: Options) -> Self:
         train = options.train
         require(store.regression, "train.task", train.task, "node, or be given data.label_kind=number")
-        require(
-            train.class_weights is None, "train.class_weights", train.class_weights, "left out, as there are no classes"
-        )
+        weights = train.class_weights
+        require(weights is None, "train.class_weights", weights, "left out, since this task has no classes")
         require(not train.balanced_seeds, "train.balanced_seeds", True, "false, since the labels are numbers")
         numbers = store.seeds["train"].labels.astype(np.float64)
         mean, scale = (float(numbers.mean()), float(numbers.std())) if len(numbers) > 0 else (0.0, 0.0)
@@ -51,8 +50,9 @@ class Number(NodeTask):
         rows = [["mean"], ["deviation"], ["min"], ["max"]]
         for seeds in store.seeds.values():
             values = seeds.labels.astype(np.float64)
-            for row, statistic in zip(rows, (values.mean, values.std, values.min, values.max), strict=True):
-                row.append(f"{statistic():.4g}" if len(values) > 0 else "-")
+            figures = [values.mean(), values.std(), values.min(), values.max()] if len(values) > 0 else [None] * 4
+            for row, figure in zip(rows, figures, strict=True):
+                row.append("-" if figure is None else f"{figure:.4g}")
         return rows
 
     def doubts(self, store: Outline) -> Iterator[str]:

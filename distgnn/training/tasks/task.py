@@ -17,7 +17,7 @@ from distgnn.graph.arrays import slices
 from distgnn.sampling.link_config import LinkConfig
 from distgnn.sampling.schedule import Order
 from distgnn.training.config import TrainConfig
-from distgnn.training.tasks.metric_names import family
+from distgnn.training.tasks.metric_names import family, lower_is_better
 from distgnn.training.tasks.query import Columns, Lookup, Predictor, Query, Reduce
 
 if TYPE_CHECKING:
@@ -101,14 +101,14 @@ class Task(ABC):
         kind: Its name in a checkpoint. Default: `module:Class`.
         reads: The kind of store that it learns from, "node" or "link".
         holds_out_edges: Whether that store's graph lacks the validation and test seeds, which are edges.
-        metrics: Those that may decide, of which `metric` picks the best epoch.
+        metric_choices: What `metric`, which picks the best epoch, may be.
     """
 
     kind: ClassVar[str]
     reads: ClassVar[str]
     holds_out_edges: ClassVar[bool] = False
     wording: ClassVar[Wording]
-    metrics: ClassVar[tuple[str, ...]]
+    metric_choices: ClassVar[tuple[str, ...]]
 
     metric: str
 
@@ -137,8 +137,8 @@ class Task(ABC):
 
     def check(self, store: Outline) -> None:
         """Refuse a metric that this data cannot have, before training rather than at the first validation."""
-        choices = f"one of {', '.join(self.metrics)} for {self.title}"
-        require(family(self.metric) in self.metrics, "eval.metric", self.metric, choices)
+        choices = f"one of {', '.join(self.metric_choices)} for {self.title}"
+        require(family(self.metric) in self.metric_choices, "eval.metric", self.metric, choices)
 
     def warnings(self, store: Outline, batch_size: int) -> list[str]:
         """What the user should know before a run starts."""
@@ -182,6 +182,10 @@ class Task(ABC):
         """The summed loss, and what it is divided by once all trainers' are added up."""
 
     # Scoring
+
+    @property
+    def lower_is_better(self) -> bool:
+        return lower_is_better(self.metric)
 
     @abstractmethod
     def scored_nodes(self, store: Outline, splits: list[str]) -> np.ndarray:
