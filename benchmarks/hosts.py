@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import faults, harness
+from benchmarks.fault_trials import SETTINGS, STEPS_PER_EPOCH, assert_same_records
 from benchmarks.lab import Lab
 
 WARM_UP, STEPS = 4, 16
@@ -33,14 +34,14 @@ def agree() -> None:
         for _ in range(3):
             lab.add(1)
         for name, sampler in zip(("uniform", "prob", "mask", "LABOR"), faults.SAMPLERS, strict=True):
-            settings, log = faults.SETTINGS | sampler | {"train.epochs": 1}, lab.folder / f"{name}.log"
+            settings, log = SETTINGS | sampler | {"train.epochs": 1}, lab.folder / f"{name}.log"
             words = [f"{key}={value}" for key, value in (settings | {"run.dir": lab.private / name}).items()]
             job = lab.switch.start([sys.executable, submit, f"--address=http://{lab.head.address}:8265", *words], log)
             assert job.wait(900) == 0, log.read_text()
             assert "3 hosts, 3 partitions, 3 trainers" in log.read_text()
             local = {"cluster.mode": "local", "run.dir": f"{folder}/{name}", "data.cache": folder}
-            error = faults.assert_same_records(lab.head.path(lab.private / name), train(None, settings | local).run_dir)
-            rows.append([name, faults.STEPS_PER_EPOCH, f"{error:.0e}"])
+            error = assert_same_records(lab.head.path(lab.private / name), train(None, settings | local).run_dir)
+            rows.append([name, STEPS_PER_EPOCH, f"{error:.0e}"])
     harness.print_table(["Sampler", "Steps", "Largest difference in the loss"], rows)
 
 

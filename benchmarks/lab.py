@@ -74,7 +74,8 @@ class Box:
             with contextlib.suppress(psutil.NoSuchProcess):
                 for process in parent.children(recursive=True):
                     with contextlib.suppress(psutil.NoSuchProcess):
-                        found += [process] * (title in " ".join(process.cmdline()))
+                        if title in " ".join(process.cmdline()):
+                            found.append(process)
         return found
 
     def kill(self) -> None:
@@ -112,6 +113,7 @@ class Lab:
             "AWS_EC2_METADATA_DISABLED": "true",
             "RAY_worker_niceness": "0",
             "PYTHONUNBUFFERED": "1",
+            "FAULT_FOLDER": str(self.folder),  # see failing_reductions.py
             "OMP_WAIT_POLICY": "passive",  # the hosts share this machine's cores
         }
         self.nodes: list[Node] = []

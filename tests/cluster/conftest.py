@@ -64,7 +64,8 @@ class Command:
         found = []
         for process in self.seen:
             with contextlib.suppress(psutil.NoSuchProcess):
-                found += [process] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                    found.append(process)
         return found
 
     def leftovers(self):

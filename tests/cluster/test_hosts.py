@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from benchmarks import faults
+from benchmarks.fault_trials import SETTINGS, STEPS_PER_EPOCH, LabTrial, assert_same_records
 from benchmarks.lab import Lab, unavailable
 from distgnn import train
 from tests.s3_server import BUCKET, s3_server
@@ -37,7 +38,7 @@ def test_a_submitted_job_with_an_own_model_gives_the_losses_of_one_process(lab, 
     assert lab.switch.start(command, log := tmp_path / "log").wait(240) == 0, log.read_text()
 
     local = {"data.path": tiny_ogb(tmp_path / "input", nodes=400, train=100), "cluster.mode": "local"}
-    faults.assert_same_records(head.path(lab.private / "job"), train(None, settings | local).run_dir)
+    assert_same_records(head.path(lab.private / "job"), train(None, settings | local).run_dir)
     assert f"store: on {worker.address}" in log.read_text()
     parts = [{path.name for path in node.path(lab.private).glob("**/part-*[!k]")} for node in lab.nodes]
     assert sorted(map(len, parts)) == [1, 2]
@@ -46,12 +47,13 @@ def test_a_submitted_job_with_an_own_model_gives_the_losses_of_one_process(lab, 
 
 @pytest.mark.timeout(600)
 def test_a_run_outlives_one_fault_of_each_kind(lab, tmp_path):
-    words = [f"{key}={value}" for key, value in (faults.SETTINGS | {"data.cache": f"s3://{BUCKET}/stores"}).items()]
+    settings = SETTINGS | {"data.cache": f"s3://{BUCKET}/stores"}
+    words = [f"{key}={value}" for key, value in settings.items()]
     log = tmp_path / "log"
     assert lab.switch.start(["distgnn", "prepare", *words], log).wait(120) == 0, log.read_text()
     from_s3 = {"data.path": log.read_text().split()[-1], "data.generate": "null"}
-    trial = faults.Trial(lab, "run", {"sampler.kind": "labor"}, heartbeat=5, seed=0, placing=from_s3)
-    assert len(faults.run_faults(trial, list(faults.KINDS), overlap=0)) == 8
-    assert trial.finish() >= 2 * faults.STEPS_PER_EPOCH
+    trial = LabTrial(lab, "run", {"sampler.kind": "labor"}, heartbeat=5, seed=0, placing=from_s3)
+    assert len(faults.run_faults(trial, faults.ON_THREE_HOSTS, overlap=0)) == 10
+    assert trial.finish() >= 2 * STEPS_PER_EPOCH
     assert trial.output.count("fetching s3://") > 2
     assert "Traceback" not in trial.output

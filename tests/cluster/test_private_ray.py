@@ -1,6 +1,7 @@
 """The command as a user runs it, with the Ray that it starts itself."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from distgnn._system import usable_cores
 from distgnn.cluster.private_ray import private_ray
 from distgnn.training.folder.run_files import read_latest
 from tests.support import losses, records, tiny_ogb, weights
@@ -26,7 +28,8 @@ def test_ray_uses_loopback_alone_and_leaves_nothing_behind(command, tmp_path):
     ogb = f"data.path={tiny_ogb(tmp_path / 'in')}", "data.generate=null", "data.name=ogbn-arxiv"
     run = command(*TWO_BY_TWO, *ogb, env=env)
     assert run.wait() == 0, run.output
-    assert "2 partitions with 1 thread" in run.output or os.cpu_count() > 8
+    sampling, training = max(1, usable_cores() // 8), max(1, usable_cores() // 2)
+    assert re.search(f"2 partitions with {sampling} threads?, 2 trainers with {training} thread", run.output)
     assert "test accuracy 0." in run.output
     assert run.leftovers() == []
     assert list(home.iterdir()) == []
@@ -79,7 +82,10 @@ def test_a_run_killed_in_mid_epoch_goes_on_to_the_same_bits(command, tmp_path):
 @pytest.mark.parametrize("started", [True, False])
 def test_an_interrupt_leaves_no_process(command, started):
     run = command(ENDLESS)
-    run.until_step(9) if started else run.until(lambda: len(run.seen) >= 3)
+    if started:
+        run.until_step(9)
+    else:
+        run.until(lambda: len(run.seen) >= 3)
     os.killpg(run.process.pid, signal.SIGINT)  # as a terminal does
     assert run.wait() == 130, run.output
     assert run.leftovers() == []
@@ -105,4 +111,41 @@ def test_a_private_ray_replaces_a_lost_worker_and_without_retries_names_it(comma
     error = run.output.partition("error: ")[2]
     assert "No answer from partition 0 for 5 s" in error
     assert f"resume={run.run_dir}" in error
+    assert run.leftovers() == []
+
+
+CRASHES = """
+import os, torch
+
+class Net(torch.nn.Linear):
+    def forward(self, blocks, x):
+        if blocks[-1].num_dst >= 10:  # not the trial batch
+            print("about to call the library")
+            os.write(2, b"libfancy: bad handle\\n")
+            os._exit(1)
+        return super().forward(x[: blocks[-1].num_dst])
+"""
+
+
+@pytest.mark.cluster
+def test_the_last_words_of_a_crashed_trainer_outlast_the_private_ray(command, tmp_path):
+    (tmp_path / "crashes.py").write_text(CRASHES)
+    run = command("model.kind=crashes:Net", "cluster.max_retries=0")
+    assert run.wait() == 75, run.output
+    assert str(run.run_dir / "workers.log") in run.output.partition("error: ")[2]
+    assert "--- trainer 0\nabout to call the library\nlibfancy: bad handle" in (run.run_dir / "workers.log").read_text()
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(("program", "name"), [("raylet", "raylet"), ("gcs_server", "GCS")])
+def test_losing_a_daemon_of_the_private_ray_asks_for_another_try(command, program, name):
+    run = command(ENDLESS)
+    run.until_step(9)
+    (daemon,) = [process for process in run.alive() if process.name() == program]
+    daemon.kill()
+    assert run.wait() == 75, run.output
+    error = run.output.partition("error: ")[2]
+    assert error.startswith(f"The {name} of the private Ray has died")
+    assert f"resume={run.run_dir}" in error  # which the last resort, an exit from another thread, would not say
+    assert "Traceback" not in run.output
     assert run.leftovers() == []

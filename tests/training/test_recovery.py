@@ -1,17 +1,20 @@
 """The coordinator and real trainers on several hosts in one process, with scripted faults."""
 
 import os
+import re
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from distgnn import Run, train
 from distgnn.errors import ConfigError, Unrecovered, WorkerLost
-from distgnn.training import inference
-from distgnn.training.folder.run_files import read_latest
+from distgnn.training import coordinator, inference
+from distgnn.training.folder.run_files import checkpoints_in, read_latest
 from distgnn.training.recovery import Retries
-from tests.partition.threads import use_threads
+from distgnn.training.trainer import Trainer
+from tests.partition.threads import ThreadWorkers, use_threads
 from tests.support import SMALL, losses, records, tiny_ogb, weights
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -122,6 +125,35 @@ def test_retries_are_bounded_and_the_run_can_be_resumed(monkeypatch, tmp_path, c
             train(None, EXACT | {"run.dir": "a", "cluster.max_retries": 2})
     assert made[0].groups == 3
     assert_same_run(train(None, ["resume=a"]), calm)
+
+
+def test_a_failure_keeps_the_workers_output_and_names_the_file(monkeypatch, tmp_path, capsys):
+    made = use_threads(monkeypatch, tmp_path, [ALONE], dying([0], 2, times=99))
+    monkeypatch.setattr(ThreadWorkers, "recent_output", lambda self: f"last words of group {made[0].groups}")
+    with pytest.raises(Unrecovered) as raised:
+        train(None, EXACT | {"run.dir": "a", "cluster.max_retries": 1})
+    log = tmp_path / "a" / "workers.log"
+    assert str(log) in capsys.readouterr().err
+    assert str(log) in "".join(raised.value.__notes__)
+    assert re.findall(r"trainer 0 died|group \d", log.read_text()) == [
+        "trainer 0 died",
+        "group 1",
+        "trainer 0 died",
+        "group 2",
+    ]
+
+
+def test_a_long_epoch_has_checkpoints_by_default(monkeypatch, tmp_path):
+    seconds, train_span = [0], Trainer.train
+
+    def at_50_seconds_a_step(self, first, last):
+        seconds[0] += 50 * (last - first + 1)
+        return train_span(self, first, last)
+
+    monkeypatch.setattr(Trainer, "train", at_50_seconds_a_step)
+    monkeypatch.setattr(coordinator, "time", SimpleNamespace(monotonic=lambda: seconds[0]))
+    folder = train(None, EXACT | {"train.epochs": 1, "run.keep_checkpoints": 9}).run_dir
+    assert [int(path.stem[5:]) for path in checkpoints_in(folder)] == [0, 3, 6, 8]
 
 
 def test_progress_starts_the_count_of_retries_again():
