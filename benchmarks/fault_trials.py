@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.lab import Lab, Node, until
+from benchmarks.lab import SHARING_CORES, Lab, Node, until
 
 ROOT = Path(__file__).parent.parent
 SETTINGS = {
@@ -205,7 +205,7 @@ class PrivateTrial(Trial):
             self._process.kill()
 
     def _launch(self, command: list[str]) -> psutil.Popen:
-        env = os.environ | {"FAULT_FOLDER": str(self._log.parent), "OMP_WAIT_POLICY": "passive"}
+        env = os.environ | SHARING_CORES | {"FAULT_FOLDER": str(self._log.parent)}
         with self._log.open("ab") as log:
             return psutil.Popen(command, cwd=ROOT, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 

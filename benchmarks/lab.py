@@ -19,6 +19,7 @@ from typing import Any
 import psutil
 
 MTU = 65000  # few, large frames keep a delayed link cheap
+SHARING_CORES = {"RAY_worker_niceness": "0", "OMP_WAIT_POLICY": "passive"}  # for more processes than cores
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin", "/sbin"])
 
 
@@ -111,10 +112,9 @@ class Lab:
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "AWS_EC2_METADATA_DISABLED": "true",
-            "RAY_worker_niceness": "0",
             "PYTHONUNBUFFERED": "1",
             "FAULT_FOLDER": str(self.folder),  # see failing_reductions.py
-            "OMP_WAIT_POLICY": "passive",  # the hosts share this machine's cores
+            **SHARING_CORES,
         }
         self.nodes: list[Node] = []
         self._delay_ms, self._disk_mb, self._store_mb, self._made = delay_ms, disk_mb, store_mb, 0
