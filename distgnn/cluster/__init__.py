@@ -59,6 +59,3 @@ def open_cluster(config: ClusterConfig) -> Iterator[Cluster]:
         from distgnn.cluster.this_host import ThisHost
 
         yield ThisHost(config)
-
-
-open_site = open_cluster

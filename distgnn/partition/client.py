@@ -31,9 +31,9 @@ class Partitions(ABC):
     def start_on(self, host: int, call: Callable[[Partition], T]) -> Pending[T]:
         """Start a call on another host. It must not wait for a third."""
 
+    @abstractmethod
     def start_at(self, index: int, call: Callable[[Partition], T]) -> Pending[T]:
         """Start a call on the partition of this number, on any host. It must not wait for another."""
-        raise NotImplementedError
 
     def batch(self, step: int, rank: int, num_ranks: int) -> Pending[Sampled]:
         return self.start_nearby(step * num_ranks + rank, lambda partition: partition.batch(step, rank, num_ranks))

@@ -120,16 +120,3 @@ class Workers(ABC):
             if progress.finished:
                 return progress.result
             show(progress.note)
-
-    # Calls by name, until their last callers have moved to the methods above.
-
-    def trainers(self, method: str, *arguments: Any) -> Any:
-        if arguments[:1] == ("go_on",) and method == "evaluate":
-            progress = self.on_trainers(lambda trainer: trainer.evaluator.advance())[0]
-            return progress.result if progress.finished else progress.note
-        if method == "evaluate":
-            return self.on_trainers(lambda trainer: getattr(trainer.evaluator, arguments[0])(*arguments[1:]))[0]
-        return self.on_trainers(lambda trainer: getattr(trainer, method)(*arguments))[0]
-
-    def partitions(self, method: str, *arguments: Any) -> list[Any]:
-        return self.on_partitions(lambda partition: getattr(partition, method)(*arguments))

@@ -66,13 +66,6 @@ class Progress:
     result: Any = None
 
 
-Workers = Any
-
-
-def start_group(workers: Any) -> None:
-    workers.start()
-
-
 def run_ahead(calls: Iterable[Pending[T]], depth: int) -> Iterator[T]:
     """Yield each call's result, with `depth` later ones under way. Taking a call from `calls` must start it."""
     calls = iter(calls)
