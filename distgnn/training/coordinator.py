@@ -166,7 +166,7 @@ class Coordinator:
     def _beats_best(self, score: float) -> bool:
         if self._best is None:
             return True
-        if lower_is_better(self._plan.spec.task.metric):
+        if self._plan.spec.task.lower_is_better:
             return score < self._best.score
         return score > self._best.score
 
