@@ -65,7 +65,8 @@ def _is_table(given: Any) -> bool:
 def _read(table: Any, count: int, keys: DataConfig, id_column: str = "id") -> list[pa.Array]:
     if is_frame(table):
         return read_columns(table, count, id_name=id_column)
-    return read_columns(expanded(table), count, DataConfig(text_encoding=keys.text_encoding), id_column)
+    spelling = DataConfig(quotes=keys.quotes, text_encoding=keys.text_encoding)
+    return read_columns(expanded(table), count, spelling, id_column)
 
 
 def _as_list(values: Any) -> list[Any]:

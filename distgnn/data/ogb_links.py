@@ -49,7 +49,8 @@ def read_arrays(path: Path) -> dict[str, Any]:
 
     rebuild = np.empty(0).__reduce__()[0]
     number_types = [type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]]
-    allowed = [np.ndarray, np.dtype, *number_types, bytes, rebuild, (rebuild, "numpy.core.multiarray._reconstruct")]
+    allowed: list[Any] = [np.ndarray, np.dtype, *number_types, bytes, rebuild]
+    allowed.append((rebuild, "numpy.core.multiarray._reconstruct"))  # its name in NumPy 1, which wrote OGB's files
     try:
         with torch.serialization.safe_globals(allowed):
             return dict(torch.load(path, map_location="cpu", weights_only=True))

@@ -54,3 +54,12 @@ def test_an_index_that_pandas_keeps_as_a_range_gives_the_ids():
     pandas = pytest.importorskip("pandas")
     nodes = pandas.DataFrame({"label": [0, 1, 0, 1]}, pandas.RangeIndex(1, 9, 2, name="id"))
     assert all_ids(prepare(nodes, pa.table({"src": [1], "dst": [3]}))) == [1, 3, 5, 7]
+
+
+def test_a_run_on_frames_is_opened_again_and_predicts_for_frames(tmp_path):
+    nodes, edges = (FORMS["pandas"](arrow(text)) for text in (NODES, EDGES))
+    keys = {"cluster.mode": "local", "train.epochs": 1, "run.dir": tmp_path / "run"}
+    distgnn.train(None, keys | {"data.nodes": nodes, "data.edges": edges})
+    for overrides in (None, {"data.nodes": nodes[::-1], "data.edges": arrow(EDGES).to_reader()}):
+        out = distgnn.predict(tmp_path / "run", tmp_path / "out.csv", overrides, nodes=nodes[3:5])
+        assert pyarrow.csv.read_csv(out)["id"].to_pylist() == ["ann", "bo"]

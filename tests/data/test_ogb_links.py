@@ -79,6 +79,13 @@ def test_arrays_and_tensors_are_read_in_each_form_and_a_cut_off_file_is_named(tm
         read_arrays(path)
 
 
+def test_arrays_that_numpy_1_wrote_are_read(tmp_path):
+    torch.save({"edge": TRAIN}, path := tmp_path / "train.pt", _use_new_zipfile_serialization=False)
+    assert b"numpy._core." in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"numpy._core.", b"numpy.core."))
+    assert read_arrays(path)["edge"].tolist() == TRAIN.tolist()
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_code_in_a_split_file_is_not_run(tmp_path, form):
     class MakesFolder:

@@ -241,7 +241,8 @@ class Values:
 
     def _evidence(self, name: str) -> tuple[dict[str, int], list[tuple[int, str]]]:
         """Of the first cells with a point or comma: how many prove each mark, and the rows and cells that fit both."""
-        start, rows, texts = 0, [], []
+        rows: list[int] = []
+        start, texts = 0, []
         for batch in self.spool.batches([name]):
             marked = flags(pc.match_substring(batch[name], ".")) | flags(pc.match_substring(batch[name], ","))
             found = np.flatnonzero(marked)[: MARKED_CELLS - len(rows)]
