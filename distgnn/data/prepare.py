@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from filelock import FileLock
 
@@ -31,6 +32,8 @@ from distgnn.graph.folder import read_manifest, write_folder
 from distgnn.storage.manifest import MANIFEST
 
 RULES = 5  # raise it when the same input and keys come to give another store, so that cached ones are not reused
+# The keys of an encoding that say what each feature stands for. The others only scale it.
+MEANING_KEYS = ("column", "kind", "categories", "gaps", "width", "columns", "structural", "undirected", "signatures")
 
 
 @dataclass(frozen=True)
@@ -176,11 +179,9 @@ def _locate(request: Request, own: Any) -> tuple[Request, Input | Store]:
 
 
 def _from_store(request: Request, store: Store) -> Input | Store:
-    config, manifest, like = request.config, read_manifest(store.path), request.like
-    if like is not None and any(like.get(key) != store.encoding.get(key) for key in ("features", "derived")):
-        raise ConfigError(
-            f"The store {store.path} is encoded otherwise than the run's. Name its original data instead."
-        )
+    config, manifest = request.config, read_manifest(store.path)
+    if request.like is not None:
+        _require_encoded_alike(request, request.like, store)
     if request.task == "link" and (store.task == "node" or request.scoring):
         if not request.scoring and config.split != "random":
             config.refuse(["split", "unknown_nodes"], "the edges of a store are split at random")
@@ -198,6 +199,30 @@ def _from_store(request: Request, store: Store) -> Input | Store:
                 "Prepare it again, or leave that key out."
             )
     return store
+
+
+def _require_encoded_alike(request: Request, like: dict[str, Any], store: Store) -> None:
+    """A store cannot be encoded again. A warm start can learn another scaling, but not other columns or classes."""
+    wanted, found = ([encoding.get(key) for key in ("features", "derived")] for encoding in (like, store.encoding))
+    remedy = "Name its original data instead"
+    if not request.scoring:
+        remedy += ", or prepare it with the same train.init_from"
+        wanted, found = _without_statistics(wanted), _without_statistics(found)
+        earlier = like.get("label", {})
+        if earlier.get("kind") in ("class", "several") and request.task == "node":
+            wanted, found = [wanted, earlier["names"]], [found, store.class_names]
+    if wanted != found:
+        raise ConfigError(f"The store {store.path} is encoded otherwise than the run's. {remedy}.")
+    if request.ids is not None:
+        rows = store.rows_of(request.ids)
+        if ((rows >= 0) & (rows != np.arange(len(rows)))).any():
+            raise ConfigError(f"The store {store.path} numbers the nodes otherwise than the run's. {remedy}.")
+
+
+def _without_statistics(fitted: Any) -> Any:
+    if isinstance(fitted, dict):
+        return {key: _without_statistics(value) for key, value in fitted.items() if key in MEANING_KEYS}
+    return [_without_statistics(value) for value in fitted] if isinstance(fitted, list) else fitted
 
 
 def _require_outside(config: DataConfig, inputs: list[str]) -> None:

@@ -226,3 +226,18 @@ def test_a_warm_start_keeps_the_encoding_and_the_node_numbers_also_when_it_is_re
     for folder in ("run", "cache"):
         shutil.rmtree(folder)
     assert train(None, {"resume": "warm", "run.max_steps": None}).finished
+
+
+def test_a_warm_start_takes_a_prepared_store_only_if_its_inputs_and_classes_mean_the_same(config):
+    train(None, config)
+    plain = {key: value for key, value in config.items() if not key.startswith("data.")} | {"train.init_from": "run"}
+    rescaled = NODES.set_column(1, "age", pa.array(NODES["age"].to_numpy() + 1))
+    store = prepare(None, config | write(Path("rescaled"), rescaled, EDGES))
+    assert train(None, plain | {"data.path": store.path, "run.dir": "a"}).step == 1
+    for column, old, new in (("country", "de", "no"), ("status", "fraud", "abuse")):
+        renamed = pa.array([name.replace(old, new) for name in NODES[column].to_pylist()])
+        tables = write(Path(column), NODES.set_column(NODES.column_names.index(column), column, renamed), EDGES)
+        with pytest.raises(ConfigError, match=r"encoded otherwise.*prepare it with the same train\.init_from"):
+            train(None, plain | {"data.path": prepare(None, config | tables).path, "run.dir": "b"})
+    store = prepare(None, config | tomorrow("tomorrow") | {"train.init_from": "run"})
+    assert train(None, plain | {"data.path": store.path, "run.dir": "b"}).step == 1

@@ -38,5 +38,10 @@ def test_a_store_on_s3_serves_a_host_that_lacks_the_input(bucket, tmp_path, monk
 
     tiny_ogb(tmp_path / "in", train=9)
     assert spec.obtain().fingerprint != fingerprint
+    unused = spec.local_cache / f"s3-{'0' * 12}"
+    unused.mkdir()
+    fetched = spec.obtain().path
+    assert not unused.exists()
+    assert len(set(spec.local_cache.glob("s3-*/")) - {fetched}) == 1  # this process still holds the earlier one
     with pytest.raises(DataError, match="holds no store"):
         train(None, SMALL | {"data.path": (bucket / "none").url})
