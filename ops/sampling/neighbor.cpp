@@ -83,6 +83,9 @@ class NeighborPick {
       check_range("node id", chunk.nodes[i], graph_.num_nodes);
       slots[i] = index.row(chunk.nodes[i]);
     }
+    if (request_.want_weights) {
+      for (const Id node : chunk.nodes) prefetch(index.totals, node);
+    }
     bool handed_over[kChunkNodes] = {};
     if (index.stride == 1) {
       pick_evenly(chunk, slots, index.words);
@@ -159,16 +162,12 @@ class NeighborPick {
     const i64 fanout = fanout_, count = std::ssize(chunk.nodes);
     i64* const first_out = lay_out(chunk, rows, slots);
     float* const weights = request_.want_weights ? chunk.weights.reserve(chunk.size) : nullptr;
-    // Where slots are positions, the picks' weights can be asked for as soon as they are drawn.
-    const float* const prob = weights && kStride == 2 && !index_->offsets ? request_.weights.prob : nullptr;
     for (i64 ahead = 0, i = -kAhead; i < count; ++ahead, ++i) {
       if (ahead < count) {
         const Row row = rows[ahead];
         i64* out = first_out + chunk.ends[ahead] - pick_count(row.size);
-        if (weights) prefetch(index_->totals, chunk.nodes[ahead]);
         if (takes_all(row.size)) {
           prefetch_row(slots, row);
-          prefetch_row(prob, row);
           std::iota(out, out + row.size, row.begin);
         } else {
           const u64 node_key = key_of(chunk.nodes[ahead]);
@@ -185,9 +184,6 @@ class NeighborPick {
           if (picks.count < count) [[unlikely]] {
             hand_over(chunk.nodes[i], rows[i], picks, weights ? weights + first : nullptr);
             handed_over[i] = true;
-          }
-          if (prob) {
-            for (i64 j = 0; j < count; ++j) prefetch(prob, picks.out[j]);
           }
         });
       }
@@ -241,20 +237,24 @@ class NeighborPick {
 
   // The edge weights of the rows that were not handed over, whose picks stand in the order of their draws.
   void weigh_indexed(Chunk<Id>& chunk, const Row* rows, const bool* handed_over) const {
-    const bool in_slots = index_->stride == 3;
-    const float* table = in_slots ? reinterpret_cast<const float*>(index_->words) + 2 : request_.weights.prob;
-    const i64 stride = in_slots ? 3 : 1;
-    const i64* picks = chunk.edges.data();
+    // Reading the weights in a short loop of its own lets their cache misses overlap.
+    const i64 *picks = chunk.edges.data(), count = chunk.size;
+    Buffer<float> weights(count);
+    if (index_->stride == 3) {
+      for (i64 e = 0; e < count; ++e) weights[e] = float_of(index_->words[3 * picks[e] + 2]);
+    } else {
+      for (i64 e = 0; e < count; ++e) weights[e] = request_.weights.prob[picks[e]];
+    }
     float* out = chunk.weights.data();
     for (i64 i = 0; i < std::ssize(chunk.nodes); ++i) {
       if (handed_over[i]) continue;
       const i64 end = chunk.ends[i], begin = end - pick_count(rows[i].size);
       const double total = index_->totals[chunk.nodes[i]];
       if (takes_all(rows[i].size)) {
-        for (i64 e = begin; e < end; ++e) out[e] = share_of(table[picks[e] * stride], total);
+        for (i64 e = begin; e < end; ++e) out[e] = share_of(weights[e], total);
       } else {
         DrawWeigher weigher(total, rows[i].size, fanout_);
-        for (i64 e = begin; e < end; ++e) out[e] = weigher.next(table[picks[e] * stride]);
+        for (i64 e = begin; e < end; ++e) out[e] = weigher.next(weights[e]);
       }
     }
   }
@@ -296,7 +296,6 @@ class NeighborPick {
         const i64 offset = index_->words[chunk.edges[e] * index_->stride];
         check_range("the sampling index's edge", offset, rows[i].size);
         prefetch(graph_.indices, chunk.edges[e] = rows[i].begin + offset);
-        if (request_.want_weights) prefetch(request_.weights.prob, chunk.edges[e]);
       }
     }
     chunk.load_sources(graph_);
