@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,6 +18,16 @@ from distgnn.sampling.weights import Weights, as_prob
 
 # Changes before the consumed step are forgotten once all changes take more than this and two copies of the weights.
 SPARE_BYTES = 64 << 20
+
+
+class EdgeCounts(Protocol):
+    """A graph, or the outline of a store whose edges are on other hosts."""
+
+    @property
+    def num_edges(self) -> int: ...
+
+    @property
+    def num_edge_ids(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -34,16 +44,15 @@ class Change:
     by_id: bool = False
 
     @classmethod
-    def checked(cls, num_edge_ids: int, weights: Any, edges: Any, step: int) -> Change:
+    def checked(cls, graph: EdgeCounts, weights: Any, edges: Any, step: int) -> Change:
         """Build a change from a user's arguments. It shares no memory with them."""
-        ids = None if edges is None else as_ids(edges, "edges", num_edge_ids, np.int64).copy()
-        count = num_edge_ids if ids is None else len(ids)
         given = as_numpy(weights, "weights")
+        ids = None if edges is None else as_ids(edges, "edges", graph.num_edge_ids, np.int64).copy()
+        count = graph.num_edge_ids if ids is None else len(ids)
+        if ids is None and given.shape == (graph.num_edges,) and graph.num_edges != count:
+            return cls(step, None, as_prob(given, lambda position: f"The weight at position {position}").copy())
         if given.shape not in ((), (count,)):
-            message = f"weights has shape {given.shape}. Give one number, or one for each of the {count} edges"
-            if ids is None:
-                message += " of the input. For weights in the order of graph.indices, add edges=graph.edge_ids"
-            raise DataError(f"{message}.")
+            raise DataError(f"weights has shape {given.shape}. Give one number, or one for each of the {count} edges.")
         prob = as_prob(np.broadcast_to(given, count), lambda i: f"The weight of edge {i if ids is None else ids[i]}")
         return cls(step, ids, prob.copy(), by_id=True)
 

@@ -38,7 +38,7 @@ class Sampler:
         A mask still applies on top, and a sampler without `prob` starts from ones. Nothing is rebuilt: from that
         step on, picks scan the rows.
         """
-        change = Change.checked(self.graph.num_edge_ids, weights, edges, checked_int("step", step, 0))
+        change = Change.checked(self.graph, weights, edges, checked_int("step", step, 0))
         self._picker.change_weights([change], self._picker.history.consumed)
 
     def _sample(
