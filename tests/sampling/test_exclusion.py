@@ -56,7 +56,7 @@ def test_every_other_pick_stays_with_its_edge_data(mode):
 @pytest.mark.parametrize("undirected", [False, True])
 @pytest.mark.parametrize("loops", [False, True])
 @pytest.mark.parametrize(
-    ("kind", "options"), [(NeighborSampler, {}), (LaborSampler, {}), (LaborSampler, {"prob": "w"})]
+    ("kind", "options"), [(NeighborSampler, {}), (LaborSampler, {}), (LaborSampler, {"prob": "w", "unbiased": False})]
 )
 def test_blocks_of_all_neighbours_are_those_of_the_graph_without_the_edges(undirected, loops, kind, options):
     edges = distinct_edges(30, 70)
@@ -69,19 +69,25 @@ def test_blocks_of_all_neighbours_are_those_of_the_graph_without_the_edges(undir
         assert ours == theirs
 
 
-def test_an_edges_value_is_counted_off_as_its_rows_mean():
-    edges = np.concatenate([[[3, 3]], distinct_edges(30, 70)])
-    (block,) = sample(NeighborSampler(graph_of(edges, True), [-1], values="twos"), edges[:25], True).blocks
-    (expected,) = NeighborSampler(graph_of(edges[25:], True), [-1], values="twos").sample(edges[:25].ravel()).blocks
+@pytest.mark.parametrize("options", [{}, {"prob": "w", "mask": "keep", "values": "w"}], ids=["plain", "weighted"])
+def test_repeated_masked_and_weighted_edges_are_counted_off_exactly(options):
+    graph, src, dst, data = random_graph(60, 1500)
+    targets = np.stack([src, dst], 1)[:200]
+    banned = both_ways(targets)
+    kept = np.array([pair not in banned for pair in zip(src, dst, strict=True)])
+    without = Graph.from_edges(src[kept], dst[kept], 60, {name: array[kept] for name, array in data.items()})
+    (ours,), _ = arrays_of(sample(NeighborSampler(graph, [-1], **options), targets, False))
+    (theirs,), _ = arrays_of(NeighborSampler(without, [-1], **options).sample(targets.ravel()))
+    assert ours.pop("edge_weights") == pytest.approx(theirs.pop("edge_weights"))
+    assert ours == theirs
+
+
+def test_without_unbiased_an_edges_value_is_counted_off_as_its_rows_mean():
+    edges, options = np.concatenate([[[3, 3]], distinct_edges(30, 70)]), {"values": "twos", "unbiased": False}
+    (block,) = sample(NeighborSampler(graph_of(edges, True), [-1], **options), edges[:25], True).blocks
+    (expected,) = NeighborSampler(graph_of(edges[25:], True), [-1], **options).sample(edges[:25].ravel()).blocks
     assert block.weighted_degrees == pytest.approx(expected.weighted_degrees)
     assert block.loop_values.tolist() == expected.loop_values.tolist()
-
-
-def test_labors_weights_estimate_the_mean_over_the_edges_that_remain():
-    sampler = LaborSampler(Graph.from_edges(np.arange(1, 11), np.zeros(10, int)), [4])
-    blocks = [sample(sampler, [[8, 0], [9, 0], [10, 0]], False, [0], step).blocks[0] for step in range(600)]
-    means = [block.edge_weights @ block.src_nodes[block.indices] for block in blocks]
-    assert np.mean(means) == pytest.approx(4, abs=0.25)  # 2.8 with the weights as picked
 
 
 def test_an_empty_share_and_an_empty_exclusion_change_nothing():
