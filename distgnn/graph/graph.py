@@ -90,7 +90,7 @@ class Graph:
     @property
     def num_edge_ids(self) -> int:
         """The number of edges in the input. Reverses add none, and edges that were left out keep their ids."""
-        return int(self.indptr[-1]) if self._num_edge_ids is None else self._num_edge_ids
+        return self.num_edges if self._num_edge_ids is None else self._num_edge_ids
 
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges}, edge_data={list(self.edge_data)})"
