@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from distgnn import Block, ops, train
+from distgnn.nn import neighbor_weights
 
 
 class Attention(nn.Module):
@@ -18,7 +19,9 @@ class Attention(nn.Module):
 
     def forward(self, block: Block, x: Tensor) -> Tensor:
         x_dst = x[: block.num_dst]
-        attention = ops.edge_softmax(block, ops.sddmm(block, self.query(x_dst), self.key(x)) / 4)
+        scores = ops.sddmm(block, self.query(x_dst), self.key(x)) / 4
+        # With sampler.prob or LABOR, some edges count for more than others.
+        attention = ops.edge_softmax(block, scores + neighbor_weights(block, dtype=scores.dtype).log())
         return self.own(x_dst) + ops.spmm(block, self.message(x), values=attention)
 
 

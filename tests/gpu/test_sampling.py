@@ -27,7 +27,7 @@ def skewed_graph(nodes=60, edges=1500):
 
 
 def engine_for(sampler, runtime, place="pinned"):
-    pin = None if place == "resident" else partial(pin_shared, runtime=runtime, peers=Group())
+    pin = None if place == "resident" else partial(pin_shared, runtime=runtime, trainers=Group())
     return GpuEngine(sampler, runtime.device, pin, extract=place == "pinned")
 
 

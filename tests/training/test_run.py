@@ -188,8 +188,8 @@ def test_changed_weights_start_at_their_step_and_survive_a_resume():
 
     def change(run):
         run.train(until=3)
-        run.set_weights(0, np.arange(0, run.graph.num_edges, 7), step=5)
-        run.set_weights(np.arange(run.graph.num_edges) % 3, step=10)
+        run.set_weights(0, np.arange(0, run.graph.num_edge_ids, 7), step=5)
+        run.set_weights(np.arange(run.graph.num_edge_ids) % 3, step=10)
 
     with Run(None, settings | {"run.dir": "changed"}) as changed:
         change(changed)
