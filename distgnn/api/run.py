@@ -160,7 +160,7 @@ class Run:
         if self._result is not None:
             raise RunError("The run has finished. Resume it with more train.epochs to go on.")
         step = self.step + 1 if step is None else checked_int("step", step, self.step + 1)
-        change = Change.checked(self._plan.spec.data.store.num_edge_ids, weights, edges, step)
+        change = Change.checked(self._plan.spec.data.store, weights, edges, step)
         with self._closing_on_error():
             self._started().change_weights([change])
 

@@ -52,7 +52,7 @@ def _made_up(data: PartitionSpec, dtype: torch.dtype, halved: bool) -> Trial:
     for block in batch.blocks:  # a model may look nodes and edges up by id
         block.src_nodes.remainder_(store.num_nodes)
         if block.edge_ids is not None:
-            block.edge_ids.remainder_(max(1, store.num_edges))
+            block.edge_ids.remainder_(max(1, store.num_edge_ids))
     x = torch.from_numpy(np.random.default_rng(int(halved)).random((len(batch.input_nodes), store.num_features)))
     seeds = _first_seeds(data)[:count]
     return Trial(list(batch.blocks), x.to(dtype), seeds, torch.arange(seeds.nodes.size) % count)

@@ -5,6 +5,7 @@ import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -73,6 +74,23 @@ def _try(spec: TrainerSpec, replica: Replica, trial: Trial) -> None:
         else:
             with _blaming(f"The model {name} fails in eval mode", FORWARD):
                 replica.forward(list(blocks), x.clone())
+        if spec.data.sampler.prob is not None and spec.data.sampler.unbiased:
+            _warn_of_unread_weights(name, replica, trial)
+
+
+def _warn_of_unread_weights(name: str, replica: Replica, trial: Trial) -> None:
+    """Scoring takes all neighbours, so only their weights can make it lean the way that sampling by prob does."""
+    rising = [replace(block, edge_weights=torch.linspace(0.1, 1, block.num_edges)) for block in trial.blocks]
+    falling = [replace(block, edge_weights=torch.linspace(1, 0.1, block.num_edges)) for block in trial.blocks]
+    try:
+        one, other = (replica.forward(blocks, trial.x.clone()) for blocks in (rising, falling))
+    except Exception:  # with forward_layer, a run never calls it in eval mode
+        return
+    if torch.equal(one, other):
+        say(
+            f"warning: {name} ignores block.edge_weights, so it trains on neighbours drawn by sampler.prob but is "
+            "scored on all of them alike. Aggregate with distgnn.nn.aggregate_neighbors or neighbor_weights."
+        )
 
 
 def _try_layers(name: str, replica: Replica, trial: Trial) -> None:

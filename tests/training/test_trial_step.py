@@ -11,6 +11,7 @@ from distgnn import ops, train
 from distgnn.cluster.this_host import ThisHost
 from distgnn.errors import ConfigError
 from distgnn.graph import Outline
+from distgnn.nn import aggregate_neighbors
 from distgnn.training import trial_step
 from tests.own_models import Net
 from tests.support import losses
@@ -146,3 +147,12 @@ def test_layers_that_disagree_with_forward_get_a_warning(factor, capsys):
 
     trial_step.try_model(spec_of(model_with(Net.forward, forward_layer=forward_layer)))
     assert ("other outputs than forward" in capsys.readouterr().err) == (factor == 2)
+
+
+@pytest.mark.parametrize("reduce", [ops.spmm, aggregate_neighbors], ids=["unweighted", "weighted"])
+def test_a_model_that_ignores_the_weights_of_prob_gets_a_warning(reduce, capsys):
+    def forward(self, blocks, x):
+        return self.last(reduce(blocks[1], self.hidden(blocks[0], x), "mean"))
+
+    train(None, STEP | {"data.random_edge_seed": 0, "sampler.prob": "prob"}, model=model_with(forward))
+    assert ("ignores block.edge_weights" in capsys.readouterr().err) == (reduce is ops.spmm)
