@@ -1,4 +1,4 @@
-"""GAT's attention over each row of a block. On a sampled one, a GPU takes one launch for it, and one for its gradient."""
+"""GAT's attention over each row of a block. For sampled rows, a GPU takes one launch, and one for the gradient."""
 
 from typing import Any
 
