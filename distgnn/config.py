@@ -18,7 +18,6 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from distgnn._files import user_cache
-from distgnn._names import is_name
 from distgnn.cluster.config import ClusterConfig
 from distgnn.data.config import DataConfig
 from distgnn.errors import ConfigError, require, suggest
@@ -27,8 +26,8 @@ from distgnn.nn.config import ModelConfig
 from distgnn.sampling.config import SamplerConfig
 from distgnn.sampling.link_config import LinkConfig
 from distgnn.training.config import EvalConfig, OptimConfig, RunConfig, TrainConfig
-from distgnn.training.tasks.choice import store_kind
-from distgnn.training.tasks.metric_names import check_metric
+from distgnn.training.tasks.choice import check_options, store_kind
+from distgnn.training.tasks.task import Options
 
 T = TypeVar("T")
 Overrides = Mapping[str, Any] | Sequence[str] | str | None
@@ -74,13 +73,7 @@ class Config:
         for section in vars(self).values():
             if hasattr(section, "check") and section is not self.data:
                 section.check()
-        if self.eval.metric is not None and not is_name(self.train.task):  # a user's task may have others
-            check_metric("eval.metric", self.eval.metric)
-        if self.store_kind == "link":
-            on_cpu = self.gpu.sampling == "cpu" or not self.link.exclude
-            require(on_cpu, "gpu.sampling", self.gpu.sampling, "cpu, since only the CPU excludes a step's edges")
-        else:
-            self.link.check_unused()
+        check_options(Options(self.train, self.link, self.eval.metric), samples_on_cpu=self.gpu.sampling == "cpu")
         self.data.check(has_own_data)  # late: a wrong value says more than missing data
         require(0 <= self.seed < 2**63, "seed", self.seed, "at least 0 and below 2**63")
         hops = len(self.sampler.fanouts)

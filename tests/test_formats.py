@@ -83,5 +83,5 @@ def test_released_stores_give_their_ids_labels_and_negatives():
     nodes, links = Store.open(FORMATS / "v2/store"), Store.open(FORMATS / "v2/links")
     assert (nodes.task, links.task) == ("node", "link")
     assert nodes.ids([0, 1, 2]).to_pylist() == links.ids([0, 1, 2]).to_pylist() == ["007", "7", "é"]
-    assert nodes.label_values(nodes.labels[nodes.nodes_of([0, 29])]).to_pylist() == ["low", "high"]
+    assert [nodes.class_names[label] for label in nodes.labels[nodes.nodes_of([0, 29])]] == ["low", "high"]
     assert links.negative_pairs["test"].shape == links.splits["test"].shape

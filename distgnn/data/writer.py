@@ -11,7 +11,6 @@ from distgnn.data import edge_features
 from distgnn.data.config import FEATURE_KEYS, is_array_file
 from distgnn.data.contents import EDGE_ID, NEVER, PERIOD, Contents, Edges, EdgeSpool, Request
 from distgnn.data.edge_sorter import EdgeSorter, sum_repeats
-from distgnn.data.labels import Labels
 from distgnn.data.link_split import among, pair_keys, write_links
 from distgnn.data.node_split import split_mask, training_mask
 from distgnn.data.renumbering import renumber
@@ -38,7 +37,7 @@ def write_store(store: FolderWriter, contents: Contents, request: Request) -> No
 
     periods, held = [NEVER], None
     if request.task == "node":
-        periods = _write_nodes(store, contents, request, encoding)
+        periods = _write_nodes(store, contents, request)
     elif request.scoring:
         for name in SPLITS:
             store.add(f"split/{name}", np.empty((0, 2), np.int32))
@@ -94,14 +93,12 @@ def _encoding(contents: Contents, request: Request) -> dict[str, Any]:
     return encoding
 
 
-def _write_nodes(store: FolderWriter, contents: Contents, request: Request, encoding: dict[str, Any]) -> list[int]:
+def _write_nodes(store: FolderWriter, contents: Contents, request: Request) -> list[int]:
     """Write the labels and the splits, and return the last period that each copy of the graph sees."""
-    count, label = contents.num_nodes, encoding.get("label", {"kind": "class", "names": []})
-    labels = contents.labels or Labels.blank(label["kind"], label["names"], count)
+    count, labels = contents.num_nodes, contents.labels
     listed = contents.splits or dict.fromkeys(SPLITS, np.empty(0, np.int64))
     if request.need_labels and not split_mask(contents, "train").any():
         raise DataError(f"{contents.name} has no labelled training node. Check its labels and its split.")
-    store.meta |= {"num_classes": len(labels.names), "class_names": labels.names}
 
     periods = [NEVER]
     if contents.timed:
@@ -114,8 +111,10 @@ def _write_nodes(store: FolderWriter, contents: Contents, request: Request, enco
         copy_of_row[listed[name]] = copy
         nodes = np.flatnonzero(split_mask(contents, name)) + copy * count
         store.add(f"split/{name}", nodes.astype(id_dtype(len(periods) * count)))
-    for _ in periods:
-        store.add("labels", labels.values)
+    if labels is not None:
+        store.meta |= {"num_classes": len(labels.names), "class_names": labels.names}
+        for _ in periods:
+            store.add("labels", labels.values)
     if len(periods) > 1:
         store.add("copy", copy_of_row)
     return periods

@@ -111,15 +111,6 @@ class Outline:
         """The rows that the input had, in its order. A store that is numbered like an earlier one may have others."""
         return self._arrays["input_rows"] if "input_rows" in self._arrays else np.arange(self.num_rows)
 
-    def label_values(self, classes: np.ndarray) -> pa.Array:
-        """The labels as the user gave them, for `[n]` class numbers. -1 gives null, and regression's values stay."""
-        import pyarrow as pa
-
-        if self.regression:
-            return pa.array(classes, from_pandas=True)
-        kind = self.encoding.get("label", {}).get("type", "int64")
-        return pa.array(self.class_names, pa.string()).cast(kind).take(pa.array(classes, mask=classes < 0))
-
     def ids(self, rows: np.ndarray) -> pa.Array:
         """The ids of these rows exactly as given: integers or text, or the rows' numbers where there were no ids."""
         return self._ids.take(np.asarray(rows, np.int64))

@@ -9,12 +9,21 @@ from distgnn.data.config import DataConfig
 from distgnn.data.prepare import input_files, prepare_like, prepare_store
 from distgnn.errors import ConfigError, DataError
 from distgnn.sampling import NeighborSampler
+from distgnn.training.tasks.choice import choose_task
+from distgnn.training.tasks.task import Options
 from tests.data.stores import edges_of
 from tests.data.tables import EDGES, NODES, all_ids, config_of, named_edges, prepared, write
 from tests.support import shared_data
 
 pytestmark = pytest.mark.heavy
 PAIR = "src,dst\n0,1\n"
+
+
+def labels_as_given(store):
+    """As `predict` would write them, with None for no label."""
+    if store.regression:
+        return pa.array(store.labels, from_pandas=True).to_pylist()
+    return choose_task(Options(), store).as_given(pa.array(store.labels, mask=store.labels < 0)).to_pylist()
 
 
 def labelled(tmp_path, column, **keys):
@@ -153,7 +162,7 @@ def test_an_edge_to_an_unknown_node_is_an_error_with_its_line_or_dropped_or_adde
 
 def test_unlabelled_nodes_are_left_out_and_the_rarer_class_is_positive(tmp_path):
     store = prepared(tmp_path)
-    assert store.label_values(store.labels).to_pylist() == ["fraud", "ok", "ok", "ok", "fraud", None]
+    assert labels_as_given(store) == ["fraud", "ok", "ok", "ok", "fraud", None]
     assert (store.class_names, store.splits["test"].tolist()) == (["ok", "fraud"], [4])
 
 
@@ -173,7 +182,7 @@ def test_unlabelled_nodes_are_left_out_and_the_rarer_class_is_positive(tmp_path)
 )
 def test_labels_come_back_as_given(tmp_path, column, keys, expected):
     store = labelled(tmp_path, column, **keys)
-    assert repr(store.label_values(store.labels).to_pylist()) == repr(expected)
+    assert repr(labels_as_given(store)) == repr(expected)
     assert sum(map(len, store.splits.values())) == sum(label is not None for label in expected)
 
 

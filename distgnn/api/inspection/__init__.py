@@ -24,7 +24,7 @@ WARNING = "warning: "
 def inspect(config: str | os.PathLike[str] | None = None, overrides: Overrides = None) -> Iterator[str]:
     """The lines that describe a config's data, which is prepared first if it has to be."""
     resolved, resumed = resolve_config(config, overrides)
-    spec = store_spec_without_run(resolved, resumed and resumed.checkpoint)
+    spec = store_spec_without_run(resolved, None if resumed is None else resumed.checkpoint)
     need_labels = is_url(resolved.data.cache)  # only a store that can be trained on is uploaded
     store = replace(spec, need_labels=need_labels, show_notes=False).obtain()
     verify_store(store.path, read_all=True)

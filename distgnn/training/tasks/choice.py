@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from distgnn._names import imported
+from distgnn._names import imported, is_name
 from distgnn.errors import require
 from distgnn.graph import Outline
 from distgnn.training.tasks.classes import Classes
 from distgnn.training.tasks.labels import SeveralLabels
 from distgnn.training.tasks.links import Links
+from distgnn.training.tasks.metric_names import check_metric
+from distgnn.training.tasks.nodes import NodeTask
 from distgnn.training.tasks.number import Number
 from distgnn.training.tasks.task import Options, Task
 from distgnn.training.tasks.two_classes import TwoClasses
@@ -18,7 +20,15 @@ BUILT_IN: dict[str, type[Task]] = {task.kind: task for task in (Classes, TwoClas
 
 def store_kind(name: str) -> str:
     """The kind of store that `train.task` needs: "node" or "link"."""
-    return name if name == "node" else _task_class(name).reads
+    return _base_class(name).reads
+
+
+def check_options(options: Options, samples_on_cpu: bool) -> None:
+    """Refuse what no data could make right, before any is read."""
+    name = options.train.task
+    if options.metric is not None and not is_name(name):  # a user's task may have others
+        check_metric("eval.metric", options.metric)
+    _base_class(name).check_options(options, samples_on_cpu)
 
 
 def choose_task(options: Options, store: Outline) -> Task:
@@ -38,6 +48,10 @@ def task_from(description: Mapping[str, Any]) -> Task:
     """The task that `Task.describe` describes."""
     fields = dict(description)
     return _task_class(fields.pop("kind")).from_fields(fields)
+
+
+def _base_class(name: str) -> type[Task]:
+    return NodeTask if name == "node" else _task_class(name)
 
 
 def _task_class(name: str) -> type[Task]:

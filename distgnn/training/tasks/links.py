@@ -57,12 +57,20 @@ class Links(Task):
     link: LinkConfig
 
     @classmethod
-    def fit(cls, store: Outline, options: Options) -> Self:
+    def check_options(cls, options: Options, samples_on_cpu: bool) -> None:
         train, link = options.train, options.link
+        if link.exclude and not samples_on_cpu:
+            raise ConfigError(
+                "gpu.sampling must be cpu for link prediction, since only the CPU excludes a step's edges."
+            )
         weights = train.class_weights
         require(weights is None, "train.class_weights", weights, "left out, since this task has no classes")
         require(not train.balanced_seeds, "train.balanced_seeds", True, "false unless train.task=node")
         require(train.loss is None or link.loss == LinkConfig.loss, "link.loss", link.loss, "left out for an own loss")
+
+    @classmethod
+    def fit(cls, store: Outline, options: Options) -> Self:
+        link = options.link
         decoder = link.decoder or ("complex" if _is_directed(store) else "dot")
         return cls(metric=options.metric or "auroc", link=replace(link, decoder=decoder))
 

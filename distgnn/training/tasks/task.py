@@ -119,6 +119,11 @@ class Task(ABC):
     # Choosing
 
     @classmethod
+    def check_options(cls, options: Options, samples_on_cpu: bool) -> None:
+        """Refuse keys that this task would ignore or cannot follow."""
+        options.link.check_unused()
+
+    @classmethod
     @abstractmethod
     def fit(cls, store: Outline, options: Options) -> Self:
         """The task for this data, with its defaults settled."""
