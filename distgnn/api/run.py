@@ -107,7 +107,9 @@ class Run:
                 config.eval.metric = config.eval.metric or format_1_metric(store, resumed.checkpoint.encoding)
         task = resolve_task(config, store)
         say(_describe(store, task))
-        _check_task(task, store, config.train.batch_size)
+        if resumed is None:  # a run that has begun cannot change its metric
+            task.check(store)
+        _introduce(task, store, config.train.batch_size)
         spec = resolve_spec(config, store, device, own, task)
         initial = first_weights(spec, earlier)
         self._folder = folder or self._lock(new_folder(Path("runs").absolute()))
@@ -269,8 +271,7 @@ def _describe(store: Outline, task: Task) -> str:
     )
 
 
-def _check_task(task: Task, store: Outline, batch_size: int) -> None:
-    task.check(store)
+def _introduce(task: Task, store: Outline, batch_size: int) -> None:
     for warning in task.warnings(store, batch_size):
         say(f"warning: {warning}")
     guesses = [f"{task.guessing(store, name):.4f} on {name}" for name in SCORED_SPLITS if len(store.seeds[name]) > 0]

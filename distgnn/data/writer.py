@@ -37,7 +37,7 @@ def write_store(store: FolderWriter, contents: Contents, request: Request) -> No
 
     periods, held = [NEVER], None
     if request.task == "node":
-        periods = _write_nodes(store, contents, request)
+        periods = _write_nodes(store, contents, request, encoding)
     elif request.scoring:
         for name in SPLITS:
             store.add(f"split/{name}", np.empty((0, 2), np.int32))
@@ -93,7 +93,7 @@ def _encoding(contents: Contents, request: Request) -> dict[str, Any]:
     return encoding
 
 
-def _write_nodes(store: FolderWriter, contents: Contents, request: Request) -> list[int]:
+def _write_nodes(store: FolderWriter, contents: Contents, request: Request, encoding: dict[str, Any]) -> list[int]:
     """Write the labels and the splits, and return the last period that each copy of the graph sees."""
     count, labels = contents.num_nodes, contents.labels
     listed = contents.splits or dict.fromkeys(SPLITS, np.empty(0, np.int64))
@@ -111,8 +111,9 @@ def _write_nodes(store: FolderWriter, contents: Contents, request: Request) -> l
         copy_of_row[listed[name]] = copy
         nodes = np.flatnonzero(split_mask(contents, name)) + copy * count
         store.add(f"split/{name}", nodes.astype(id_dtype(len(periods) * count)))
+    store.meta["class_names"] = encoding.get("label", {}).get("names", []) if labels is None else labels.names
     if labels is not None:
-        store.meta |= {"num_classes": len(labels.names), "class_names": labels.names}
+        store.meta["num_classes"] = len(labels.names)
         for _ in periods:
             store.add("labels", labels.values)
     if len(periods) > 1:

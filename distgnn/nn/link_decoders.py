@@ -43,7 +43,8 @@ class ComplexDecoder(DotDecoder):
     def __init__(self, dim: int) -> None:
         super().__init__()
         # Near angle 0 a component scores both directions alike, and near a right angle oppositely.
-        angles = (torch.arange(dim // 2) + 1) / (dim // 2 + 1) * math.pi / 2
+        # No checkpoint holds them, so they need values even where the decoder is built on the meta device.
+        angles = torch.linspace(0, math.pi / 2, dim // 2 + 2, device="cpu")[1:-1]
         self.register_buffer("relation", torch.stack([angles.cos(), angles.sin()]), persistent=False)
 
     def forward(self, src: Tensor, dst: Tensor) -> Tensor:
