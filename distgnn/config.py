@@ -132,7 +132,7 @@ def compose(schema: type[T], *layers: dict[str, Any]) -> T:
     config = schema()
     for layer in layers:
         for key, value in layer.items():
-            if key in ("data.nodes", "data.edges") and hasattr(value, "__arrow_c_stream__"):
+            if key in ("data.nodes", "data.edges") and not isinstance(value, str | os.PathLike | None):
                 # The layer keeps the path, since it may be applied again, and a stream can be read only once.
                 value = layer[key] = _saved_frame(value, key, layers)
             _assign(config, key.split("."), key, value, schema)
@@ -141,8 +141,10 @@ def compose(schema: type[T], *layers: dict[str, Any]) -> T:
 
 def _saved_frame(frame: Any, key: str, layers: Sequence[Mapping[str, Any]]) -> str:
     """A table in memory becomes a file in the cache, which a saved config can name."""
-    from distgnn.data.tables.frames import save_frame
+    from distgnn.data.tables.frames import is_frame, save_frame
 
+    if not is_frame(frame):
+        raise ConfigError(f"{key} is a {type(frame).__name__}, but must be a path, or a pandas, Polars or Arrow table.")
     caches = [{"data.cache": layer["data.cache"]} for layer in layers if "data.cache" in layer]
     cache = compose(Config, *caches).data.absolute().cache or user_cache().resolve()
     return save_frame(frame, key.removeprefix("data."), Path(cache) / "tables")

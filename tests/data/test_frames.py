@@ -8,7 +8,7 @@ import pytest
 
 import distgnn
 from distgnn.data.tables import read_columns
-from distgnn.errors import DataError
+from distgnn.errors import ConfigError, DataError
 from tests.data.tables import EDGES, NODES, all_ids, prepared
 
 pytestmark = pytest.mark.heavy
@@ -18,7 +18,13 @@ FORMS = {
     "pandas": lambda table: pytest.importorskip("pandas").DataFrame(table.to_pydict()),
     "pandas with an index": lambda table: FORMS["pandas"](table).set_index(table.column_names[0]),
     "Polars": lambda table: pytest.importorskip("polars").DataFrame(table.to_pydict()),
+    "Polars with categories": lambda table: categorical(FORMS["Polars"](table)),
 }
+
+
+def categorical(frame):
+    polars = pytest.importorskip("polars")
+    return frame.cast({polars.String: polars.Categorical})
 
 
 def arrow(text):
@@ -48,6 +54,11 @@ def test_a_frame_is_known_by_its_content(tmp_path):
 def test_a_column_of_mixed_types_is_named():
     with pytest.raises(DataError, match="column src"):
         prepare(arrow(NODES), pytest.importorskip("pandas").DataFrame({"src": [7, "u9"], "dst": ["bo", "cy"]}))
+
+
+def test_a_query_that_was_never_run_is_no_table():
+    with pytest.raises(ConfigError, match=r"data\.edges is a LazyFrame, but must be a path"):
+        prepare(arrow(NODES), FORMS["Polars"](arrow(EDGES)).lazy())
 
 
 def test_an_index_that_pandas_keeps_as_a_range_gives_the_ids():

@@ -8,7 +8,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 
-from distgnn.data.tables.binary_files import plain_type
 from distgnn.errors import DataError
 
 
@@ -21,14 +20,11 @@ def save_frame(frame: Any, name: str, folder: Path) -> str:
     """Write a Parquet file that is named by its content, so that equal tables share a path, and with it a store."""
     try:
         table = pa.table(frame)
-        fields = [field.with_type(plain_type(field.type, pa.large_string())) for field in table.schema]
-        schema = pa.schema(fields, table.schema.metadata)
+        fields = [field.with_type(_without_views(field.type)) for field in table.schema]
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             written = Path(scratch) / name
-            with pyarrow.parquet.ParquetWriter(written, schema) as writer:
-                for start in range(0, len(table), 1 << 16):
-                    writer.write_table(table.slice(start, 1 << 16).cast(schema))
+            pyarrow.parquet.write_table(table.cast(pa.schema(fields, table.schema.metadata)), written)
             with written.open("rb") as file:
                 path = folder / f"{name}.{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}.parquet"
             if not path.exists():
@@ -38,3 +34,12 @@ def save_frame(frame: Any, name: str, folder: Path) -> str:
     except (ValueError, TypeError, OverflowError, pa.ArrowNotImplementedError) as error:
         raise DataError(f"The table of {name} cannot be read ({error}). Give each column one name and type.") from None
     return str(path)
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Polars holds text as views, which pyarrow can write only in places."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(pa.int32(), _without_views(kind.value_type))
+    if pa.types.is_large_list(kind):
+        return pa.large_list(_without_views(kind.value_type))
+    return pa.large_string() if kind == pa.string_view() else kind
