@@ -24,7 +24,9 @@ from distgnn.cluster.remote import THREAD_POOLS, Remote, in_pool, result_of, sen
 from distgnn.errors import WorkerLost
 from distgnn.partition import Partition
 from distgnn.partition.client import Partitions
-from distgnn.partition.spec import Holdings, Packed, PartitionSpec, Pending
+from distgnn.partition.holdings import Holdings
+from distgnn.partition.peers import Pending
+from distgnn.partition.spec import Packed, PartitionSpec
 from distgnn.training.workers import State, TrainerSpec
 
 if TYPE_CHECKING:  # the driver and the partitions do not import torch

@@ -14,7 +14,7 @@ from distgnn.cluster.config import ClusterConfig
 from distgnn.cluster.shape import Shape
 from distgnn.partition import Partition
 from distgnn.partition.client import Partitions
-from distgnn.partition.spec import Pending
+from distgnn.partition.peers import Pending
 from distgnn.training.group import Group
 from distgnn.training.trainer import Trainer
 from distgnn.training.worker_group import Workers

@@ -16,8 +16,8 @@ from distgnn.cluster.watch import Watched
 from distgnn.errors import DataError, RunError
 from distgnn.graph import Outline
 from distgnn.graph.store import whole
+from distgnn.partition.holdings import Holdings, Spread
 from distgnn.partition.shipments import Cache, Layout, Part, Shipment, StoreCopy
-from distgnn.partition.spec import Holdings, Spread
 from distgnn.training.workers import TrainerSpec
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from distgnn.graph.arrays import take
 from distgnn.graph.folder import open_folder
+from distgnn.partition.holdings import Spread
+from distgnn.partition.peers import Peers, Pending, Requests
 from distgnn.partition.routing import Route
-from distgnn.partition.spec import Peers, Pending, Requests, Spread
 
 # Starts to read some rows of another host's partitions.
 ReadRemote = Callable[[int, Requests], Pending[Mapping[int, np.ndarray]]]

@@ -7,9 +7,9 @@ from typing import TypeVar
 import numpy as np
 
 from distgnn.graph.derived import Arrays
+from distgnn.partition.peers import Pending, Requests
 from distgnn.partition.scratch import FileAddress
 from distgnn.partition.server import Partition, Sampled
-from distgnn.partition.spec import Pending, Requests
 from distgnn.sampling.batches import Picked
 from distgnn.sampling.exclusion import Exclusion
 from distgnn.sampling.request import HopRequest

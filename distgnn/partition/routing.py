@@ -9,7 +9,8 @@ import numpy as np
 
 from distgnn import _native
 from distgnn.graph.arrays import take
-from distgnn.partition.spec import Pending, Requests, Spread
+from distgnn.partition.holdings import Spread
+from distgnn.partition.peers import Pending, Requests
 
 T = TypeVar("T")
 
@@ -31,16 +32,23 @@ class Route:
         rows = take(spread.rows if row_of_node is None else row_of_node, nodes)
         if slots is not None:
             found = take(slots, nodes)
-            groups[found >= 0], rows = len(spread.hosts), np.where(found >= 0, found, rows)
+            groups[found >= 0] = len(spread.hosts)
+            rows = np.where(found >= 0, found, rows)
         bounds, order = _native.group_by(groups, len(spread.hosts) + 1)
         self.places = np.empty(len(nodes), np.int64)
         self.places[order] = np.arange(len(nodes))
-        self.moved, self._here, rows = 0, spread.host, take(rows, order)
+        self.moved = 0
+        self._here = spread.host
+
+        rows = take(rows, order)
+        hosts = (*spread.hosts, self._here)  # by group
         self._requests: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
-        for group, (host, (start, stop)) in enumerate(zip((*spread.hosts, self._here), pairwise(bounds), strict=True)):
-            # An answer for no nodes still tells the types of its arrays.
-            if stop > start or (len(nodes) == 0 and group == min(spread.parts, default=0)):
-                self._requests[host][group] = rows[start:stop]
+        for group, (start, stop) in enumerate(pairwise(bounds)):
+            if stop > start:
+                self._requests[hosts[group]][group] = rows[start:stop]
+        if len(nodes) == 0:  # an answer for no nodes still tells the types of its arrays
+            group = min(spread.parts, default=0)
+            self._requests[hosts[group]][group] = rows
 
     def gather(
         self, here: Callable[[Requests], Mapping[int, T]], away: Callable[[int, Requests], Pending[Mapping[int, T]]]

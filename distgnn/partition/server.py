@@ -11,8 +11,9 @@ from distgnn.graph import Batch
 from distgnn.graph.arrays import take
 from distgnn.graph.derived import Arrays
 from distgnn.graph.folder import open_folder
+from distgnn.partition.peers import Peers, Requests
 from distgnn.partition.scratch import OwnedOutputs
-from distgnn.partition.spec import PartitionSpec, Peers, Requests
+from distgnn.partition.spec import PartitionSpec
 from distgnn.partition.split_graph import SplitGraph
 from distgnn.partition.whole_graph import WholeGraph
 from distgnn.sampling.batches import Picked
@@ -42,8 +43,8 @@ class Partition:
         else:
             assert peers is not None
             self._graph = SplitGraph(spec, spread, index, threads, peers)
-        self._features = {part: open_folder(path)["features"] for part, path in spread.parts.items()} if spread else {}
         if spread is not None:
+            self._features = {part: open_folder(path)["features"] for part, path in spread.parts.items()}
             self.outputs = OwnedOutputs(spread.scratch)
 
     @cached_property

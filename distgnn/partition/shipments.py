@@ -115,9 +115,12 @@ class Part(Shipment):
 
     def describe(self, store: Store) -> tuple[dict[str, Any], int]:
         graph, mine = store.graph, self.layout.owners(store) == self.index
-        per_node = 8 * self.edges + graph.indices.itemsize + store.features[:1].nbytes // (1 + self.half)
-        per_edge = sum(array[:1].nbytes for array in _per_edge(graph).values()) * self.edges
-        return {}, int(mine.sum()) * per_node + int(np.diff(graph.indptr)[mine].sum()) * per_edge
+        nodes = int(mine.sum())
+        size = nodes * (graph.indices.itemsize + _row_bytes(store, self.half))
+        if self.edges:
+            edge_bytes = sum(array[:1].nbytes for array in _per_edge(graph).values())
+            size += nodes * graph.indptr.itemsize + int(np.diff(graph.indptr)[mine].sum()) * edge_bytes
+        return {}, size
 
     def pieces(self, store: Store) -> Iterator[Arrays]:
         graph, owners, offset = store.graph, self.layout.owners(store), 0
@@ -153,7 +156,7 @@ class Cache(Shipment):
     random_edge_seed: int | None
 
     def describe(self, store: Store) -> tuple[dict[str, Any], int]:
-        choice, row_bytes = self._choice(store), store.features[:1].nbytes // (1 + self.half)
+        choice, row_bytes = self._choice(store), _row_bytes(store, self.half)
         return {}, 4 * store.graph.num_nodes + choice["ranked"].nbytes + len(choice["nodes"]) * row_bytes
 
     def pieces(self, store: Store) -> Iterator[Arrays]:
@@ -170,14 +173,19 @@ class Cache(Shipment):
     def _choice(self, store: Store) -> Arrays:
         def build() -> Arrays:
             is_local = np.isin(self.layout.owners(store), self.local)
-            row_bytes = max(1, store.features[:1].nbytes // (1 + self.half))
-            usual = int(is_local.sum() or len(is_local) // self.layout.count) // 3
-            count = min(usual if self.size is None else self.size // row_bytes, 2**31 - 1)
+            count = min(self._row_count(store, int(is_local.sum())), 2**31 - 1)
             worth = np.diff(store.graph.indptr) if self.by == "degree" else self._chances(store, is_local)
             ranked = np.argsort(-worth, kind="stable").astype(store.graph.indices.dtype)
             return {"ranked": ranked, "nodes": np.sort(ranked[~is_local[ranked]][:count])}
 
         return store.graph._derived.get(("cached-v2", self.name), build)
+
+    def _row_count(self, store: Store, own_rows: int) -> int:
+        if self.size is not None:
+            return self.size // max(1, _row_bytes(store, self.half))
+        if own_rows == 0:  # a host with only trainers counts as one with one partition
+            own_rows = store.num_nodes // self.layout.count
+        return own_rows // 3
 
     def _chances(self, store: Store, is_local: np.ndarray) -> np.ndarray:
         train = store.seeds["train"].nodes.ravel()
@@ -194,6 +202,10 @@ def _per_edge(graph: Graph) -> Arrays:
     if graph.edge_ids is not None:
         arrays["edge_ids"] = graph.edge_ids
     return arrays
+
+
+def _row_bytes(store: Store, half: bool) -> int:
+    return store.num_features * (2 if half else 4)
 
 
 def _features(store: Store, nodes: np.ndarray, half: bool) -> np.ndarray:

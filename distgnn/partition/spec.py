@@ -1,101 +1,20 @@
-"""What decides every batch of a run, and where one host finds its data."""
+"""What decides every batch of a run."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from pathlib import Path
-from typing import Protocol, TypeVar
 
 import numpy as np
 
 from distgnn.graph import Graph, Outline
 from distgnn.graph.column_names import AnyCase
-from distgnn.graph.derived import Arrays
-from distgnn.graph.folder import open_folder
 from distgnn.graph.half import half_features
 from distgnn.graph.store import reopen, whole
-from distgnn.sampling.batches import Picked
+from distgnn.partition.holdings import Holdings, Spread
 from distgnn.sampling.config import SamplerConfig
-from distgnn.sampling.exclusion import Exclusion
-from distgnn.sampling.request import HopRequest
 from distgnn.sampling.sampler import Sampler
 from distgnn.sampling.schedule import Order, Schedule, shuffled_training_seeds, steps_for
-
-T = TypeVar("T")
-
-# Waits for a call that has been started, and returns its result.
-Pending = Callable[[], T]
-
-Requests = Mapping[int, np.ndarray]  # rows by partition
-
-
-class Peers(Protocol):
-    """Each method starts the `Partition` method of its name on another host."""
-
-    def features(self, host: int, requests: Requests) -> Pending[dict[int, np.ndarray]]: ...
-
-    def pick(self, host: int, requests: Requests, hop: HopRequest) -> Pending[dict[int, Picked]]: ...
-
-    def totals(
-        self, host: int, requests: Requests, step: int, excluded: Exclusion | None
-    ) -> Pending[dict[int, Arrays]]: ...
-
-
-@dataclass(frozen=True)
-class Spread:
-    """One host's view of a graph that is split over several. The paths are folders that `shipments` describes.
-
-    Attributes:
-        host: This host's number.
-        hosts: Each partition's host.
-        parts: This host's partitions.
-        replicated: Whether the host's store has all edges, so that its parts need only features.
-    """
-
-    host: int
-    hosts: tuple[int, ...]
-    layout: Path
-    parts: Mapping[int, Path]
-    cache: Path | None
-    replicated: bool
-
-    @cached_property
-    def _arrays(self) -> dict[str, np.ndarray]:
-        return open_folder(self.layout)
-
-    @property
-    def owners(self) -> np.ndarray:
-        """Each node's partition."""
-        return self._arrays["owners"]
-
-    @property
-    def rows(self) -> np.ndarray:
-        """Each node's row in its partition."""
-        return self._arrays["rows"]
-
-    @property
-    def scratch(self) -> Path:
-        """Where layers' outputs go: beside the shipments."""
-        return self.layout.parent
-
-    def by_partition(self, nodes: np.ndarray) -> np.ndarray:
-        """The nodes in order of their host, and then of their partition."""
-        turns = np.argsort(np.argsort(self.hosts, kind="stable")).astype(np.uint16)
-        return nodes[np.argsort(turns[self.owners[nodes]], kind="stable")]
-
-    def host_of(self, nodes: np.ndarray) -> np.ndarray:
-        return np.array(self.hosts, np.uint16)[self.owners[nodes]]
-
-
-@dataclass(frozen=True)
-class Holdings:
-    """What a host has on its disk: the whole store, or with `spread` its outline."""
-
-    store: Path
-    spread: Spread | None = None
-    scratch: Path | None = None  # for layers' outputs; default: the run folder
 
 
 @dataclass(frozen=True)

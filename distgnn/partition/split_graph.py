@@ -9,9 +9,11 @@ import numpy as np
 from distgnn.graph import Batch
 from distgnn.graph.arrays import entries_of, read_only, take
 from distgnn.graph.derived import Arrays
+from distgnn.partition.holdings import Spread
+from distgnn.partition.peers import Peers, Requests
 from distgnn.partition.routing import Route
 from distgnn.partition.shard import Shard
-from distgnn.partition.spec import PartitionSpec, Peers, Requests, Spread
+from distgnn.partition.spec import PartitionSpec
 from distgnn.sampling.batches import Picked, build_batch
 from distgnn.sampling.engine import HostEngine
 from distgnn.sampling.exclusion import Exclusion

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from distgnn._progress import report_progress
 from distgnn.errors import DataError
 from distgnn.graph import Batch
-from distgnn.graph.arrays import as_ids
+from distgnn.graph.arrays import as_ids, slices
 from distgnn.graph.partitioner import split_by_range
 from distgnn.partition.spec import PartitionSpec
 from distgnn.sampling.exclusion import Exclusion
@@ -27,7 +28,10 @@ class WholeGraph:
             nodes = split_by_range(graph, self._count)[self._index]
             offsets = graph.indptr[nodes.start : nodes.stop + 1]
             as_ids(np.diff(offsets), "its in-degrees", graph.num_edges + 1, np.int64)
-            as_ids(graph.indices[offsets[0] : offsets[-1]], "its edges' sources", graph.num_nodes)
+            sources = graph.indices[offsets[0] : offsets[-1]]
+            for part in slices(len(sources)):
+                as_ids(sources[part], f"its edges' sources[{offsets[0] + part.start}:]", graph.num_nodes)
+                report_progress(f"loading edges, {part.stop / len(sources):.0%}")
         except DataError as error:
             raise damaged(self._spec.store.path, str(error).rstrip(".")) from None
 

@@ -17,8 +17,8 @@ from distgnn.graph.folder import set_aside
 from distgnn.nn.aggregate import Features, gathered
 from distgnn.nn.models import accepts_rows
 from distgnn.partition.client import Partitions
+from distgnn.partition.peers import Pending
 from distgnn.partition.server import Sampled
-from distgnn.partition.spec import Pending
 from distgnn.sampling.history import Change
 from distgnn.training.workers import TrainerSpec
 

@@ -30,8 +30,8 @@ from distgnn.nn.models import accepts_rows
 from distgnn.ops.cuda.faults import raise_pending
 from distgnn.ops.rows import Rows
 from distgnn.partition.client import Partitions
+from distgnn.partition.peers import Pending
 from distgnn.partition.server import Sampled
-from distgnn.partition.spec import Pending
 from distgnn.sampling.history import Change
 from distgnn.sampling.likelihood import read_chances
 from distgnn.sampling.sampler import Sampler

@@ -65,7 +65,6 @@ class Group:
         self.rank = rank
         self.size = len(hosts)
         self.hosts = tuple(hosts)
-        self.leads_host = self.hosts.index(hosts[rank]) == rank
         self._halted = Event()
         self._backends: dict[str, Any] = {}
 

@@ -15,8 +15,9 @@ from distgnn.errors import ConfigError, RunError
 from distgnn.features.source import RowSource
 from distgnn.nn.layerwise import narrowed
 from distgnn.partition.client import Partitions
+from distgnn.partition.peers import Pending
 from distgnn.partition.server import Sampled
-from distgnn.partition.spec import PartitionSpec, Pending
+from distgnn.partition.spec import PartitionSpec
 from distgnn.training.device import Device, Loaded
 from distgnn.training.final_outputs import FinalOutputs
 from distgnn.training.group import Group

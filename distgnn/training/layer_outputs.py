@@ -9,8 +9,9 @@ import torch
 from distgnn.features.table import SpreadTable, WholeTable
 from distgnn.graph.arrays import id_dtype
 from distgnn.partition.client import Partitions
+from distgnn.partition.holdings import Spread
+from distgnn.partition.peers import Pending, Requests
 from distgnn.partition.scratch import FileAddress, ScratchFile
-from distgnn.partition.spec import Pending, Requests, Spread
 from distgnn.training.group import Group
 
 

@@ -10,7 +10,7 @@ from distgnn.gpu.config import GpuConfig
 from distgnn.graph.derived import Arrays
 from distgnn.nn.config import ModelConfig
 from distgnn.partition import PartitionSpec
-from distgnn.partition.spec import Pending
+from distgnn.partition.peers import Pending
 from distgnn.training.config import OptimConfig, TrainConfig
 from distgnn.training.tasks.task import Task
 

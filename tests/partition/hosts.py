@@ -5,8 +5,8 @@ from dataclasses import replace
 from distgnn.graph.store import open_outline
 from distgnn.partition import Partition
 from distgnn.partition.client import Partitions
+from distgnn.partition.holdings import Spread
 from distgnn.partition.shipments import Cache, Layout, Part, StoreCopy, receive
-from distgnn.partition.spec import Spread
 
 
 def ship(store, folder, shipment):

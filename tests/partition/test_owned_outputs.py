@@ -83,6 +83,7 @@ def test_many_classes_are_computed_for_few_nodes_at_a_time_and_kept_reduced(monk
     monkeypatch.setattr(HostOutputs, "write", note_and_write)
     monkeypatch.setattr(inference, "CHUNK_EDGES", 100_000)  # more than this graph's
     monkeypatch.setattr(inference, "USUAL_WIDTH", 4)
+    monkeypatch.setattr("distgnn.training.tasks.classes.MOST_SCORES_RANKED", 1000)
     many = {"nodes": 1500, "edges": 12000, "features": 12, "classes": 100}
     train(None, SHORT | {"data.generate": many, "eval.metric": "accuracy"})
     hidden, last = ([count for count, width in shapes if (width == 16) == wanted] for wanted in (True, False))
