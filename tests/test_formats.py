@@ -41,9 +41,10 @@ def assert_goes_on_as_recorded(result, expected):
 
 
 @pytest.mark.parametrize("name", FIXTURES)
-def test_a_released_store_and_checkpoint_give_the_recorded_losses(expected):
+def test_a_released_store_and_checkpoint_give_the_recorded_losses(expected, capsys):
     assert Checkpoint.read(Path("checkpoint.safetensors")).target is None
     result = train(None, ["resume=checkpoint.safetensors"])
+    assert "taken for a copy" not in capsys.readouterr().err
     assert_goes_on_as_recorded(result, expected)
     assert read_latest(result.run_dir).target["metric"] in expected["test"]
 
@@ -76,6 +77,20 @@ def test_a_released_run_whose_table_has_grown_is_refused_with_a_way_to_go_on(exp
         train(None, ["resume=checkpoint.safetensors"])
     edges.unlink()
     with pytest.raises(DataError, match=r"edges\.csv does not exist"):
+        train(None, ["resume=checkpoint.safetensors"])
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "old", "new"),
+    [
+        ("v2_labor", "nodes.csv", "a0,1.37,r,0,yes", "a0,1.37,r,0, no"),
+        ("v2_time_cuts", "nodes.csv", "a0,1.37", "a0,1.73"),
+        ("v2_link", "edges.csv", "a24,a14", "a24,a15"),
+    ],
+)
+def test_an_edit_that_keeps_a_tables_size_is_not_taken_for_a_copy(expected, table, old, new):
+    Path(table).write_text(Path(table).read_text().replace(old, new))
+    with pytest.raises(RunError, match="other data"):
         train(None, ["resume=checkpoint.safetensors"])
 
 

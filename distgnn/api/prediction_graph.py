@@ -12,7 +12,7 @@ from distgnn.api.trained import Trained
 from distgnn.cluster import Cluster
 from distgnn.cluster.stores import StoreSpec
 from distgnn.data.config import DataConfig
-from distgnn.errors import ConfigError, DataError, require
+from distgnn.errors import ConfigError, DataError
 from distgnn.graph import Outline
 from distgnn.graph.folder import read_manifest
 from distgnn.sampling.history import Change
@@ -47,8 +47,11 @@ class PredictionGraph:
                 say("the data is not what the run was trained on, so it is read as a new graph")
             store = self._cluster.prepare(spec)
             is_own = self._data.is_in(store)
-            has_split = split is None or is_own or len(store.seeds[split]) > 0
-            require(has_split, "split", split, "left out for a new graph, which has no splits")
+            if split is not None and not is_own and len(store.seeds[split]) == 0:
+                raise ConfigError(
+                    f"split={split} needs the data that the run was trained on, and a new graph has no splits. "
+                    "Leave that out, or name the run's store with data.path."
+                )
             return Chosen(store, self._changes if is_own else [])
         if split is None and task.holds_out_edges:
             return self._with_held_out_edges(own)

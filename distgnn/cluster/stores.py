@@ -3,15 +3,19 @@
 import hashlib
 import json
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from distgnn._console import say
 from distgnn._files import user_cache
 from distgnn.cluster.copies import hold, prune
+from distgnn.cluster.earlier_stores import agrees_with, was_made_from
 from distgnn.cluster.store_users import keep_for_run, prune_earlier_versions
-from distgnn.cluster.trained_on import TrainedOn, holds
+from distgnn.cluster.trained_on import TrainedOn, Verdict
 from distgnn.data.config import DataConfig
 from distgnn.data.draws import id_hashes
 from distgnn.data.prepare import RULES, cache_folder, input_files, prepare_like, prepare_store
@@ -21,6 +25,9 @@ from distgnn.graph.checksums import verify
 from distgnn.graph.folder import read_manifest
 from distgnn.storage import Bucket, is_url
 from distgnn.storage.manifest import MANIFEST, Damaged, damaged, parse_manifest
+
+# Comparing two stores sorts their edges in memory.
+MOST_EDGES_COMPARED = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -103,20 +110,41 @@ class StoreSpec:
             keep_for_run(store.path, self.run_dir)
 
     def _run_store(self) -> Store | None:
-        if self.trained_on is None or (place := self.stored()) is None:
+        """The run's store, unless the input has to be prepared to see whether it still gives that store."""
+        place = self.stored()
+        if self.trained_on is None or place is None:
             return None
-        if self.own is not None:
-            store = self._open(place)
-            return store if not self.trained_on.changed_keys(self.config) and holds(store, self.own) else None
         if isinstance(place, Path):
             manifest = read_manifest(place)
         else:
             manifest = parse_manifest((place.read(MANIFEST) or (b"",))[0], place.url)
-        if not self.trained_on.stands_for(manifest, self.config, str(place)):
+        if self.own is not None:
+            if manifest.get("rules") == RULES or isinstance(self.own, Store):
+                return None
+            store = self._open(place)
+            return store if not self.trained_on.changed_keys(self.config) and was_made_from(store, self.own) else None
+
+        verdict = self.trained_on.judge_input(manifest, str(place), self.config)
+        if verdict == Verdict.UNKNOWN:
             return None
-        if (missing := self.missing_input()) is not None:
+        store = self._open(place)
+        if verdict == Verdict.COPIED_OR_EDITED and self._was_edited(store):
+            return None
+        missing = self.missing_input()
+        if missing is not None:
             say(f"{missing} is not there, so the run's store {place} takes its place")
-        return self._open(place)
+        return store
+
+    def _was_edited(self, store: Store) -> bool:
+        """Whether the input, read in the encoding of an earlier release's store, differs from that store."""
+        if store.num_edges <= MOST_EDGES_COMPARED:
+            ids = store.ids(np.arange(store.num_rows)) if "columns" in store.encoding else None
+            with suppress(ConfigError, DataError):  # today's readers may refuse what earlier ones took
+                warm = store.encoding or None
+                reread = prepare_store(self._on_disk(), self.task, show_notes=False, warm=warm, ids=ids)
+                return not agrees_with(store, reread)
+        say("warning: the input has new times but its old sizes, and is taken for a copy of the run's")
+        return False
 
     def _from_input(self) -> Store:
         config, bucket = self._on_disk(), self._bucket()

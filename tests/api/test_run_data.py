@@ -12,7 +12,8 @@ import torch
 
 from distgnn import Dataset, Graph, predict, prepare, train
 from distgnn.cli import main
-from distgnn.cluster.trained_on import TrainedOn, holds
+from distgnn.cluster.earlier_stores import was_made_from
+from distgnn.cluster.trained_on import TrainedOn
 from distgnn.data.config import DataConfig
 from distgnn.errors import ConfigError, DataError, RunError
 from distgnn.graph import Store, checksums
@@ -121,13 +122,13 @@ def test_a_graph_in_memory_is_needed_again_only_once_its_store_is_gone():
 def test_a_store_of_the_first_format_is_known_by_the_arrays_that_it_was_made_from():
     store = Store.open(ROOT / "tests/formats/v1/store")
     graph, features, labels, splits = store.graph, store.features, store.labels, store.splits
-    assert holds(store, Dataset(graph, features, labels, splits))
+    assert was_made_from(store, Dataset(graph, features, labels, splits))
     turned = Graph(graph.indptr, (graph.indices + 1) % graph.num_nodes)
     swapped = {**splits, "valid": splits["test"], "test": splits["valid"]}
-    assert not holds(store, Dataset(turned, features, labels, splits))
-    assert not holds(store, Dataset(graph, features + 1, labels, splits))
-    assert not holds(store, Dataset(graph, features, labels[::-1], splits))
-    assert not holds(store, Dataset(graph, features, labels, swapped))
+    assert not was_made_from(store, Dataset(turned, features, labels, splits))
+    assert not was_made_from(store, Dataset(graph, features + 1, labels, splits))
+    assert not was_made_from(store, Dataset(graph, features, labels[::-1], splits))
+    assert not was_made_from(store, Dataset(graph, features, labels, swapped))
 
 
 def test_generated_data_stands_in_for_a_lost_store_of_the_first_format():
