@@ -99,8 +99,8 @@ def _summarize(edges: Callable[[], Iterator[Edges]], num_nodes: int, recipe: Rec
     sides = [(SRC, DST)] if recipe["undirected"] else [(DST,), (SRC,)]  # the ends at which an edge counts
     counts, data = np.zeros((2, num_nodes)), next(edges()).data
     for some in edges():
-        np.add.at(counts[SRC], some.src, 1.0)
-        np.add.at(counts[DST], some.dst, 1.0)
+        np.add.at(counts[SRC], some.src.astype(np.int64), 1.0)
+        np.add.at(counts[DST], some.dst.astype(np.int64), 1.0)
 
     def columns(ends: tuple[int, ...]) -> Iterator[np.ndarray]:
         count = counts[list(ends)].sum(axis=0)

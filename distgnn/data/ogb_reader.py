@@ -86,10 +86,12 @@ class _RawFiles:
         return table in self._paths
 
     def labels(self) -> np.ndarray:
-        labels = np.concatenate([numbers.values for numbers in self._read("node-label", np.float64)] or [[[]]])
+        labels = np.concatenate(
+            [numbers.values for numbers in self._read("node-label", np.float64)] or [np.empty((0, 1))]
+        )
         if np.isnan(labels[self.num_nodes :]).all():  # empty lines at the end
             labels = labels[: self.num_nodes]
-        self._check_rows("node-label", len(labels) if labels.size else 0, self.num_nodes, "nodes")
+        self._check_rows("node-label", len(labels), self.num_nodes, "nodes")
         if labels.shape[1] > 1 and np.isnan(labels[:, -1]).all():
             raise DataError(f"{self.label_file}: the last column is always empty. Remove the trailing commas.")
         return labels

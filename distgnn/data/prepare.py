@@ -234,7 +234,11 @@ def _require_outside(config: DataConfig, inputs: list[str]) -> None:
 def _cached(request: Request, source: Input) -> Path:
     """Other rules, keys or input get another folder, so no store is overwritten that a run was trained on."""
     cache, stamp = cache_folder(request.config), source.stamp()
-    ids = None if request.ids is None else [str(request.ids.type), hashlib.sha256(id_hashes(request.ids)).hexdigest()]
+    ids = (
+        None
+        if request.ids is None
+        else [str(request.ids.type), hashlib.sha256(id_hashes(request.ids).data).hexdigest()]
+    )
     asked = [request.config.given(), request.task, request.like, request.scoring, request.masks, ids]
     label = re.sub(r"[^A-Za-z0-9_-]", "_", source.label)[:60]
     path = cache / f"{label}-{_digest([RULES, source.identity, asked])[:12]}-{_digest(stamp)[:8]}"

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from distgnn.data.contents import Contents, Edges, EdgeSpool
+from distgnn.data.contents import Contents, Edges, EdgeSpool, Links
 from distgnn.graph.arrays import id_dtype, row_slices
 from distgnn.graph.node_ids import find
 
@@ -42,5 +42,5 @@ def renumber(contents: Contents, run_ids: pa.Array, scratch: Path) -> np.ndarray
         contents.labels = contents.labels.placed(rows, count)
         contents.splits = {name: rows[nodes] for name, nodes in contents.splits.items()}
     if contents.links is not None:
-        contents.links = contents.links._make({name: rows[part[name]] for name in part} for part in contents.links)
+        contents.links = Links(*({name: rows[part[name]] for name in part} for part in contents.links))
     return rows

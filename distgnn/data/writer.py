@@ -70,7 +70,7 @@ def _encoding(contents: Contents, request: Request) -> dict[str, Any]:
         raise ConfigError("The run was trained on tables. Give the new graph as data.nodes and data.edges.")
     if like is not None and request.scoring:
         return {"derived": None} | like
-    encoding = contents.encoding | {"task": request.task, "undirected": contents.undirected, "repeats": config.repeats}
+    encoding = dict(contents.encoding, task=request.task, undirected=contents.undirected, repeats=config.repeats)
     keys = {key: value for key, value in config.given().items() if key in FEATURE_KEYS}
     if "features" in keys:  # a path means nothing on another host
         keys["features"] = [name for name in keys["features"] if not is_array_file(name)]
@@ -85,11 +85,8 @@ def _encoding(contents: Contents, request: Request) -> dict[str, Any]:
         earlier = (like or {}).get("label", {}).get("names", [])
         if labels.kind == "class" and set(labels.names) <= set(earlier) and config.positive is None:
             labels = contents.labels = labels.ordered(earlier)
-        encoding["label"] = encoding.get("label", {}) | {
-            "kind": labels.kind,
-            "names": labels.names,
-            "type": labels.type,
-        }
+        described = {"kind": labels.kind, "names": labels.names, "type": labels.type}
+        encoding["label"] = contents.encoding.get("label", {}) | described
     return encoding
 
 

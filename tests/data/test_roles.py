@@ -36,8 +36,9 @@ def test_ends_that_are_certain_are_found(tmp_path, edges):
         rows("from_city,caller,to_city,callee\n", lambda i, a, b: f"c{a % 7},p{a},c{b % 7},p{b}"),
         rows("size,one,two\n", lambda i, a, b: f"{i % 6},{a},{b}"),
         rows("bookId,shelfId\n", lambda i, a, b: f"{a},{b % 9}"),
+        rows("customer,product\n", lambda i, a, b: f"{a},{b}"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_ends_that_are_in_doubt_are_asked_for(tmp_path, edges):
     with pytest.raises(ConfigError, match=r"data\.src"):
@@ -54,6 +55,9 @@ def test_an_id_column_with_many_repeats_is_named(tmp_path):
     nodes = "x,team_id,label\n" + "".join(f"{i}.5,{i % 6},{i % 2}\n" for i in range(60))
     with pytest.raises(DataError, match="team_id '0' is already at"):
         prepared(tmp_path, nodes, "src,dst\n1,2\n3,4\n")
+    nodes = "team,label\n" + "".join(f"{i % 3},{i % 2}\n" for i in range(60))
+    with pytest.raises(ConfigError, match=r"its column team\. Set data\.id"):
+        prepared(tmp_path, nodes, "src,dst\n1,20\n2,30\n1,40\n")
 
 
 def test_a_column_may_say_that_edges_are_undirected(tmp_path):

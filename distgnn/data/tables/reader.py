@@ -114,6 +114,7 @@ class _Reader:
             named = [config.id, config.split, config.time, config.node_time, self.saved.get("id"), *LABELS]
             named += [name for key in LISTS for name in config.listed(key)] + id_candidates(table) + split_like(table)
             named += [feature.get("column") for feature in self.like.get("features", [])]
+            named += id_candidates(self.edge_table)  # the ids may be named as an end is
             wanted = {plain_name(name).strip("[]") for name in named if name}
             names = [name for name in names if name.strip("[]") in wanted] or names[:1]
         spool = TableSpool(table, table.batches(names), table.empty(names), self.scratch / "node-table")
@@ -137,7 +138,7 @@ class _Reader:
             config.refuse(keys, "it names a column of the node table, but data.nodes is not set")
 
     def _ends_and_id(self) -> tuple[list[str], str | None]:
-        config, table, nodes = self.config, self.edge_table, self.nodes and self.nodes.spool
+        config, table, nodes = self.config, self.edge_table, self.nodes.spool if self.nodes else None
         saved = {key: name for key, name in self.saved.items() if key in ("src", "dst") and name in table.names}
         src, dst = config.src or saved.get("src"), config.dst or saved.get("dst")
         ends, id_name = infer_ends(table, nodes, src, dst), None
@@ -146,7 +147,7 @@ class _Reader:
         elif nodes is not None:
             id_name = infer_id(nodes, table, ends)
         if not (src and dst):
-            require_one_kind(table, ends)
+            require_one_kind(table, ends, id_name)
         found = {"src": ends[0], "dst": ends[1], "id": id_name}
         self.inferred |= {key: name for key, name in found.items() if name and getattr(config, key) is None}
         if id_name is not None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distgnn.data.tables.dates import DATE
-from distgnn.data.tables.names import END_PAIRS, IDS, KNOWN, is_identifier
+from distgnn.data.tables.names import END_PAIRS, IDS, KNOWN, THINGS, is_identifier
 from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import Table
 from distgnn.errors import ConfigError, DataError
@@ -32,12 +32,13 @@ def id_by_name(names: list[str]) -> list[str]:
 
 
 def id_candidates(table: Table) -> list[str]:
-    """A few repeated or empty ids must not hide their column, nor many if its name tells: reading reports them."""
+    """A few repeated or empty ids must not hide their column, nor many if its name or place tells."""
     head = table.head
+    told = [table.names[0], *filter(is_identifier, table.names)]
     found = [
         name
         for name in table.names
-        if _may_be_ids(head[name]) and (is_identifier(name) or len(head[name].unique()) > 0.8 * len(head))
+        if _may_be_ids(head[name]) and (name in told or len(head[name].unique()) > 0.8 * len(head))
     ]
     return list(dict.fromkeys(id_by_name(table.names) + found))
 
@@ -59,15 +60,17 @@ def infer_ends(edges: Table, nodes: TableSpool | None, src: str | None, dst: str
     return [name or others.pop(0) for name in given]
 
 
-def require_one_kind(edges: Table, ends: list[str]) -> None:
+def require_one_kind(edges: Table, ends: list[str], id_name: str | None) -> None:
     """Columns such as movie_id and director_id number different things, unless they run over the same numbers."""
-    stems = [re.sub(r"[_\d]*id[_\d]*$", "", name) for name in ends if re.search(r"id[_\d]*$", name)]
-    if len(stems) < 2 or stems[0] in stems[1] or stems[1] in stems[0] or ends_by_name(ends):
+    stems = [re.sub(r"[_\d]*(id)?[_\d]*$", "", name) for name in ends]
+    are_things = set(stems) <= set(THINGS)  # such as user and item, which differ whatever their numbers
+    are_kinds = are_things or id_name in ends or all(re.search(r"id[_\d]*$", name) for name in ends)
+    if not are_kinds or stems[0] in stems[1] or stems[1] in stems[0] or ends_by_name(ends):
         return
     first, second = (_text(edges.head[name]) for name in ends)
     if all(pc.all(pc.match_substring_regex(cells, r"^\d+$")).as_py() for cells in (first, second)):
         lower, higher = sorted(pc.max(cells.cast(pa.float64())).as_py() for cells in (first, second))
-        if lower < 0.8 * higher and _shared(first, second):
+        if (are_things or lower < 0.8 * higher) and _shared(first, second):
             raise ConfigError(
                 f"In {edges.given}, {ends[0]} and {ends[1]} share numbers, but seem to name different kinds of node. "
                 f"Prefix the ids of one; or if 7 is the same node in both, set data.src={ends[0]} data.dst={ends[1]}."
@@ -86,7 +89,7 @@ def require_sure_header(edges: Table, ends: list[str], ids: pa.Array) -> None:
 def infer_id(nodes: TableSpool, edges: Table, ends: list[str]) -> str | None:
     """The column that has the edges' ends, or None where these are row numbers."""
     wanted = pa.chunked_array([chunk for name in ends for chunk in _text(edges.head[name]).chunks], pa.string())
-    named = id_by_name(nodes.table.names) or [name for name in ends if name in nodes.table.names]
+    named = id_by_name(nodes.table.names) or [name for name in ends if name in nodes.schema.names]
     shares = {name: _share(wanted, nodes.column(name)) for name in dict.fromkeys(named + id_candidates(nodes.table))}
     first_row = 0 if edges.matrix_size is None else 1
     by_row = _share(wanted, pa.chunked_array([np.arange(nodes.count) + first_row]))
@@ -97,11 +100,12 @@ def infer_id(nodes: TableSpool, edges: Table, ends: list[str]) -> str | None:
     best = [name for name in best if pc.count_distinct(nodes.column(name)).as_py() == nodes.count] or best
     if len(best) == 1 or (best and all(_text(nodes.column(n)).equals(_text(nodes.column(best[0]))) for n in best)):
         return best[-1]
-    if not best and most > 0.5 and not first_row:  # a matrix's ids are row numbers by definition
-        raise ConfigError(
-            f"The ids that {edges.given} uses fit both the row numbers of {nodes.table.given} and its column "
-            f"{max(shares, key=shares.__getitem__)}. Set data.id, or remove that column."
-        )
+    for name in shares if not best and not first_row else ():  # a matrix's ids are row numbers by definition
+        if any(_share(edges.head[end], nodes.column(name)) > 0.5 for end in ends):
+            raise ConfigError(
+                f"The ids that {edges.given} uses fit both the row numbers of {nodes.table.given} and its column "
+                f"{name}. Set data.id, or remove that column."
+            )
     if not best and by_row == 1:
         return None
     problem = f"{' and '.join(best)} each have" if best else "no column has"
