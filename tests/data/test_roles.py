@@ -78,9 +78,9 @@ def test_one_bad_cell_does_not_cost_an_edge_column(tmp_path):
 def test_only_needed_columns_are_read(tmp_path, monkeypatch):
     asked, batches = set(), table.Table.batches
     monkeypatch.setattr(table.Table, "batches", lambda self, names: asked.update(names) or batches(self, names))
-    prepared(tmp_path, edges="src,dst,memo,amount\nu9,7,rent,1\n", features=["city"])
+    prepared(tmp_path, edges="src,dst,memo,raceId,amount\nu9,7,rent,4,1\n", features=["city"])
     assert {"city", "amount"} <= asked
-    assert not asked & {"memo", "score", "vip"}
+    assert not asked & {"memo", "raceid", "score", "vip"}
 
 
 def test_input_that_changes_while_it_is_read_is_refused(tmp_path, monkeypatch):

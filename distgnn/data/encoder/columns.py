@@ -1,16 +1,15 @@
 """Chooses which of a node table's columns become features, and of what kind."""
 
-import re
 from collections.abc import Mapping
 
 import pyarrow as pa
 
 from distgnn.data.config import DataConfig, is_array_file
 from distgnn.data.encoder.vocabulary import FEW_TERMS, has_shared_words
-from distgnn.data.tables.names import is_identifier, is_like_label
+from distgnn.data.tables.names import is_like_label
+from distgnn.data.tables.roles import identifiers
 from distgnn.data.tables.values import Values, is_list
 from distgnn.errors import ConfigError
-from distgnn.graph.column_names import plain_name
 
 
 def listed_columns(values: Values, config: DataConfig, taken: Mapping[str, str]) -> dict[str, str]:
@@ -30,7 +29,7 @@ def listed_columns(values: Values, config: DataConfig, taken: Mapping[str, str])
 
 def safe_columns(values: Values, names: list[str], left_out: dict[str, str]) -> dict[str, str]:
     """The kinds of those of `names` that are safe to use. The reasons against the others go to `left_out`."""
-    kinds, spellings = {}, {plain_name(name): name for name in values.table.first.header or ()}
+    kinds, ids = {}, identifiers(values.table)
     for name in names:
         kind = _kind(values, name)
         if kind == "other":
@@ -38,7 +37,7 @@ def safe_columns(values: Values, names: list[str], left_out: dict[str, str]) -> 
         elif kind == "empty":
             if not name.startswith("unnamed"):
                 left_out[name] = "empty"
-        elif is_identifier(name) or re.search(r"[a-z\d](Id|ID)$", spellings.get(name, "").strip()):
+        elif name in ids:
             left_out[name] = "an id"
         elif is_like_label(name):
             left_out[name] = "named like a label"

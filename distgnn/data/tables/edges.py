@@ -9,7 +9,8 @@ import pyarrow as pa
 from distgnn.data.contents import EDGE_ID, NEVER, PERIOD, Edges, Request
 from distgnn.data.encoder.fitting import shortened
 from distgnn.data.tables.ids import DST, SRC, Numbering
-from distgnn.data.tables.names import TIMES, is_identifier
+from distgnn.data.tables.names import TIMES
+from distgnn.data.tables.roles import identifiers
 from distgnn.data.tables.splits import periods_of, split_like, split_masks, time_kind
 from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import Table
@@ -40,10 +41,10 @@ class EdgeTable:
         self._free = [name for name in table.names if name not in taken]
         for name in set(needed) & taken:
             raise DataError(f"{name} is an edge's end, time or split, so it is no edge data. Check data.edge_features.")
-        self._directions, self._maybe_data = [], []
+        self._directions, self._maybe_data, unsafe = [], [], {*TIMES, *identifiers(table)}
         for name in self._free:
             kind = head.kind(name)
-            is_safe = kind in (*DATA_KINDS, "empty") and not is_identifier(name) and name not in TIMES
+            is_safe = kind in (*DATA_KINDS, "empty") and name not in unsafe
             if name in needed or (is_safe and not is_settled):
                 self._maybe_data.append(name)
             elif kind == "text" and set(head.sample(name).to_pylist()) <= DIRECTIONS:

@@ -31,10 +31,16 @@ def id_by_name(names: list[str]) -> list[str]:
     return [name for name in IDS if name in names][:1] or [name for name in names[:1] if name.endswith("_id")]
 
 
+def identifiers(table: Table) -> set[str]:
+    """The columns that are named as ids are, such as branch_id or raceId."""
+    camels = {plain_name(name) for name in table.first.header or () if re.search(r"[a-z\d](Id|ID)$", name.strip())}
+    return camels | set(filter(is_identifier, table.names))
+
+
 def id_candidates(table: Table) -> list[str]:
     """A few repeated or empty ids must not hide their column, nor many if its name or place tells."""
     head = table.head
-    told = [table.names[0], *filter(is_identifier, table.names)]
+    told = {table.names[0], *identifiers(table)}
     found = [
         name
         for name in table.names
