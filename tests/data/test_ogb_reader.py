@@ -184,14 +184,15 @@ def test_a_graph_to_predict_on_needs_no_split_whatever_its_folder_is_called(tmp_
     assert np.array_equal(new.features, trained_on.features)
 
 
-def test_a_handle_on_a_store_outlives_a_change_of_its_input(tmp_path):
+def test_a_handle_on_a_store_that_was_since_replaced_leaves_the_new_one_alone(tmp_path):
     folder = tiny_ogb(tmp_path / "in", edge_features=np.arange(200) % 2)
     old = read(folder)
     write_csv(folder / "raw/edge-feat.csv.gz", 1 - np.arange(200) % 2)
     for store in (old, read(folder)):
         block = NeighborSampler(store.graph, [2], prob="feat", edge_data=["feat"]).sample(range(40)).blocks[0]
         assert block.edge_data["feat"].all()
-    assert pickle.loads(pickle.dumps(old)).fingerprint == old.fingerprint != store.fingerprint
+    with pytest.raises(DataError, match="replaced after its input changed"):
+        pickle.loads(pickle.dumps(old))
 
 
 def test_a_store_is_reused_until_its_input_changes_and_the_input_is_never_written(tmp_path):
