@@ -11,10 +11,9 @@ from distgnn import _native
 from distgnn.gpu import gather, picks
 from distgnn.gpu.upload import upload_whole
 from distgnn.graph import Batch
-from distgnn.sampling.engine import Hop
 from distgnn.sampling.labor import LaborPicker
 from distgnn.sampling.neighbor import NeighborPicker
-from distgnn.sampling.picker import Picker
+from distgnn.sampling.picker import Hop, Picker
 from distgnn.sampling.request import HopRequest
 from distgnn.sampling.sampler import Sampler
 from distgnn.sampling.weights import Weights

@@ -9,8 +9,8 @@ from torch import Tensor
 from distgnn.errors import DataError
 from distgnn.gpu.gather import extract_rows, take, warp_each
 from distgnn.ops.cuda import Kernel, f64, i64, u64
-from distgnn.sampling.engine import Hop
 from distgnn.sampling.labor import LaborKey
+from distgnn.sampling.picker import Hop
 
 _EXACT = ["--fmad=false"]  # see ops/sampling/rules.h
 _IDS = [(torch.int32,), (torch.int64,)]

@@ -36,7 +36,7 @@ class Shard:
         self._picker = build_sampler(graph)._picker
 
     def pick(self, rows: np.ndarray, request: HopRequest) -> Picked:
-        with self._picker.rows_at(request.step, self._picker.host) as local:
+        with self._picker.rows_at(request.step) as local:
             picked = local.pick(rows, request)
         if self._has_edge_ids or "edge_ids" not in picked.entries:
             return picked
@@ -44,7 +44,7 @@ class Shard:
         return picked._replace(entries={**picked.entries, "edge_ids": ids})
 
     def totals(self, rows: np.ndarray, step: int, excluded: Exclusion | None) -> Arrays:
-        with self._picker.rows_at(step, self._picker.host) as local:
+        with self._picker.rows_at(step) as local:
             return local.totals(rows, excluded)
 
     def change_weights(self, changes: list[Change], consumed: int) -> None:

@@ -1,28 +1,12 @@
 """The array operations of sampling. `HostEngine` does them with NumPy arrays, and `gpu.engine` with tensors."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from distgnn import _native
 from distgnn.graph.arrays import read_only, take
 from distgnn.graph.batch import Array
-
-if TYPE_CHECKING:
-    from distgnn.sampling.picker import Picker
-    from distgnn.sampling.request import HopRequest
-    from distgnn.sampling.weights import Weights
-
-
-class Hop(NamedTuple):
-    """Picked in-edges as a CSR over global ids, with their `positions` in the graph where those are needed."""
-
-    indptr: Array
-    sources: Array
-    positions: Array | None
-    edge_weights: Array | None
 
 
 class Engine(Protocol):
@@ -31,9 +15,6 @@ class Engine(Protocol):
 
     def relabel(self, known: Array, ids: Array) -> tuple[Array, Array]:
         """`known` followed by the other ids in first-seen order, and each id's place there."""
-
-    def pick(self, picker: Picker, weights: Weights, nodes: Array, request: HopRequest) -> Hop:
-        """The picks of `picker.pick`."""
 
     def take(self, table: np.ndarray, index: Array) -> Array: ...
 
@@ -50,9 +31,6 @@ class HostEngine:
 
     def relabel(self, known: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return _native.relabel(known, ids, self._num_nodes, self._threads)
-
-    def pick(self, picker: Picker, weights: Weights, nodes: np.ndarray, request: HopRequest) -> Hop:
-        return picker.pick(weights, nodes, request)
 
     def take(self, table: np.ndarray, index: np.ndarray) -> np.ndarray:
         return take(table, index, self._threads)

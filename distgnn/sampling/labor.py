@@ -11,8 +11,7 @@ from distgnn.errors import require
 from distgnn.graph import Graph
 from distgnn.graph.batch import Scheme
 from distgnn.sampling.arguments import checked_flag, checked_int
-from distgnn.sampling.engine import Hop
-from distgnn.sampling.picker import Picker, PickOptions
+from distgnn.sampling.picker import Hop, Picker, PickOptions
 from distgnn.sampling.request import HopRequest, step_key
 from distgnn.sampling.sampler import Sampler
 from distgnn.sampling.weights import Weights

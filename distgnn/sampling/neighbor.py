@@ -9,10 +9,9 @@ from distgnn.errors import ConfigError, require_choice
 from distgnn.graph import Graph
 from distgnn.graph.batch import Scheme
 from distgnn.sampling.arguments import checked_fanouts, checked_flag
-from distgnn.sampling.engine import Hop
 from distgnn.sampling.history import Change
 from distgnn.sampling.index import Index, load_index
-from distgnn.sampling.picker import Picker, PickOptions
+from distgnn.sampling.picker import Hop, Picker, PickOptions
 from distgnn.sampling.request import HopRequest
 from distgnn.sampling.sampler import Sampler
 from distgnn.sampling.weights import Weights

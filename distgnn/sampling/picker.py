@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,11 +16,25 @@ from distgnn.graph import Graph
 from distgnn.graph.batch import Array, Scheme
 from distgnn.sampling.arguments import checked_flag, checked_int
 from distgnn.sampling.batches import EDGE_DATA, Picked
-from distgnn.sampling.engine import Engine, Hop, HostEngine
+from distgnn.sampling.engine import Engine, HostEngine
 from distgnn.sampling.exclusion import Exclusion
 from distgnn.sampling.history import Change, WeightHistory
 from distgnn.sampling.request import HopRequest
 from distgnn.sampling.weights import Weights
+
+
+class Hop(NamedTuple):
+    """Picked in-edges as a CSR over global ids, with their `positions` in the graph where those are needed."""
+
+    indptr: Array
+    sources: Array
+    positions: Array | None
+    edge_weights: Array | None
+
+
+class DeviceEngine(Engine, Protocol):
+    def pick(self, picker: Picker, weights: Weights, nodes: Array, request: HopRequest) -> Hop:
+        """The picks of `picker.pick`, made on the device."""
 
 
 @dataclass(frozen=True)
@@ -75,10 +90,10 @@ class Picker(ABC):
             self.history.add(change.by_position(self.graph))
 
     @contextmanager
-    def rows_at(self, step: int, engine: Engine) -> Iterator[LocalRows]:
+    def rows_at(self, step: int, device: DeviceEngine | None = None) -> Iterator[LocalRows]:
         """No other thread changes the weights meanwhile."""
         with self.history.at(step) as weights:
-            yield LocalRows(self, weights, engine)
+            yield LocalRows(self, weights, device)
 
     def entries(self, engine: Engine, weights: Weights, hop: Hop) -> dict[str, Array]:
         """`Picked.entries` of a hop."""
@@ -102,14 +117,21 @@ class LocalRows:
 
     picker: Picker
     weights: Weights
-    engine: Engine
+    device: DeviceEngine | None
+
+    @property
+    def engine(self) -> Engine:
+        return self.picker.host if self.device is None else self.device
 
     @property
     def unbiased(self) -> bool:
         return self.picker.unbiased
 
     def pick(self, nodes: Array, request: HopRequest) -> Picked:
-        hop = self.engine.pick(self.picker, self.weights, nodes, request)
+        if self.device is None:
+            hop = self.picker.pick(self.weights, nodes, request)
+        else:
+            hop = self.device.pick(self.picker, self.weights, nodes, request)
         scheme = self.picker.scheme(self.weights, request.fanout) if self.unbiased else None
         return Picked(hop.indptr, hop.sources, self.picker.entries(self.engine, self.weights, hop), scheme)
 

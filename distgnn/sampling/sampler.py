@@ -7,10 +7,9 @@ from distgnn.graph import Batch, Graph
 from distgnn.graph.arrays import as_ids
 from distgnn.sampling.arguments import checked_fanouts, checked_int
 from distgnn.sampling.batches import build_batch
-from distgnn.sampling.engine import Engine
 from distgnn.sampling.exclusion import Exclusion
 from distgnn.sampling.history import Change
-from distgnn.sampling.picker import Picker
+from distgnn.sampling.picker import DeviceEngine, Picker
 from distgnn.sampling.request import HopRequest, hop_requests
 
 
@@ -47,15 +46,13 @@ class Sampler:
         step: int,
         *,
         requests: Sequence[HopRequest] | None = None,
-        engine: Engine | None = None,
+        engine: DeviceEngine | None = None,
         excluded: Exclusion | None = None,
     ) -> Batch:
         """`sample`, for callers that run ahead of the step in use. `requests` replace the sampler's own hops."""
         if requests is None:
             requests = hop_requests(self.seed, step, self.fanouts)
-        if engine is None:
-            engine = self._picker.host
         # Native code runs without the GIL, so it gets a copy that no other thread can change under it.
         ids = as_ids(seeds, "seeds", self.graph.num_nodes).copy()
         with self._picker.rows_at(step, engine) as rows:
-            return build_batch(engine, rows, ids, requests, excluded)
+            return build_batch(rows.engine, rows, ids, requests, excluded)

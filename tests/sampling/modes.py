@@ -24,4 +24,6 @@ MODES = {
 def first_hop(sampler, nodes, engine=None):
     """The picks before they are relabelled, for ids of any type."""
     picker, request = sampler._picker, HopRequest(sampler.seed, step=0, hop=0, fanout=sampler.fanouts[0])
-    return (engine or picker.host).pick(picker, picker.history.stored, nodes, request)
+    if engine is None:
+        return picker.pick(picker.history.stored, nodes, request)
+    return engine.pick(picker, picker.history.stored, nodes, request)
