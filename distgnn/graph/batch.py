@@ -45,7 +45,7 @@ class Block:
         scheme: How a row's entries were picked, which an estimate of variance must know: a fixed number that are
             "distinct" or may be "repeated", or each "independent" of the others. None from a sampler with
             `unbiased=False`, for which a sum or a variance is that of the entries as they are.
-        fanout: What the rows were sampled with, or -1. It only tells a GPU how to share out its work.
+        fanout: What the rows were sampled with, or -1.
     """
 
     indptr: Array

@@ -63,8 +63,7 @@ def build_batch(
     totals = rows.totals(nodes)  # each hop's nodes start with those of the hop before, so all blocks share these
     blocks = [_block(hop, nodes, totals) for hop in reversed(hops)]
     if excluded is not None and rows.unbiased:
-        fanouts = [request.fanout for request in reversed(requests)]
-        blocks = recount_exactly(blocks, fanouts, excluded.nodes, rows.totals(excluded.nodes, excluded))
+        blocks = recount_exactly(blocks, excluded.nodes, rows.totals(excluded.nodes, excluded))
     elif excluded is not None:
         blocks = recount_by_estimate(blocks, indptrs_as_picked[::-1], excluded)
     return Batch(tuple(blocks), seed_index)

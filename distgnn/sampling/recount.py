@@ -16,21 +16,19 @@ from distgnn.sampling.weights import TOTALS
 NEGLIGIBLE = 2.0**-24
 
 
-def recount_exactly(
-    blocks: Sequence[Block], fanouts: Sequence[int], nodes: np.ndarray, remaining: Mapping[str, np.ndarray]
-) -> list[Block]:
-    """`remaining` is `Weights.tally_without` of the `nodes` that lose edges. `fanouts` are in the blocks' order."""
+def recount_exactly(blocks: Sequence[Block], nodes: np.ndarray, remaining: Mapping[str, np.ndarray]) -> list[Block]:
+    """`remaining` is `Weights.tally_without` of the `nodes` that lose edges."""
     whole = blocks[0]  # every other block's nodes are the start of its
     rows = _native.locate(nodes, whole.src_nodes)
     here = rows >= 0
     totals = {name: remaining[name][here] for name in TOTALS if getattr(whole, name) is not None}
     recounted = []
-    for block, fanout in zip(_with_totals(blocks, rows[here], totals), fanouts, strict=True):
+    for block in _with_totals(blocks, rows[here], totals):
         weights, expected_sums = block.edge_weights, remaining["kept_shares"]
         if weights is None:
             # The picks that are left are a fair sample of the edges that are left, unless there are none. All of the
             # step's nodes decide whether that matters, so that every trainer computes alike.
-            emptied = _chances_of_losing_every_pick(block, fanout, remaining)
+            emptied = _chances_of_losing_every_pick(block, remaining)
             if emptied.max(initial=0) > NEGLIGIBLE:
                 weights, expected_sums = _equal_weights(block.indptr), 1 - emptied
         if weights is not None:
@@ -40,9 +38,9 @@ def recount_exactly(
     return recounted
 
 
-def _chances_of_losing_every_pick(block: Block, fanout: int, remaining: Mapping[str, np.ndarray]) -> np.ndarray:
+def _chances_of_losing_every_pick(block: Block, remaining: Mapping[str, np.ndarray]) -> np.ndarray:
     """Per node; 0 where no edge is left to estimate."""
-    lost, kept = remaining["lost"], remaining["degrees"]
+    fanout, lost, kept = block.fanout, remaining["lost"], remaining["degrees"]
     if block.scheme == "repeated":
         return np.where(kept > 0, (1 - remaining["kept_shares"]) ** fanout, 0)
     chances = np.zeros(len(lost))
