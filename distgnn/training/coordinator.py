@@ -155,17 +155,19 @@ class Coordinator:
 
         scores = scored.scores.get("valid", {})
         self._journal.epoch(self.step, epoch, seconds, scores, repeated=self._is_saved)
-        is_best = task.metric in scores and self._beats_best(scores[task.metric])
+        is_best = task.metric in scores and self._beats_best(scores[task.metric], scored.tie_break)
         if is_best:
-            self._best = Best(epoch, scores[task.metric], state.model, scored.task.describe())
+            self._best = Best(epoch, scores[task.metric], state.model, scored.task.describe(), scored.tie_break)
         self._epoch_unrecorded = False
         self._write_checkpoint(state, changes, is_best=is_best, tuned=scored.task)
         if self._best is not None and self.ended and self.step < self._plan.last_step:
             say(f"stopping early: no better validation since epoch {self._best.epoch} (train.patience)")
 
-    def _beats_best(self, score: float) -> bool:
+    def _beats_best(self, score: float, tie_break: float | None) -> bool:
         if self._best is None:
             return True
+        if score == self._best.score and tie_break is not None and self._best.tie_break is not None:
+            return tie_break < self._best.tie_break
         if self._plan.spec.task.lower_is_better:
             return score < self._best.score
         return score > self._best.score

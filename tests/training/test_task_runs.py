@@ -16,7 +16,9 @@ from sklearn.metrics import f1_score
 from distgnn import Dataset, Graph, predict, train
 from distgnn.training.batch_norm import allow_single_rows
 from distgnn.training.folder.checkpoint import Checkpoint
-from tests.support import ROOT
+from distgnn.training.tasks import classification
+from tests.partition.threads import use_threads
+from tests.support import ROOT, SMALL, records
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -73,6 +75,24 @@ def test_a_result_has_every_metric_and_the_run_says_what_guessing_would_score(ca
 def test_scores_stay_probabilities_under_balancing(labels, option):
     train(None, QUICK | option | {"eval.every": 8}, graph=ring(labels))
     assert np.mean(predicted(ring(labels))["score_1"]) == pytest.approx(0.07, abs=0.03)
+
+
+def test_of_epochs_that_rank_perfectly_the_surest_is_kept_also_after_a_resume():
+    nodes, labels = np.arange(100), np.arange(100) % 2
+    data = Dataset(Graph.from_edges(nodes, nodes), labels.astype(float), labels)
+    train(None, QUICK | {"optim.lr": 0.5, "run.max_steps": 6}, graph=data)
+    result = train(None, {"resume": "run", "run.max_steps": None}, graph=data)
+    assert [record["valid"]["auroc"] for record in records("run") if "valid" in record][3:] == [1] * 5
+    assert result.best_epoch == 8
+
+
+def test_many_classes_are_ranked_alike_in_several_passes_on_several_hosts(monkeypatch, tmp_path):
+    settings = SMALL | {"train.epochs": 1, "train.precision": "float64", "eval.metric": "auroc"}
+    expected = train(None, settings).test.all
+    monkeypatch.setattr(classification, "LAYER_WIDTH", 3)
+    monkeypatch.setattr(classification, "TABLE_NUMBERS", 1)
+    use_threads(monkeypatch, tmp_path, [((0, 1), (0, 1, 1))])
+    assert train(None, settings).test.all == pytest.approx(expected, abs=1e-6)
 
 
 def test_the_best_checkpoint_alone_gives_the_runs_f1():

@@ -33,6 +33,7 @@ class Best:
     score: float
     model: Arrays
     target: dict[str, Any] | None = None
+    tie_break: float | None = None  # as in `Scored`
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Checkpoint:
                 "step": self.step,
                 "config": self.config,
                 "data": self.data,
-                "best": None if best is None else {"epoch": best.epoch, "score": best.score, "target": best.target},
+                "best": None if best is None else {key: x for key, x in vars(best).items() if key != "model"},
                 "weight_steps": [change.step for change in self.weight_changes],
                 "due": self.due,
                 "encoding": self.encoding,

@@ -92,7 +92,7 @@ class Classes(Classification):
             predicted = table_of(seeds.nodes[:, 0])[:, 0].astype(np.int64)
             counts = metrics.Counts.of_classes(predicted, seeds.labels, self.out_dim)
             found = {"accuracy": metrics.accuracy(predicted, seeds.labels, self.out_dim), "f1": counts.macro_f1()}
-            self.record(scored, name, found | rankings[name].means(), counts, every_metric)
+            self.record(scored, name, rankings[name], found, counts, every_metric)
         return scored
 
     def _class_and_log_odds(self, columns: slice, outputs: Tensor) -> Tensor:

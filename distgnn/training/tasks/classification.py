@@ -187,13 +187,22 @@ class Classification(NodeTask):
         return None if self.weights is None else np.array(self.weights)
 
     def record(
-        self, scored: Scored, split: str, found: dict[str, float], counts: metrics.Counts, every_metric: bool
+        self,
+        scored: Scored,
+        split: str,
+        ranking: metrics.Ranking,
+        others: dict[str, float],
+        counts: metrics.Counts,
+        every_metric: bool,
     ) -> None:
         """Enter a split's scores, with the deciding one first, and its results by class."""
+        found = ranking.means() | others
         scored.scores[split] = {self.metric: found[self.metric]}
         if every_metric:
             scored.scores[split] |= found
             scored.details[split] = {"classes": counts.by_class(self.names)}
+        if self.ranks and split == "valid":  # a model may rank perfectly long before its probabilities are any good
+            scored.tie_break = ranking.log_loss
 
     def score_columns(self, probabilities: np.ndarray) -> Columns:
         by_class = np.ascontiguousarray(probabilities.T)

@@ -139,14 +139,14 @@ class SeveralLabels(Classification):
             for name in splits:
                 outputs, labels = read(outputs_of, name, columns)
                 counted[name].append(metrics.Counts.of_labels(task._predicted(outputs, columns), labels))
-                for logits, wanted in zip(outputs.T, labels.T, strict=True):
+                for logits, wanted in zip((outputs - self._offsets[columns]).T, labels.T, strict=True):
                     rankings[name].add(logits, wanted)
 
         scored = Scored(task, details=metrics.threshold_details(task.threshold_logit))
         for name in splits:
             counts = metrics.Counts.joined(counted[name])
             found = {"accuracy": counts.micro_accuracy(), "f1": counts.micro_f1()}
-            self.record(scored, name, rankings[name].means() | found, counts, every_metric)
+            self.record(scored, name, rankings[name], found, counts, every_metric)
         return scored
 
     def guessing(self, store: Outline, split: str) -> float:

@@ -68,17 +68,23 @@ def precision_at(k: int, logits: np.ndarray, positive: np.ndarray) -> float:
 
 
 class Ranking:
-    """The means of some ranking metrics over the classes that have both positive and negative nodes."""
+    """The means of some ranking metrics over the classes that have both positive and negative nodes.
+
+    Attributes:
+        log_loss: The sum of those classes' mean log-losses, each against the rest.
+    """
 
     def __init__(self, names: list[str]) -> None:
         self._names = names
         self._by_class: list[dict[str, float]] = []
+        self.log_loss = 0.0
 
     def add(self, logits: np.ndarray, labels: np.ndarray) -> None:
-        """One class's `[n]` logits, with labels of 1, 0, or -1 for unknown."""
+        """One class's `[n]` log-odds, with labels of 1, 0, or -1 for unknown."""
         if self._names and (labels == 1).any() and (labels == 0).any():
-            known = labels >= 0
-            self._by_class.append(ranking_scores(self._names, logits[known], labels[known] == 1))
+            logits, positive = logits[labels >= 0], labels[labels >= 0] == 1
+            self._by_class.append(ranking_scores(self._names, logits, positive))
+            self.log_loss += float(np.logaddexp(0, np.where(positive, -logits, logits)).mean())
             report_progress(f"ranking class {len(self._by_class):,}")
 
     def means(self) -> dict[str, float]:

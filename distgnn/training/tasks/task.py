@@ -79,18 +79,20 @@ class Model(Protocol):
         """Run inference, which all trainers do together. Earlier lookups become invalid."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scored:
     """
     Attributes:
         task: The task with what it has tuned on the validation split for these weights, such as F1's threshold.
         scores: By split and metric, the deciding one first. An empty split has no entry.
         details: For reports, as JSON.
+        tie_break: Of two validations with the same score, the one where this is lower is better. None: the earlier.
     """
 
     task: Task
     scores: dict[str, dict[str, float]] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
+    tie_break: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

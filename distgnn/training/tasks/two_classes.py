@@ -64,7 +64,7 @@ class TwoClasses(Classes):
             predicted = task._predicted(outputs)
             counts = metrics.Counts.of_classes(predicted, labels, 2)
             found = {"accuracy": metrics.accuracy(predicted, labels, 2), "f1": float(counts.f1()[1])}
-            self.record(scored, name, ranking.means() | found, counts, every_metric)
+            self.record(scored, name, ranking, found, counts, every_metric)
         return scored
 
     def guessing(self, store: Outline, split: str) -> float:
