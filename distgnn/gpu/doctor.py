@@ -26,7 +26,8 @@ SAMPLERS: dict[str, Callable[..., Sampler]] = {
 
 
 class _Alone:
-    rank, hosts = 0, (0,)
+    rank = 0
+    hosts: tuple[int, ...] = (0,)
 
     def max(self, tensor: torch.Tensor) -> None:
         """Already the maximum."""

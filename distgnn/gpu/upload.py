@@ -47,12 +47,12 @@ class Parcel:
             self._layout.append((torch_dtype(dtype), start // dtype.itemsize, shape))
 
     def upload(self) -> list[Tensor]:
-        """Start one copy on the current stream. The tensors share one allocation."""
+        """Start one copy on the current stream. The tensors are contiguous, and share one allocation."""
         storage = self._runtime.start_upload(self._buffer).untyped_storage()
         device = self._runtime.device
         # Views of one tensor would share its version counter, and so a write to one would fail the others' backward.
         return [
-            torch.empty(0, dtype=dtype, device=device).set_(storage, offset, shape)
+            torch.empty(0, dtype=dtype, device=device).set_(storage, offset, shape, stride=())
             for dtype, offset, shape in self._layout
         ]
 

@@ -71,6 +71,11 @@ def _open(address: FileAddress) -> BinaryIO:
         file = Path(f"/proc/{address.process}/fd/{address.descriptor}").open("r+b", buffering=0)  # noqa: SIM115
     except FileNotFoundError:
         raise gone from None
+    except PermissionError:
+        raise RunError(
+            f"A host's workers share files through /proc, and /proc/{address.process}/fd is closed to this one. "
+            "Run them as one user, with a Python that has neither setuid nor file capabilities."
+        ) from None
     if os.fstat(file.fileno()).st_ino != address.inode:  # the descriptor is by now another file's
         file.close()
         raise gone

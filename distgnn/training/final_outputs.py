@@ -29,7 +29,7 @@ class FinalOutputs:
         self._rows_read += len(nodes)
         if isinstance(self._table, WholeTable):
             return np.take(self._table.array, self._table.held_places(nodes), 0)
-        return self._table.read(nodes).in_order()
+        return np.require(self._table.read(nodes).in_order(), requirements="W")  # as on one host
 
     def release(self) -> None:
         self._kept.release()
