@@ -122,7 +122,7 @@ def _outline_of(path: Path, manifest: dict[str, Any], arrays: Arrays, random_edg
 
 
 def reopen(path: Path, random_edge_seed: int | None, fingerprint: str) -> Outline:
-    outline = open_outline(path, random_edge_seed) if path.exists() else None
+    outline = open_outline(path, random_edge_seed) if (path / MANIFEST).exists() else None
     if outline is None or outline.fingerprint != fingerprint:
         raise DataError(f"{path} was deleted, or replaced after its input changed, while it was in use. Start again.")
     return outline
