@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -29,6 +30,7 @@ STUCK_SECONDS = 15
 
 # Those of this process's private Ray, while it has one.
 _daemons: dict[str, psutil.Process] = {}
+_notices: deque[str] = deque(maxlen=8)
 
 
 @contextmanager
@@ -48,6 +50,11 @@ def check_daemons() -> None:
     for name, process in _daemons.items():
         if _has_ended(process):
             raise Unrecovered(_loss_of(name))
+
+
+def latest_notices() -> list[str]:
+    """What the private Ray has said about processes that died, such as that it killed one for lack of memory."""
+    return list(_notices)
 
 
 def _loss_of(name: str) -> str:
@@ -122,10 +129,12 @@ def _watching_daemons(supervisor: psutil.Process) -> Iterator[None]:
     if "GCS" in _daemons:
         threading.Thread(target=_exit_if_stuck, args=(_daemons["GCS"], closed), daemon=True).start()
     try:
-        yield
+        with ray_internals.notices_diverted(_notices.append):
+            yield
     finally:
         closed.set()
         _daemons.clear()
+        _notices.clear()
 
 
 def _exit_if_stuck(gcs: psutil.Process, closed: threading.Event) -> None:

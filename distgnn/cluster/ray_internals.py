@@ -61,6 +61,22 @@ def forget_token() -> None:
 
 
 @contextmanager
+def notices_diverted(take: Callable[[str], None]) -> Iterator[None]:
+    """Ray prints a notice on each process that dies to standard output, with pages of its log. Hand those to `take`."""
+    from ray._private import worker
+
+    def divert(data: dict[str, Any], ignore_prefix: bool) -> None:
+        take("\n".join(data["lines"]))
+
+    usual = worker.print_to_stdstream
+    worker.print_to_stdstream = divert
+    try:
+        yield
+    finally:
+        worker.print_to_stdstream = usual
+
+
+@contextmanager
 def loopback_only() -> Iterator[None]:
     """What RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 does, for a process that has imported Ray already."""
     from ray._private import ray_constants

@@ -21,7 +21,7 @@ from distgnn.cluster.actors import Actor, HostSetup, PartitionActor, TrainerActo
 from distgnn.cluster.config import ClusterConfig
 from distgnn.cluster.hosts import Hosts
 from distgnn.cluster.placement import Host, HostShare, Placement, Shortage, place
-from distgnn.cluster.private_ray import check_daemons
+from distgnn.cluster.private_ray import check_daemons, latest_notices
 from distgnn.cluster.room import NoRoom
 from distgnn.cluster.supply import Delivery, Supply
 from distgnn.cluster.watch import Watched
@@ -128,7 +128,9 @@ class RayWorkers(Workers):
     def recent_output(self) -> str:
         actors: list[Watched[Actor]] = [*self._trainers, *self._partitions]
         texts = self._hosts.output_of(actors)
-        return "".join(f"--- {actor.name}\n{text}\n" for actor, text in zip(actors, texts, strict=True))
+        sections = [f"--- {actor.name}\n{text}\n" for actor, text in zip(actors, texts, strict=True)]
+        sections += [f"--- Ray\n{notice}\n" for notice in latest_notices()]
+        return "".join(sections)
 
     def close(self) -> None:
         if not self._hosts.private:  # which ends as a whole

@@ -148,4 +148,5 @@ def test_losing_a_daemon_of_the_private_ray_asks_for_another_try(command, progra
     assert error.startswith(f"The {name} of the private Ray has died")
     assert f"resume={run.run_dir}" in error  # which the last resort, an exit from another thread, would not say
     assert "Traceback" not in run.output
+    assert "(raylet)" not in run.output
     assert run.leftovers() == []
