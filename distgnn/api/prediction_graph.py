@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from distgnn._console import say
 from distgnn.api.new_graph import named_sources, new_graph_keys
 from distgnn.api.run_data import numbered_ids, store_spec, trained_on
@@ -81,7 +83,9 @@ class PredictionGraph:
         return StoreSpec(keys, spec.task, like=self._data.encoding, own=in_memory, ids=ids, masks=spec.masks)
 
     def _with_held_out_edges(self, own: Outline) -> Chosen:
-        for spec in self._sources_of_all_edges(own):
+        sources = self._sources_of_all_edges(own)
+        changes = self._changes_by_edge_id() if sources and self._changes else []
+        for spec in sources:
             try:
                 store = self._cluster.prepare(spec)
             except Damaged:
@@ -90,9 +94,19 @@ class PredictionGraph:
                 say(str(error).partition("\n")[0])
                 continue
             if not self._changes or store.num_edge_ids == own.num_edge_ids:
-                return Chosen(store, self._changes)
+                return Chosen(store, changes)
         say("warning: the held-out edges cannot be added, so the model sees only the training edges")
         return Chosen(self._cluster.prepare(self._own_spec), self._changes)
+
+    def _changes_by_edge_id(self) -> list[Change]:
+        """A checkpoint names edges by their positions in the run's store, which the cluster must have prepared last."""
+        edge_ids = self._cluster.whole_store().graph.edge_ids
+        assert edge_ids is not None
+        changes = []
+        for change in self._changes:
+            ids = edge_ids if change.positions is None else edge_ids[change.positions]
+            changes.append(Change(change.step, ids.astype(np.int64), change.prob, by_id=True))
+        return changes
 
     def _sources_of_all_edges(self, own: Outline) -> list[StoreSpec]:
         """The run's input and its store, the better one first."""
@@ -103,7 +117,7 @@ class PredictionGraph:
         if place is not None:
             stored = DataConfig(path=str(place), cache=keys.cache, random_edge_seed=keys.random_edge_seed)
             from_store.append(self._encoded(stored))
-        if self._changes:  # they name edges by their place in the input, which earlier formats did not record
+        if self._changes:  # only the input gives the same edge ids again, and earlier formats have none
             return from_input if "edge_ids" in manifest["arrays"] and keys.path != str(place) else []
         if keys.edges is not None and keys.path is None:  # a table also has the edges after the last time cut
             return from_input + from_store

@@ -32,7 +32,8 @@ def store_spec(config: Config, in_memory: Any = None, resumed: Checkpoint | None
         return spec
     if config.train.init_from is not None:  # what it took from that run is now its own
         spec = warm_started(spec, resumed)
-    return replace(spec, trained_on=trained_on(resumed))
+    data = trained_on(resumed)
+    return replace(spec, trained_on=data, warm=spec.warm or data.earlier_encoding)
 
 
 def store_spec_without_run(config: Config, resumed: Checkpoint | None) -> StoreSpec:

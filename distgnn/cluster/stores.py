@@ -140,8 +140,7 @@ class StoreSpec:
         if store.num_edges <= MOST_EDGES_COMPARED:
             ids = store.ids(np.arange(store.num_rows)) if "columns" in store.encoding else None
             with suppress(ConfigError, DataError):  # today's readers may refuse what earlier ones took
-                warm = store.encoding or None
-                reread = prepare_store(self._on_disk(), self.task, show_notes=False, warm=warm, ids=ids)
+                reread = prepare_store(self._on_disk(), self.task, show_notes=False, warm=self.warm, ids=ids)
                 return not agrees_with(store, reread)
         say("warning: the input has new times but its old sizes, and is taken for a copy of the run's")
         return False

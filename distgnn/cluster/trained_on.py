@@ -15,7 +15,7 @@ from distgnn.data.tables.files import find_files
 from distgnn.errors import DataError
 from distgnn.graph import Outline
 from distgnn.graph.folder import read_manifest
-from distgnn.graph.store import fingerprint_of
+from distgnn.graph.store import VERSION, fingerprint_of
 from distgnn.storage import is_url
 
 # Keys that say where the input is, or how to get at its text, and not what to make of it.
@@ -38,6 +38,13 @@ class TrainedOn:
     fingerprint: str
     encoding: dict[str, Any]
     config: DataConfig
+
+    @property
+    def earlier_encoding(self) -> dict[str, Any] | None:
+        """For a store of an earlier format, the encoding by which the writer follows that format's rules."""
+        if self.encoding.get("version", 2) >= VERSION:
+            return None
+        return self.encoding or {"version": 1}
 
     def find(self, folders: Iterable[Path]) -> Path | None:
         """The first of `folders` that holds the store."""

@@ -61,6 +61,22 @@ def test_pairs_are_scored_from_all_edges_also_when_the_table_is_gone(run, tmp_pa
         away.rename(table)
 
 
+def test_weights_that_the_run_set_also_hold_among_all_edges(run, tmp_path):
+    def scores(folder, **options):
+        return pyarrow.parquet.read_table(predict(folder, tmp_path / "out.parquet", **options))["score"].to_pylist()
+
+    lines = Path(run._config.data.edges).read_text().splitlines()
+    (tmp_path / "nodes.csv").write_text("id,x\n" + "".join(f"{name},{i}\n" for i, name in enumerate(NAMES)))
+    (tmp_path / "fewer.csv").write_text("\n".join(lines[:1] + lines[101:]))
+    keys = {"data.generate": None, "data.edges": run._config.data.edges, "data.nodes": tmp_path / "nodes.csv"}
+    with Run(None, LINKS | keys | {"run.dir": tmp_path / "run"}) as changed:
+        changed.set_weights(np.zeros(100), np.arange(100))
+        changed.train(1)
+    pairs = NAMES[EDGES[:20]]
+    without_those = scores(changed.dir, pairs=pairs, overrides={"data.edges": tmp_path / "fewer.csv"})
+    assert scores(changed.dir, pairs=pairs) == pytest.approx(without_those, abs=1e-6)
+
+
 def test_the_top_links_are_the_new_pairs_that_score_best(run, tmp_path):
     known = {(NAMES[a], NAMES[b]) for a, b in both_ways(EDGES)}
     best = rows(run, tmp_path, top_k=3, nodes=["7", "007", "7"])

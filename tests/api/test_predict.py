@@ -75,8 +75,10 @@ def test_scores_and_embeddings_are_those_of_a_whole_graph_pass(monkeypatch, kind
 
 
 @pytest.mark.cluster
-def test_several_trainers_and_partitions_predict_the_same(fraud):
+def test_several_trainers_and_partitions_predict_the_same_also_in_several_passes(fraud, monkeypatch):
     alone, shape = predicted(fraud.run_dir), {"cluster.trainers": 2, "cluster.partitions": 3}
+    monkeypatch.setattr(node_tasks, "LAYER_WIDTH", 1)
+    monkeypatch.setattr(node_tasks, "TABLE_NUMBERS", 500)
     np.testing.assert_allclose(predicted(fraud.run_dir, shape).score_fraud, alone.score_fraud, atol=1e-5)
 
 
@@ -85,6 +87,8 @@ def test_several_hosts_predict_the_same_on_a_new_graph(fraud, tmp_path, monkeypa
     new = write(tmp_path / "new", *accounts(seed=1))
     scores, embeddings = predicted(fraud.run_dir, new), predicted(fraud.run_dir, new, output="embeddings", nodes=["7"])
     use_threads(monkeypatch, tmp_path, [((0, 1, 1), (0, 0, 1))])
+    monkeypatch.setattr(node_tasks, "LAYER_WIDTH", 1)
+    monkeypatch.setattr(node_tasks, "TABLE_NUMBERS", 500)  # three passes
     np.testing.assert_allclose(predicted(fraud.run_dir, new).score_fraud, scores.score_fraud, atol=1e-5)
     spread = predicted(fraud.run_dir, new, output="embeddings", nodes=["7"])
     np.testing.assert_allclose(spread.embedding["7"], embeddings.embedding["7"], atol=1e-5)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +12,17 @@ import pytest
 import torch
 
 from distgnn import Dataset, Graph, predict, prepare, train
+from distgnn.api.resolve import resolve_config
+from distgnn.api.run_data import store_spec, trained_on
 from distgnn.cli import main
 from distgnn.cluster.earlier_stores import was_made_from
-from distgnn.cluster.trained_on import TrainedOn
-from distgnn.data.config import DataConfig
 from distgnn.errors import ConfigError, DataError, RunError
 from distgnn.graph import Store, checksums
 from distgnn.graph.folder import read_manifest
+from distgnn.training.folder.checkpoint import Checkpoint
 from distgnn.training.folder.run_files import read_latest
 from tests.api.tables import accounts, settings, write
-from tests.support import ROOT, SMALL, losses
+from tests.support import ROOT, SMALL, losses, tiny_ogb
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -131,10 +133,19 @@ def test_a_store_of_the_first_format_is_known_by_the_arrays_that_it_was_made_fro
     assert not was_made_from(store, Dataset(graph, features, labels, swapped))
 
 
-def test_generated_data_stands_in_for_a_lost_store_of_the_first_format():
-    released = TrainedOn("493c395fb090faeb408b5489d4b8bbaf162722a6432310fe5a3495edc7af899b", {}, DataConfig())
-    assert released.is_in(prepare(None, SMALL))
-    assert not released.is_in(prepare(None, SMALL | {"data.generate.seed": 1}))
+def test_a_lost_store_of_the_first_format_is_made_again_by_that_formats_rules():
+    """The fingerprints are those that the release which wrote format 1 gave this data."""
+
+    def is_made_again(keys, fingerprint):
+        config = resolve_config(None, keys)[0]
+        run = Checkpoint(1, asdict(config), fingerprint, {}, {}, None, [])
+        return trained_on(run).is_in(store_spec(config, resumed=run).obtain())
+
+    generated = "493c395fb090faeb408b5489d4b8bbaf162722a6432310fe5a3495edc7af899b"
+    assert is_made_again(SMALL, generated)
+    assert not is_made_again(SMALL | {"data.generate.seed": 1}, generated)
+    with_repeated_edges = {"data.path": tiny_ogb(Path("ogb"), binary=True), "data.undirected": True}
+    assert is_made_again(with_repeated_edges, "35032912e3753936f65a19343cbb0373ad7ec1bff4d5dd5a50f89280f68d2ff1")
 
 
 @pytest.mark.parametrize("damage", ["a byte", "a cut", "the manifest"])
