@@ -55,15 +55,7 @@ class LaborSampler(Sampler):
         edge_data: Sequence[str] = (),
         values: str | None = None,
     ) -> None:
-        options = PickOptions(
-            prob=prob,
-            mask=mask,
-            unbiased=unbiased,
-            threads=threads,
-            edge_ids=edge_ids,
-            edge_data=edge_data,
-            values=values,
-        )
+        options = PickOptions(prob, mask, unbiased, threads, edge_ids, edge_data, values)
         picker = LaborPicker(
             graph,
             options,

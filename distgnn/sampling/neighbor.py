@@ -58,15 +58,7 @@ class NeighborSampler(Sampler):
         edge_data: Sequence[str] = (),
         values: str | None = None,
     ) -> None:
-        options = PickOptions(
-            prob=prob,
-            mask=mask,
-            unbiased=unbiased,
-            threads=threads,
-            edge_ids=edge_ids,
-            edge_data=edge_data,
-            values=values,
-        )
+        options = PickOptions(prob, mask, unbiased, threads, edge_ids, edge_data, values)
         samples = max(checked_fanouts("fanouts", fanouts)) > 0
         picker = NeighborPicker(graph, options, replace=replace, pick=pick, may_index=samples)
         super().__init__(picker, fanouts, seed)
