@@ -62,7 +62,7 @@ class GATConv(nn.Module):
         vectors = torch.cat([self.attention_dst, self.attention_src]).view(2, 1, self.heads, self.out_dim)
         if self.heads > 1:
             vectors = vectors * torch.eye(self.heads, dtype=vectors.dtype, device=vectors.device).unsqueeze(2)
-        return vectors.view(2 * self.heads, self.heads * self.out_dim)
+        return vectors.reshape(2 * self.heads, self.heads * self.out_dim)
 
     def extra_repr(self) -> str:
         return f"{self.in_dim}, {self.out_dim}, heads={self.heads}, concat={self.concat}, dropout={self.dropout}"

@@ -40,14 +40,16 @@ def own_entries(block: Block, x: Features, weighting: str) -> tuple[Pattern, Ten
         values, weighted_degrees, loop_values = block.values, block.weighted_degrees, block.loop_values
     floats = edge_weights, values, weighted_degrees, loop_values
     kernels = direct.kernels_for(block.indptr, block.indices, *floats)
-    if kernels is None or direct.needs_gradient(*floats) or block.degrees.dtype != torch.int32:
+    degrees = None if weighting == "mean" else block.degrees.contiguous()
+    if kernels is None or direct.needs_gradient(*floats) or (degrees is not None and degrees.dtype != torch.int32):
         return composed_own_entries(block, x, weighting)
 
     indptr, cols, entry_rows, weights = kernels["own_entries"](
         block.indptr.long().contiguous(),
         block.indices,
+        block.num_src,
         places,
-        block.degrees.contiguous(),
+        degrees,
         _packed(edge_weights, dtype),
         _packed(values, dtype),
         _packed(weighted_degrees, torch.float64),

@@ -121,8 +121,9 @@ def dropout(x: Tensor, gate: Tensor | None, nodes: Tensor, key: int, site: int, 
 def own_entries(
     indptr: Tensor,
     cols: Tensor,
+    num_src: int,
     places: Tensor | None,
-    degrees: Tensor,
+    degrees: Tensor | None,
     edge_weights: Tensor | None,
     values: Tensor | None,
     weighted_degrees: Tensor | None,
@@ -132,7 +133,7 @@ def own_entries(
     with_rows: bool,
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
     results = primitives.empty_own_entries(indptr, cols, weighting, dtype, with_rows)
-    block = indptr, cols, places, degrees, edge_weights, values, weighted_degrees, loop_values
+    block = indptr, cols, num_src, places, degrees, edge_weights, values, weighted_degrees, loop_values
     call(_native.sparse.own_entries, *block, primitives.WEIGHTINGS.index(weighting), *results)
     return results
 

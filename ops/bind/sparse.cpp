@@ -149,13 +149,15 @@ T* vector_of(const Optional& array, i64 size) {
   return array ? static_cast<T*>(packed(*array, nb::dtype<T>(), {size})) : nullptr;
 }
 
-void checked_own_entries(Array indptr, Array cols, Optional places, Array degrees, Optional edge_weights,
-                         Optional values, Optional weighted_degrees, Optional loop_values, int weighting,
-                         Array new_indptr, Array new_cols, Optional new_rows, Array weights, int threads) {
-  const i64 num_dst = extent(indptr, 0) - 1, num_src = extent(degrees, 0);
+void checked_own_entries(Array indptr, Array cols, i64 num_src, Optional places, Optional degrees,
+                         Optional edge_weights, Optional values, Optional weighted_degrees, Optional loop_values,
+                         int weighting, Array new_indptr, Array new_cols, Optional new_rows, Array weights,
+                         int threads) {
+  const i64 num_dst = extent(indptr, 0) - 1;
   const Pattern pattern = pattern_of(indptr, cols, true, num_dst, num_src);
   expect(num_dst <= num_src, "a block whose src nodes start with its dst nodes");
   expect(weighting >= kMeanWeights && weighting <= kNormalisedWeights, "a weighting");
+  expect(degrees || weighting == kMeanWeights, "degrees");
   const std::optional<Index> lookup = places ? std::optional(index_of(*places, num_src)) : std::nullopt;
   const i64 new_entries = pattern.entries + num_dst, new_num_rows = weighting == kMeanWeights ? 2 * num_dst : num_dst;
   const auto run = [&]<class A>(A) {
@@ -263,7 +265,7 @@ void bind_sparse(nb::module_& parent) {
   m.def("sddmm", checked_sddmm, "rows"_a, "cols"_a.none(), "compressed"_a, "a"_a, "b"_a, "out"_a, "threads"_a);
   m.def("shift_rows", checked_shift_rows);
   m.def("expand_rows", checked_expand_rows);
-  m.def("own_entries", checked_own_entries, "indptr"_a, "cols"_a, "places"_a.none(), "degrees"_a,
+  m.def("own_entries", checked_own_entries, "indptr"_a, "cols"_a, "num_src"_a, "places"_a.none(), "degrees"_a.none(),
         "edge_weights"_a.none(), "values"_a.none(), "weighted_degrees"_a.none(), "loop_values"_a.none(), "weighting"_a,
         "new_indptr"_a, "new_cols"_a, "new_rows"_a.none(), "weights"_a, "threads"_a);
   m.def("sort_rows", checked_sort_rows);

@@ -21,7 +21,7 @@ enum Weighting { kMeanWeights, kCountWeights, kNormalisedWeights };
 template <class A>
 struct OwnEntries {
   i64 weighting;
-  const i32* degrees;              // [num_src]
+  const i32* degrees;              // [num_src], optional for the mean
   const A* edge_weights;           // [entries], optional
   const A* values;                 // [entries], optional
   const double* weighted_degrees;  // [num_src], optional

@@ -54,7 +54,7 @@ def test_a_damaged_block_is_refused(bad):
     block = block_of(100)
     x = Rows(torch.zeros(20_000, 1), block.src_nodes)
     with pytest.raises(ValueError, match="start with its dst nodes"):
-        own_entries(replace(block, degrees=block.degrees[:5]), x, "mean")
+        own_entries(replace(block, src_nodes=block.src_nodes[:5]), x, "mean")
     with pytest.raises(ValueError, match="right dtype and shape"):
         own_entries(replace(block, values=torch.ones(3)), x, "normalised")
     block.indices[7] = bad

@@ -182,8 +182,9 @@ def _dropout_rule(site: int, p: float) -> tuple[u64, f64, f64]:
 def own_entries(
     indptr: Tensor,
     cols: Tensor,
+    num_src: int,
     places: Tensor | None,
-    degrees: Tensor,
+    degrees: Tensor | None,
     edge_weights: Tensor | None,
     values: Tensor | None,
     weighted_degrees: Tensor | None,
@@ -192,13 +193,15 @@ def own_entries(
     dtype: torch.dtype,
     with_rows: bool,
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
-    matrix = _block_matrix(indptr, cols, degrees.shape[0])
+    matrix = _block_matrix(indptr, cols, num_src)
     per_entry, per_node = (matrix.entries,), (matrix.num_cols,)
     _expect("edge_weights", edge_weights, per_entry, dtype)
     _expect("values", values, per_entry, dtype)
     _expect("weighted_degrees", weighted_degrees, per_node, torch.float64)
     _expect("loop_values", loop_values, per_node, torch.float64)
-    _expect("degrees", degrees, per_node if places is None else places.shape, torch.int32)
+    _expect("degrees", degrees, per_node, torch.int32)
+    if places is not None:
+        _expect("places", places, per_node, places.dtype)
     results = primitives.empty_own_entries(indptr, cols, weighting, dtype, with_rows)
     rule = primitives.WEIGHTINGS.index(weighting), degrees, edge_weights, values, weighted_degrees, loop_values
     grid = max(divide_up(matrix.entries + matrix.num_rows, BLOCK), 1)  # the offsets of no rows still need their 0

@@ -56,7 +56,8 @@ def _attention_gradient(indptr: Tensor, cols: Tensor, terms: Tensor, out: Tensor
         return torch.autograd.grad(_attention(indptr, cols, terms, counts, slope), terms, grad)[0]
 
 
-_ON_THE_CPU = cpu.IMPLEMENTATIONS | {"attention": _attention, "attention_gradient": _attention_gradient}
+_ON_THE_CPU = dict(cpu.IMPLEMENTATIONS)
+_ON_THE_CPU.update(attention=_attention, attention_gradient=_attention_gradient)
 
 
 def _as_tuple(results: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -129,7 +130,7 @@ class _Cases:
         degrees = torch.randint(1, 500, (self.num_cols,), dtype=torch.int32, generator=self.generator)
         values = self.random(dtype, self.entries)
         for weighting in primitives.WEIGHTINGS:
-            arguments = *block, None, degrees, None, values, None, None, weighting, dtype, True
+            arguments = *block, self.num_cols, None, degrees, None, values, None, None, weighting, dtype, True
             yield "a layer's matrix", ("own_entries", arguments)
         terms, counts = self.random(dtype, self.num_cols, 8), torch.ones(self.entries, 1, dtype=dtype)
         out, grad = _attention(*block, terms, counts, SLOPE), self.random(dtype, self.entries, 4)
