@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 VALUES_AT_ONCE, SAMPLE_VALUES = 1 << 21, 1 << 23
+SAMPLE_ROWS = 1 << 17
 LARGEST = 1e30  # keeps sums of squares, and then float32 features, finite
 LINEAR_UNTIL, BOUND = 4.0, 7.0  # in deviations
 FENCE = 10  # median absolute deviations from the median, which is 6.7 deviations of a normal column
@@ -39,7 +40,9 @@ def fit_scaling(stream: Stream, train: np.ndarray, scale: bool) -> Scaling:
     low, high = np.array(-LARGEST), np.array(LARGEST)
     if scale:
         wanted = int(train.sum())
-        sample = np.concatenate([rows[:: 1 + wanted * rows.shape[1] // SAMPLE_VALUES] for rows in training_rows()])
+        sample = np.concatenate(
+            [rows[:: 1 + wanted // min(SAMPLE_ROWS, SAMPLE_VALUES // rows.shape[1])] for rows in training_rows()]
+        )
         origin, unit = np.array([_logarithm_for(column) for column in sample.T]).T
         if unit.any():
             fitted = {"origin": origin.tolist(), "unit": unit.tolist()}

@@ -64,12 +64,13 @@ def fit_columns(
     features, label_names = [], [name for name, role in taken.items() if role == "label"]
     for name, kind in kinds.items():
         try:
-            if _restates_label(values, name, kind, rows, label_names):
+            numbers = None if kind in (*TEXT_KINDS, "vector") else values.whole(name, kind)
+            if kind != "vector" and _restates_label(values, name, numbers, rows, label_names):
                 use = "but is used as listed" if name in listed else "and is left out unless data.features lists it"
                 notes.append(f"warning: {name} alone gives the label away, {use}")
                 if name not in listed:
                     continue
-            features.append(_fit_column(values, name, kind, rows, config.scale))
+            features.append(_fit_column(values, name, kind, numbers, rows, config.scale))
         except BadCell as error:
             if kind != "time" or name in listed:
                 remedy = f"Or list {name} in data.categorical, or list the columns to use in data.features."
@@ -104,16 +105,18 @@ def require_narrow(width: int, where: str) -> None:
         raise DataError(f"{where} gives {width:,} features per node, and the limit is {MOST_FEATURES:,}. Use fewer.")
 
 
-def _fit_column(values: Values, name: str, kind: str, rows: TrainingRows, scale: bool) -> Feature:
+def _fit_column(
+    values: Values, name: str, kind: str, numbers: np.ndarray | None, rows: TrainingRows, scale: bool
+) -> Feature:
     feature: Feature = {"column": name, "kind": kind}
     if kind in TEXT_KINDS:
         return feature | _fit(lambda mask: fit_vocabulary(_cells(values, name, mask), kind, len(mask)), rows)
-    if kind == "vector":
+    if numbers is None:
         width = max(1, values.width(name))
         require_narrow(width, values.table.given)
         stream: Stream = partial(values.stream, name, kind, width)
     else:
-        stream = partial(iter, [values.whole(name, kind)[:, None]])
+        stream = partial(iter, [numbers[:, None]])
     feature |= _fit(partial(_fit_numbers, stream, values.spool.count, scale or kind == "time"), rows)
     return feature | {"deviation": None} if kind == "boolean" else feature
 
@@ -134,15 +137,18 @@ def _cells(values: Values, name: str, mask: np.ndarray) -> Iterator[pa.Array]:
         start += len(batch)
 
 
-def _restates_label(values: Values, name: str, kind: str, rows: TrainingRows, label_names: list[str]) -> bool:
-    if rows.labels is None or kind == "vector":
+def _restates_label(
+    values: Values, name: str, numbers: np.ndarray | None, rows: TrainingRows, label_names: list[str]
+) -> bool:
+    """`numbers` is None for a column of text."""
+    if rows.labels is None:
         return False
     mask, chosen = np.zeros(values.spool.count, bool), np.flatnonzero(rows.train[: values.spool.count])
     mask[chosen[:: 1 + len(chosen) // LEAK_ROWS]] = True
-    if kind in TEXT_KINDS:
+    if numbers is None:
         starts = [pc.utf8_slice_codeunits(categories_of(cells), 0, 200) for cells in _cells(values, name, mask)]
         column = pa.concat_arrays(starts).dictionary_encode().indices.to_numpy().astype(np.float64)
     else:
-        column = values.whole(name, kind)[mask]
+        column = numbers[mask]
     labels = rows.labels[: len(mask)][mask]
-    return gives_away(column, labels, kind in TEXT_KINDS, is_like_label(name, label_names))
+    return gives_away(column, labels, numbers is None, is_like_label(name, label_names))
