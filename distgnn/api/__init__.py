@@ -48,4 +48,4 @@ def prepare(config: str | os.PathLike[str] | None = None, overrides: Overrides =
 
 def store_spec_of(config: str | os.PathLike[str] | None, overrides: Overrides) -> StoreSpec:
     resolved, resumed = resolve_config(config, overrides)
-    return store_spec_without_run(resolved, resumed and resumed.checkpoint)
+    return store_spec_without_run(resolved, None if resumed is None else resumed.checkpoint)

@@ -1,6 +1,5 @@
 """The `data` keys of a graph that `predict` reads in a run's encoding: where it is, and nothing that is fitted."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -18,12 +17,12 @@ READING_KEYS = {
 }
 
 
-def named_sources(given: Mapping[str, Any]) -> set[str]:
+def named_sources(given: dict[str, Any]) -> set[str]:
     """Those of the user's `data.*` keys that say where a graph is."""
     return {key.split(".")[1] for key in given} & (WHOLE_SOURCES | TABLE_SOURCES)
 
 
-def new_graph_keys(run: DataConfig, encoding: dict[str, Any], given: Mapping[str, Any], in_memory: bool) -> DataConfig:
+def new_graph_keys(run: DataConfig, encoding: dict[str, Any], given: dict[str, Any], in_memory: bool) -> DataConfig:
     """What the user does not name stays the run's, as its files are now."""
     named = named_sources(given)
     new = DataConfig(
@@ -66,7 +65,7 @@ def _with_tables_that_stay(new: DataConfig, run: DataConfig, named: set[str]) ->
 
 
 def _without_fitted_keys(
-    keys: DataConfig, run: DataConfig, encoding: dict[str, Any], given: Mapping[str, Any]
+    keys: DataConfig, run: DataConfig, encoding: dict[str, Any], given: dict[str, Any]
 ) -> DataConfig:
     """A key that training settled may be repeated, but not changed."""
     free = WHOLE_SOURCES | TABLE_SOURCES | READING_KEYS

@@ -97,7 +97,7 @@ class Run:
             config.train.init_from = resumed.checkpoint.config["train"].get("init_from")  # it applied at the start
         elif config.train.init_from is not None:
             earlier = read_saved("train.init_from", config.train.init_from)
-        wanted = store_spec(config, graph, resumed and resumed.checkpoint)
+        wanted = store_spec(config, graph, None if resumed is None else resumed.checkpoint)
         if earlier is not None:
             wanted = warm_started(wanted, earlier.checkpoint)
         store = self._cluster.prepare(wanted)

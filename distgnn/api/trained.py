@@ -48,7 +48,7 @@ class Trained:
     given_data: dict[str, Any]
 
     @classmethod
-    def open(cls, run: str, given: Mapping[str, Any]) -> Trained:
+    def open(cls, run: str, given: dict[str, Any]) -> Trained:
         location = absolute(run)
         with open_saved("run", location) as saved:
             recorded = None if saved.target is not None else format_1_outputs(saved.folder, saved.is_best)
@@ -79,7 +79,7 @@ class Trained:
         return task_from(target)
 
 
-def _config(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Config:
+def _config(saved: Mapping[str, Any], given: dict[str, Any]) -> Config:
     """Where the run was trained says little about where it predicts, except that it needed no Ray."""
     kept = {key: value for key, value in parse_overrides(saved).items() if key.startswith(KEPT)}
     if not any(key.startswith("cluster.") for key in given):

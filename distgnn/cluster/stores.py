@@ -194,7 +194,7 @@ class StoreSpec:
             return None
         files = sorted(file for path in input_files(self.config) for file in _files_under(path))
         stamps = [[str(file), file.stat().st_size, file.stat().st_mtime_ns] for file in files]
-        ids = None if self.ids is None else hashlib.sha256(id_hashes(self.ids)).hexdigest()
+        ids = None if self.ids is None else hashlib.sha256(id_hashes(self.ids).data).hexdigest()
         asked = [self.config.given(), self.task, self.like, self.warm, ids, self.masks, self.need_labels]
         identity = json.dumps([RULES, asked, stamps], sort_keys=True)
         return Bucket(str(self.config.cache)) / f"store-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"

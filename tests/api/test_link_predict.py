@@ -67,11 +67,12 @@ def test_weights_that_the_run_set_also_hold_among_all_edges(run, tmp_path):
 
     lines = Path(run._config.data.edges).read_text().splitlines()
     (tmp_path / "nodes.csv").write_text("id,x\n" + "".join(f"{name},{i}\n" for i, name in enumerate(NAMES)))
-    (tmp_path / "fewer.csv").write_text("\n".join(lines[:1] + lines[101:]))
     keys = {"data.generate": None, "data.edges": run._config.data.edges, "data.nodes": tmp_path / "nodes.csv"}
     with Run(None, LINKS | keys | {"run.dir": tmp_path / "run"}) as changed:
-        changed.set_weights(np.zeros(100), np.arange(100))
+        hidden = np.sort(changed.graph.edge_ids)[:100]
+        changed.set_weights(0, hidden)
         changed.train(1)
+    (tmp_path / "fewer.csv").write_text("\n".join(np.delete(lines, hidden + 1)))
     pairs = NAMES[EDGES[:20]]
     without_those = scores(changed.dir, pairs=pairs, overrides={"data.edges": tmp_path / "fewer.csv"})
     assert scores(changed.dir, pairs=pairs) == pytest.approx(without_those, abs=1e-6)

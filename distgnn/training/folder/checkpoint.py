@@ -117,7 +117,7 @@ def _read_file(path: Path) -> tuple[int, dict[str, Any], Arrays]:
             header = file.metadata() or {}
             if header.get("format") != FORMAT:
                 raise DamagedCheckpoint(f"{path} is damaged, or is not a distgnn checkpoint.")
-            if header.get("version") not in map(str, range(1, VERSION + 1)):
+            if header.get("version") not in [str(known) for known in range(1, VERSION + 1)]:
                 raise DataError(
                     f"{path} has checkpoint format {header.get('version')}, and this release reads up to "
                     f"{VERSION}. Upgrade distgnn."

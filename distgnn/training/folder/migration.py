@@ -46,7 +46,7 @@ def format_1_metric(store: Outline, encoding: dict[str, Any] | None) -> str:
     if not all(((labels == 0).any(0) & (labels == 1).any(0)).any() for labels in scored):
         return usual
     labels = store.seeds["train"].labels
-    positive_share = np.count_nonzero(labels == 1) / max(np.count_nonzero(labels >= 0), 1)
+    positive_share = float(np.mean(labels[labels >= 0] == 1))
     if positive_share < 0.2:
         return "average_precision"
     return "auroc" if positive_share > 0.8 else usual
