@@ -10,11 +10,12 @@ from distgnn.features.source import RowSource
 from distgnn.partition import PartitionSpec
 from distgnn.partition.client import Partitions
 from distgnn.training.device import Device
+from distgnn.training.final_outputs import FinalOutputs
 from distgnn.training.group import Group
-from distgnn.training.inference import FinalOutputs, Inference, Reporting
+from distgnn.training.inference import Inference
 from distgnn.training.replica import Replica
 from distgnn.training.tasks.query import Lookup, Reduce
-from distgnn.training.tasks.task import SCORED_SPLITS, Scored, Task
+from distgnn.training.tasks.task import SCORED_SPLITS, Reporting, Scored, Task
 from distgnn.training.workers import Progress
 
 

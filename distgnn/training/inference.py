@@ -1,6 +1,6 @@
 """Inference, shared among the trainers and limited to what the requested nodes need."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -22,6 +22,7 @@ from distgnn.training.device import Device, Loaded
 from distgnn.training.final_outputs import FinalOutputs
 from distgnn.training.group import Group
 from distgnn.training.layer_outputs import HostOutputs, LayerOutputs, SpreadOutputs
+from distgnn.training.tasks.task import Reporting
 from distgnn.training.visiting_order import by_cluster
 from distgnn.training.workers import run_ahead
 
@@ -36,9 +37,6 @@ CHUNKS_PER_REPORT = 4
 NEARLY_ALL = 0.9
 
 T = TypeVar("T")
-
-# Work that yields a note on its progress, on all trainers at the same points, and returns its result.
-Reporting = Generator[str, None, T]
 
 
 @dataclass(frozen=True)
