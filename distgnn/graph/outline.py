@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from distgnn.graph.clock import Clock
 from distgnn.graph.graph import Graph
 from distgnn.graph.seeds import Seeds
 from distgnn.storage.manifest import damaged
@@ -25,31 +26,54 @@ class EdgeColumn(NamedTuple):
     dtype: np.dtype
 
 
+class NodeType(NamedTuple):
+    """A kind of node. Its features are the first `num_features` columns of the table, and the others are 0."""
+
+    name: str
+    ranges: list[tuple[int, int]]  # of nodes, as (start, stop); a second one follows where a run's numbers were kept
+    num_features: int
+
+    @property
+    def num_nodes(self) -> int:
+        return sum(stop - start for start, stop in self.ranges)
+
+    def nodes(self) -> np.ndarray:
+        return np.concatenate([np.empty(0, np.int64), *(np.arange(start, stop) for start, stop in self.ranges)])
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Outline:
     """A store without its features and, as a rule, its edges: all that a host needs beside its partitions.
 
-    A *row* is one of the user's nodes. It is also the graph's node of that number, except under time cuts: the graph
-    is then several disjoint copies, in which row r is node r, r + num_rows and so on, and each split has its own copy.
+    A *row* is one of the user's nodes. It is also the graph's node of that number, except in store 2 under time cuts:
+    that graph is disjoint copies, in which row r is node r, r + num_rows and so on, and each split has its own copy.
 
     Attributes:
         name: Where the data came from.
         generated: Whether it is generated rather than real.
         fingerprint: A hash of the whole store's contents.
-        task: "node" or "link".
+        task: "node", "link" or "edge".
         undirected: Whether each edge's reverse was added.
         indptr: The graph's, which gives every node's in-degree.
         graph: None, unless this host has all edges.
         num_edge_ids: The graph's.
         edge_columns: The graph's edge data, by name.
+        node_types: One, called "node", in an untyped graph.
+        relation_names: By the number that `graph.relations` has. One, called "edge", in a graph without relations.
+        relation_types: For each relation, its src's and its dst's place in `node_types`.
+        seed_types: The same for the node of an example, or for the two nodes of a pair.
+        num_edge_features: The width of the edge data "features" that models take, or 0.
+        clock: None in a graph without times.
         labels: `[num_nodes]` int64 classes, or for several labels per node `[num_nodes, num_classes]` int8 of 0
             and 1. -1 is "unlabelled". For regression, `[num_nodes]` floats with NaN for none, and one class. None
-            where nodes have no labels, as in a link store.
+            where nodes have no labels, as in a link store. An edge store has them by edge id.
         class_names: One per class, or with several labels per node, one per label.
         splits: The sorted ids of the labelled nodes in "train", "valid" and "test". In a link store, `[n, 2]` edges
-            as (src, dst), of which only the training ones are in the graph.
+            as (src, dst), of which only the training ones are in the graph, unless it is timed. A timed link store
+            and an edge store have rows of the edge table, in its order, and all of them are in the graph.
         negatives: By split, `[n, k]` other targets for each of its edges, where the data set gives them.
-        negative_pairs: By split, `[m, 2]` non-edges that all of its edges are ranked against.
+        negative_pairs: By split, `[m, 2]` non-edges that all of its edges are ranked against. In a timed store,
+            pair i belongs to example i: it has that src, and is asked at that time.
         encoding: The columns that were read and all that was fitted, as JSON. `prepare_like` repeats it.
         notes: What was inferred while preparing, and lines that start with "warning: ".
     """
@@ -65,6 +89,12 @@ class Outline:
     num_edge_ids: int
     edge_columns: Mapping[str, EdgeColumn]
     num_features: int
+    node_types: list[NodeType]
+    relation_names: list[str]
+    relation_types: list[tuple[int, int]]
+    seed_types: tuple[int, ...]
+    num_edge_features: int
+    clock: Clock | None
     labels: np.ndarray | None
     class_names: list[str]
     splits: Mapping[str, np.ndarray]
@@ -72,15 +102,82 @@ class Outline:
     negative_pairs: Mapping[str, np.ndarray]
     encoding: dict[str, Any]
     notes: list[str]
+    _id_types: list[str]  # Arrow's name for those of each node type
     _random_edge_seed: int | None
     _arrays: Mapping[str, np.ndarray]
 
     @cached_property
     def seeds(self) -> Mapping[str, Seeds]:
         """The examples of each split."""
-        if self.task == "link":
-            return {name: Seeds(edges) for name, edges in self.splits.items()}
-        return {name: Seeds(nodes[:, None], self.labels, label_rows=nodes) for name, nodes in self.splits.items()}
+        if self.task != "node":
+            return {name: self._edge_seeds(name) for name in self.splits}
+        return {
+            name: Seeds(nodes[:, None], self.labels, self._arrays.get(f"split_times/{name}"), label_rows=nodes)
+            for name, nodes in self.splits.items()
+        }
+
+    @property
+    def unsplit_seeds(self) -> Seeds:
+        """Of an edge store, the rows that no split has: those without a label, and all of a new graph."""
+        return self._edge_seeds("rest")
+
+    def _edge_seeds(self, name: str) -> Seeds:
+        edge_ids = self._arrays.get(f"split_ids/{name}")
+        return Seeds(
+            self._arrays[f"split/{name}"],
+            self.labels,
+            self._arrays.get(f"split_times/{name}"),
+            label_rows=edge_ids,
+            edge_ids=edge_ids,
+            features=self._arrays.get(f"split_features/{name}"),
+            relations=self._arrays.get(f"split_relations/{name}"),
+        )
+
+    @property
+    def timed(self) -> bool:
+        return self.clock is not None
+
+    @property
+    def end_time(self) -> int:
+        """Of a timed store, the first tick at which all edges are known."""
+        return int(self._arrays["time_range"][1]) + 1
+
+    @property
+    def start_time(self) -> int:
+        """Of a timed store, the time of its first edge."""
+        return int(self._arrays["time_range"][0])
+
+    @property
+    def node_times(self) -> np.ndarray:
+        """Of a timed node store, when each node is asked: at its own time, or its split's cut, or else `end_time`."""
+        return self._arrays["node_times"]
+
+    @property
+    def first_times(self) -> np.ndarray:
+        """Of a timed link or edge store, when each node first appears, or END_OF_TIME if it never does."""
+        return self._arrays["first_times"]
+
+    def arrivals(self) -> np.ndarray:
+        """Of a timed link store, the nodes that can be a link's dst, by `first_times` and then by a hash of the id.
+
+        So those that exist by some time are a prefix, which no later row changes.
+        """
+        return self._arrays["arrivals"]
+
+    @property
+    def num_relations(self) -> int:
+        return len(self.relation_names)
+
+    @property
+    def has_reverses(self) -> bool:
+        """Whether an edge may also be in the graph the other way round, in its own relation or in another."""
+        return self.undirected or self.num_relations > 1
+
+    def types_of(self, nodes: np.ndarray) -> np.ndarray:
+        """Each node's place in `node_types`."""
+        ranges = sorted((start, number) for number, kind in enumerate(self.node_types) for start, _ in kind.ranges)
+        starts, numbers = np.array(ranges).T
+        return numbers[np.searchsorted(starts, nodes, side="right") - 1]
 
     @property
     def num_nodes(self) -> int:
@@ -113,13 +210,25 @@ class Outline:
 
     def ids(self, rows: np.ndarray) -> pa.Array:
         """The ids of these rows exactly as given: integers or text, or the rows' numbers where there were no ids."""
-        return self._ids.take(np.asarray(rows, np.int64))
+        rows = np.asarray(rows, np.int64)
+        ids = self._ids.take(rows)
+        if len(self.node_types) > 1:  # the stored ids are text if those of any type are
+            wanted = {self._id_types[number] for number in np.unique(self.types_of(rows))}
+            if len(wanted) == 1:
+                return ids.cast(wanted.pop())
+        return ids
 
-    def rows_of(self, ids: pa.Array) -> np.ndarray:
-        """The row of each id, or -1 if it is unknown. Integer ids may be given as text."""
+    def rows_of(self, ids: pa.Array, node_type: int | None = None) -> np.ndarray:
+        """The row of each id, or -1 if it is unknown. Integer ids may be given as text.
+
+        An id is unique within its type, which by default is that of an example's first node.
+        """
         from distgnn.graph.node_ids import find
 
-        return find(ids, self._ids).astype(np.int64)
+        if len(self.node_types) == 1:
+            return find(ids, self._ids).astype(np.int64)
+        rows = self.node_types[self.seed_types[0] if node_type is None else node_type].nodes()
+        return np.append(rows, -1)[find(ids, self._ids.take(rows))]
 
     def nodes_of(self, rows: np.ndarray) -> np.ndarray:
         """The node that predicts for each row. Under time cuts, it lies in the copy of the row's split, or the last."""

@@ -15,6 +15,9 @@ class Seeds:
         edges: `[m, 2]` edges that would give the answers away, and that no block may hold. A part of the seeds keeps
             all of them, so that a step sees the same graph however it is shared out.
         label_rows: Each example's row, where `labels` is a larger table. Only the rows that are asked for are read.
+        edge_ids: `[n]`, where each example is a row of the edge table: that row's number.
+        features: `[n, w]` float32, such a row's own encoded columns. Only `train.task=edge` has them.
+        relations: `[n]`, such a row's relation, where the graph has several.
     """
 
     def __init__(
@@ -25,18 +28,32 @@ class Seeds:
         edges: np.ndarray | None = None,
         *,
         label_rows: np.ndarray | None = None,
+        edge_ids: np.ndarray | None = None,
+        features: np.ndarray | None = None,
+        relations: np.ndarray | None = None,
     ) -> None:
         self.nodes, self.times, self.edges = nodes, times, edges
         self._labels, self._label_rows = labels, label_rows
+        self.edge_ids, self.features, self.relations = edge_ids, features, relations
 
     def __len__(self) -> int:
         return len(self.nodes)
 
     def __getitem__(self, rows: np.ndarray | slice) -> Seeds:
         """Some of the examples, with their own labels only."""
-        labels = None if self._labels is None else self.labels_of(rows)
-        times = None if self.times is None else self.times[rows]
-        return Seeds(self.nodes[rows], labels, times, self.edges)
+
+        def some(array: np.ndarray | None) -> np.ndarray | None:
+            return None if array is None else array[rows]
+
+        return Seeds(
+            self.nodes[rows],
+            None if self._labels is None else self.labels_of(rows),
+            some(self.times),
+            self.edges,
+            edge_ids=some(self.edge_ids),
+            features=some(self.features),
+            relations=some(self.relations),
+        )
 
     @property
     def labels(self) -> np.ndarray:

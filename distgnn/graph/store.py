@@ -13,11 +13,12 @@ import numpy as np
 from distgnn import _native
 from distgnn.errors import DataError
 from distgnn.graph.arrays import id_dtype, slices
+from distgnn.graph.clock import Clock
 from distgnn.graph.column_names import AnyCase
 from distgnn.graph.derived import Arrays, Derived
 from distgnn.graph.folder import map_arrays, read_manifest, under
 from distgnn.graph.graph import Graph
-from distgnn.graph.outline import EdgeColumn, Outline
+from distgnn.graph.outline import EdgeColumn, NodeType, Outline
 from distgnn.storage.manifest import MANIFEST, damaged
 
 FORMAT, VERSION = "distgnn-store", 3
@@ -50,7 +51,7 @@ def whole(outline: Outline) -> Store:
 
 
 def is_per_edge(array_name: str) -> bool:
-    return array_name in ("indices", "edge_ids") or array_name.startswith("edge/")
+    return array_name in ("indices", "edge_ids", "relations", "times") or array_name.startswith("edge/")
 
 
 def open_outline(path: str | Path, random_edge_seed: int | None = None) -> Outline:
@@ -73,9 +74,10 @@ def open_outline(path: str | Path, random_edge_seed: int | None = None) -> Outli
 
 def _outline_of(path: Path, manifest: dict[str, Any], arrays: Arrays, random_edge_seed: int | None) -> Outline:
     entries = manifest["arrays"]
-    _check_shapes(path, arrays, entries)
-    fingerprint = fingerprint_of(manifest)
     num_edge_ids = manifest.get("num_given_edges", entries["indices"]["shape"][0])
+    _check_shapes(path, arrays, entries, num_edge_ids if manifest.get("task") == "edge" else None)
+    fingerprint = fingerprint_of(manifest)
+    types = _types_and_time(manifest, arrays)
     graph = None
     if "indices" in arrays:
         derived = path / "derived" / fingerprint[:16]  # a process may still hold a store that was rebuilt here
@@ -87,6 +89,13 @@ def _outline_of(path: Path, manifest: dict[str, Any], arrays: Arrays, random_edg
             _derived=Derived(derived),
             _num_edge_ids=num_edge_ids,
         )
+        if "relations" in arrays or "times" in arrays:
+            graph = replace(
+                graph,
+                relations=arrays.get("relations"),
+                times=arrays.get("times"),
+                num_relations=len(types["relation_names"]),
+            )
         if random_edge_seed is not None:
             graph = _with_random_edge_data(graph, random_edge_seed, derived / f"seed-{random_edge_seed}")
     edge_columns = {
@@ -95,6 +104,7 @@ def _outline_of(path: Path, manifest: dict[str, Any], arrays: Arrays, random_edg
         if name.startswith("edge/")
     }
     fields = {
+        **types,
         "path": path,
         "name": manifest["name"],
         "generated": manifest["generated"],
@@ -121,6 +131,35 @@ def _outline_of(path: Path, manifest: dict[str, Any], arrays: Arrays, random_edg
     return Outline(**fields)
 
 
+def _types_and_time(manifest: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+    """The fields of an outline that its encoding's "schema" and "time" give. A plain graph has neither."""
+    encoding, task = manifest.get("encoding", {}), manifest.get("task", "node")
+    schema, time = encoding.get("schema"), encoding.get("time")
+    if schema is None:
+        everything = [(0, len(arrays["indptr"]) - 1)]
+        return {
+            "node_types": [NodeType("node", everything, manifest["arrays"]["features"]["shape"][1])],
+            "relation_names": ["edge"],
+            "relation_types": [(0, 0)],
+            "seed_types": (0,) if task == "node" else (0, 0),
+            "num_edge_features": 0,
+            "clock": None,
+            "_id_types": [],
+        }
+    node_types = [NodeType(name, [], width) for name, width in zip(schema["types"], schema["widths"], strict=True)]
+    for number, start, stop in arrays["type_ranges"].tolist():
+        node_types[number].ranges.append((start, stop))
+    return {
+        "node_types": node_types,
+        "relation_names": [name for name, _, _ in schema["relations"]],
+        "relation_types": [(src, dst) for _, src, dst in schema["relations"]],
+        "seed_types": tuple(schema["seed_types"]),
+        "num_edge_features": schema["edge_width"],
+        "clock": None if time is None else Clock(**time["clock"]),
+        "_id_types": manifest["id_types"],
+    }
+
+
 def reopen(path: Path, random_edge_seed: int | None, fingerprint: str) -> Outline:
     outline = open_outline(path, random_edge_seed) if (path / MANIFEST).exists() else None
     if outline is None or outline.fingerprint != fingerprint:
@@ -128,14 +167,19 @@ def reopen(path: Path, random_edge_seed: int | None, fingerprint: str) -> Outlin
     return outline
 
 
-def _check_shapes(path: Path, arrays: Arrays, entries: dict[str, Any]) -> None:
+def _check_shapes(path: Path, arrays: Arrays, entries: dict[str, Any], num_labels: int | None) -> None:
+    """`num_labels` is None where labels go by node."""
     indptr, indices = arrays["indptr"], entries["indices"]
     nodes, edges = len(indptr) - 1, indices["shape"][0]
     if nodes < 0 or indptr.dtype != np.int64 or np.dtype(indices["dtype"]) != id_dtype(nodes) or indptr[-1] != edges:
         raise damaged(path, "indptr does not match indices")
     for name, array in arrays.items():
         expected = edges if is_per_edge(name) else nodes
-        if (is_per_edge(name) or name in ("features", "labels")) and len(array) != expected:
+        if name == "labels" and num_labels is not None:
+            expected = num_labels
+        if (is_per_edge(name) or name in ("features", "labels", "node_times", "first_times")) and len(
+            array
+        ) != expected:
             raise damaged(path, f"{name} has {len(array):,} rows instead of {expected:,}")
 
 
