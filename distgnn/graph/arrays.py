@@ -56,6 +56,20 @@ def as_ids(values: Any, name: str, limit: int, dtype: np.dtype | type | None = N
     return np.require(array, dtype or id_dtype(limit), ["C", "A", "E"])
 
 
+def as_times(values: Any, name: str, count: int, each: str) -> np.ndarray:
+    """Return `values` as contiguous int64, after checking that there are `count` of them, one for `each` thing."""
+    if getattr(getattr(values, "dtype", None), "kind", None) == "M":
+        raise DataError(f'{name} must hold integers. For dates, pass {name}.astype("datetime64[us]").astype("int64").')
+    array = as_numpy(values, name)
+    if array.shape != (count,):
+        raise DataError(f"{name} has shape {array.shape}. Give one integer for each {each}, {count} in all.")
+    if array.size and array.dtype.kind not in "iu":
+        raise DataError(f"{name} must hold integers, not {array.dtype}. Count time in a unit that makes it whole.")
+    if array.size and int(array.max()) >= 2**63:
+        raise DataError(f"{name}[{np.argmax(array)}] is {array.max()}, but must be below 2**63.")
+    return np.require(array, np.int64, ["C", "A", "E"])
+
+
 def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False

@@ -26,11 +26,15 @@ class Block:
     The dst nodes are the first `num_dst` src nodes, so an entry whose column equals its row is a self-loop.
     "The whole graph" below leaves out masked and zero-probability edges.
 
+    With relations, a row's entries are grouped by relation, in rising order. Each group is sampled apart, and all that
+    is said of a row below holds for each group. With times, a node is a (node, time), and its "whole graph" is the
+    edges before that time and within the sampler's window.
+
     Attributes:
         indptr: `[num_dst + 1]` int64. Row i holds entries `indptr[i]:indptr[i + 1]`.
         indices: `[E]` int32. Each entry's source, as a position in `src_nodes`.
         src_nodes: `[num_src]` global ids, int32 where the graph's ids fit.
-        degrees: `[num_src]` int32. Each node's in-edges in the whole graph, self-loops included.
+        degrees: `[num_src]` int32. Each node's in-edges in the whole graph, of all relations, self-loops included.
         key: The random key of this seed, step and layer, below 2**63. Dropout hashes it with node ids.
         edge_weights: `[E]` float32. Summing rows with these weights is an unbiased estimate of their mean over the
             whole neighbourhood, weighted by `prob`. None where each of a row's entries counts 1 / its entry count.
@@ -46,6 +50,12 @@ class Block:
             "distinct" or may be "repeated", or each "independent" of the others. None from a sampler with
             `unbiased=False`, for which a sum or a variance is that of the entries as they are.
         fanout: What the rows were sampled with, or -1.
+        src_times: `[num_src]` int64, in a graph with times. The time at which each node is seen, which is its seed's.
+            A node may appear once per time, and an entry's two ends have the same.
+        relations: `[E]` int32, in a graph with relations.
+        ages: `[E]` int64, in a graph with times. The dst's time less the edge's own, always above 0.
+        counts: `[E]` int32, in a graph with relations or times. How many edges of the entry's relation its dst has
+            in the whole graph.
     """
 
     indptr: Array
@@ -61,6 +71,10 @@ class Block:
     loop_values: Array | None = None
     scheme: Scheme | None = "distinct"
     fanout: int = -1
+    src_times: Array | None = None
+    relations: Array | None = None
+    ages: Array | None = None
+    counts: Array | None = None
 
     @property
     def num_dst(self) -> int:
@@ -100,11 +114,13 @@ class Batch:
         blocks: Input layer first. Each block's dst nodes are the next one's src nodes; the last ends at the seeds.
         seed_index: `[len(seeds)]` int64. Each given seed's row in the model's output; repeated seeds share one.
         examples: In a run, what the step learns from. `seeds` are their nodes, end to end.
+        pair_history: `[m, 2, 2]` int64, where a run's task asks for it: `Sampler.pair_history` of the step's pairs.
     """
 
     blocks: tuple[Block, ...]
     seed_index: Array
     examples: Seeds | None = None
+    pair_history: Array | None = None
 
     @property
     def input_nodes(self) -> Array:
@@ -118,8 +134,15 @@ class Batch:
 
     def to(self, device: torch.device | str) -> Batch:
         """Return the same batch with tensors on `device`."""
-        blocks = tuple(block.to(device) for block in self.blocks)
-        return replace(self, blocks=blocks, seed_index=_to_tensor(self.seed_index, device))
+        return self._map(lambda array: _to_tensor(array, device))
+
+    def _map(self, convert: Callable[[Array], Array]) -> Batch:
+        return replace(
+            self,
+            blocks=tuple(block._map(convert) for block in self.blocks),
+            seed_index=convert(self.seed_index),
+            pair_history=None if self.pair_history is None else convert(self.pair_history),
+        )
 
 
 def _to_tensor(array: Array, device: torch.device | str) -> torch.Tensor:

@@ -11,15 +11,16 @@ import numpy as np
 
 from distgnn import _native
 from distgnn.errors import ConfigError, DataError, suggest
-from distgnn.graph.arrays import as_ids, as_numpy, entries_of, read_only, slices
+from distgnn.graph.arrays import as_ids, as_numpy, as_times, entries_of, read_only, slices
 from distgnn.graph.derived import Derived
 
 MOST_NODES = 2**40 - 1
+MOST_RELATIONS = 2**31 - 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """Each node's in-edges, in one fixed order. Build one with `from_edges` or `from_csc`.
+    """Each node's in-edges, by relation, then by time, then as given. Build one with `from_edges` or `from_csc`.
 
     Attributes:
         indptr: `[num_nodes + 1]` int64. Node v's in-edges have positions `indptr[v]:indptr[v + 1]`.
@@ -27,12 +28,17 @@ class Graph:
         edge_data: `[num_edges, ...]` arrays by name, by position.
         edge_ids: `[num_edges]`. At each position, the edge's id: its place in the input, such as the lists given to
             `from_edges` or a table's rows. An added reverse has its original's. None where ids are positions.
+        times: `[num_edges]` int64, by position, in any one unit. A seed sees only the edges before its own time.
+        relations: `[num_edges]` int32 below `num_relations`, by position. None where all edges are of one kind.
     """
 
     indptr: np.ndarray
     indices: np.ndarray
     edge_data: Mapping[str, np.ndarray] = field(default_factory=dict)
     edge_ids: np.ndarray | None = None
+    times: np.ndarray | None = None
+    relations: np.ndarray | None = None
+    num_relations: int = 1
     _derived: Derived = field(default_factory=Derived)
     # Where this is one partition's rows: each row's node id. `indices` then holds ids, not rows.
     _row_ids: np.ndarray | None = None
@@ -40,9 +46,20 @@ class Graph:
 
     @classmethod
     def from_edges(
-        cls, src: Any, dst: Any, num_nodes: int | None = None, edge_data: Mapping[str, Any] | None = None
+        cls,
+        src: Any,
+        dst: Any,
+        num_nodes: int | None = None,
+        edge_data: Mapping[str, Any] | None = None,
+        *,
+        times: Any = None,
+        relations: Any = None,
+        num_relations: int | None = None,
     ) -> Graph:
-        """Build a graph with an edge from each `src[i]` to `dst[i]`, whose id is i. Repeated edges are kept."""
+        """Build a graph with an edge from each `src[i]` to `dst[i]`, whose id is i. Repeated edges are kept.
+
+        `times` and `relations` are one integer per edge. Relations count from 0.
+        """
         if num_nodes is None:
             ends = [as_ids(ids, name, MOST_NODES) for name, ids in (("src", src), ("dst", dst))]
             num_nodes = 1 + max(int(ids.max(initial=-1)) for ids in ends)
@@ -52,15 +69,34 @@ class Graph:
         if len(src) != len(dst):
             raise DataError(f"src has {len(src)} items and dst has {len(dst)}. Give one of each per edge.")
         data = _checked_edge_data(edge_data, len(src))
-        indptr, order = _native.group_by(dst, int(num_nodes))
-        return cls(indptr, read_only(src[order]), {name: read_only(data[name][order]) for name in data}, order)
+        times = None if times is None else as_times(times, "times", len(src), "edge")
+        relations, num_relations = _checked_relations(relations, num_relations, len(src))
+        indptr, order = _sorted_into_rows(dst, int(num_nodes), relations, times)
+        return cls(
+            indptr,
+            read_only(src[order]),
+            edge_data={name: read_only(data[name][order]) for name in data},
+            edge_ids=order,
+            times=None if times is None else read_only(times[order]),
+            relations=None if relations is None else read_only(relations[order]),
+            num_relations=num_relations,
+        )
 
     @classmethod
-    def from_csc(cls, indptr: Any, indices: Any, edge_data: Mapping[str, Any] | None = None) -> Graph:
+    def from_csc(
+        cls,
+        indptr: Any,
+        indices: Any,
+        edge_data: Mapping[str, Any] | None = None,
+        *,
+        times: Any = None,
+        relations: Any = None,
+        num_relations: int | None = None,
+    ) -> Graph:
         """Build a graph in which node v's sources are `indices[indptr[v]:indptr[v + 1]]`.
 
-        `indptr`, `indices` and read-only edge data are shared, not copied, if they have the right type. Do not
-        change them afterwards.
+        The arrays are shared, not copied, if they have the right type, the edge data is read-only, and each row is
+        in order of relation and time. Do not change them afterwards. An edge's id is its place in `indices`.
         """
         indptr = as_ids(indptr, "indptr", 2**63 - 1)
         if len(indptr) == 0:
@@ -76,8 +112,23 @@ class Graph:
                 node = part.start + int(np.argmax(falls))
                 raise DataError(f"indptr[{node + 1}] is below indptr[{node}], but offsets must not decrease.")
         data = _checked_edge_data(edge_data, len(indices))
+        times = None if times is None else as_times(times, "times", len(indices), "edge")
+        relations, num_relations = _checked_relations(relations, num_relations, len(indices))
+        if not _rows_are_sorted(indptr, relations, times):
+            num_nodes = len(indptr) - 1
+            dst = np.repeat(np.arange(num_nodes, dtype=indices.dtype), np.diff(indptr))
+            return cls.from_edges(
+                indices, dst, num_nodes, data, times=times, relations=relations, num_relations=num_relations
+            )
         owned = {name: read_only(array.copy()) if array.flags.writeable else array for name, array in data.items()}
-        return cls(read_only(np.require(indptr, np.int64)), read_only(indices), owned)
+        return cls(
+            read_only(np.require(indptr, np.int64)),
+            read_only(indices),
+            owned,
+            times=None if times is None else read_only(times),
+            relations=None if relations is None else read_only(relations),
+            num_relations=num_relations,
+        )
 
     @property
     def num_nodes(self) -> int:
@@ -92,8 +143,18 @@ class Graph:
         """The number of edges in the input. Reverses add none, and edges that were left out keep their ids."""
         return self.num_edges if self._num_edge_ids is None else self._num_edge_ids
 
+    @property
+    def plain(self) -> bool:
+        """Whether it has neither relations nor times."""
+        return self.relations is None and self.times is None
+
     def __repr__(self) -> str:
-        return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges}, edge_data={list(self.edge_data)})"
+        parts = [f"num_nodes={self.num_nodes}", f"num_edges={self.num_edges}", f"edge_data={list(self.edge_data)}"]
+        if self.relations is not None:
+            parts.append(f"num_relations={self.num_relations}")
+        if self.times is not None:
+            parts.append("with times")
+        return f"Graph({', '.join(parts)})"
 
     def _edge_array(self, name: str, argument: str) -> np.ndarray:
         if not isinstance(name, str) or name not in self.edge_data:
@@ -133,6 +194,46 @@ class Graph:
         firsts = np.searchsorted(ids, edges, side="left", sorter=order)
         counts = np.searchsorted(ids, edges, side="right", sorter=order) - firsts
         return order[entries_of(firsts, counts)], counts
+
+
+def _checked_relations(relations: Any, num_relations: int | None, num_edges: int) -> tuple[np.ndarray | None, int]:
+    if num_relations is not None and not 1 <= operator.index(num_relations) <= MOST_RELATIONS:
+        raise DataError(f"num_relations is {num_relations}, but must be at least 1 and below 2**31.")
+    if relations is None:
+        if num_relations not in (None, 1):
+            raise DataError(f"num_relations is {num_relations}, so give each edge's relation in relations=.")
+        return None, 1
+    checked = as_ids(relations, "relations", num_relations or MOST_RELATIONS, np.int32)
+    if len(checked) != num_edges:
+        raise DataError(f"relations has {len(checked)} items, but there are {num_edges} edges.")
+    return checked, int(num_relations or checked.max(initial=0) + 1)
+
+
+def _sorted_into_rows(
+    dst: np.ndarray, num_nodes: int, relations: np.ndarray | None, times: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets of the nodes' rows, and the edge at each position."""
+    keys = [key for key in (times, relations) if key is not None]
+    if not keys:
+        return _native.group_by(dst, num_nodes)
+    by_keys = np.lexsort(keys)
+    indptr, by_node = _native.group_by(dst[by_keys], num_nodes)
+    return indptr, read_only(by_keys.astype(by_node.dtype)[by_node])
+
+
+def _rows_are_sorted(indptr: np.ndarray, relations: np.ndarray | None, times: np.ndarray | None) -> bool:
+    if relations is None and times is None:
+        return True
+    for part in slices(int(indptr[-1]) - 1):
+        following = slice(part.start + 1, part.stop + 1)
+        falls = np.zeros(part.stop - part.start, bool) if times is None else times[following] < times[part]
+        if relations is not None:
+            falls = np.where(relations[following] == relations[part], falls, relations[following] < relations[part])
+        positions = np.flatnonzero(falls) + following.start
+        starts_row = indptr[np.searchsorted(indptr, positions)] == positions
+        if not starts_row.all():
+            return False
+    return True
 
 
 def _checked_edge_data(edge_data: Mapping[str, Any] | None, num_edges: int) -> dict[str, np.ndarray]:
