@@ -12,6 +12,7 @@ import ctypes
 import gc
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -23,7 +24,7 @@ from typing import Any
 
 MODELS = {"sage": "GraphSAGE", "gcn": "GCN", "gat": "GAT"}
 FANOUTS, NODES, SEEDS, WIDTH = [15, 10, 5], 48, 16, 16
-ROUNDS, STEPS = 40, 5
+ROUNDS, STEPS = 30, 15
 
 IDLE_DRIVER = """
 #include <cstring>
@@ -153,13 +154,13 @@ def serve(library: str) -> None:
     for line in sys.stdin:
         step = steps[line.strip()]
         step()  # the other install has had the caches
-        launches.value, started = 0, time.thread_time()
+        launches.value, times = 0, []
         for _ in range(STEPS):
+            started = time.thread_time()
             step()
-        milliseconds = 1e3 * (time.thread_time() - started) / STEPS
-        print(
-            json.dumps([milliseconds, launches.value // STEPS, torch_kernels[line.strip()]]), file=answers, flush=True
-        )
+            times.append(1e3 * (time.thread_time() - started))
+        answer = statistics.median(times), launches.value // STEPS, torch_kernels[line.strip()]
+        print(json.dumps(answer), file=answers, flush=True)
 
 
 def measure(pythons: list[str], rounds: int = ROUNDS) -> list[dict[str, list[float]]]:
