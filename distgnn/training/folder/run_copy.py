@@ -19,23 +19,27 @@ def reading(location: str | Path) -> Iterator[Path]:
     if not is_url(location):
         yield Path(location)
         return
-    bucket, parts = Bucket(str(location)), Bucket(str(location)).url.split("/")
-    named = parts[-1] if len(parts) > 3 else ""
-    if len(parts) > 4 and parts[-2] == "checkpoints" and named.endswith(".safetensors"):
-        inside = parts[-2:]
-    elif named == "checkpoints" and any(map(NUMBERED.fullmatch, bucket.entries())):
-        inside = [named]
+    bucket = Bucket(str(location))
+    parts = bucket.url.split("/")  # "s3:", "", the bucket's name, and the folders
+    name = parts[-1] if len(parts) > 3 else ""
+    is_checkpoint = name.endswith(".safetensors")
+    if is_checkpoint and len(parts) > 4 and parts[-2] == "checkpoints":
+        inside_run = ["checkpoints", name]
+    elif name == "checkpoints" and any(NUMBERED.fullmatch(entry) for entry in bucket.entries()):
+        inside_run = ["checkpoints"]
     else:
-        inside = []
-    run = Bucket("/".join(parts[: len(parts) - len(inside)]))
+        inside_run = []
+    run = Bucket("/".join(parts[: len(parts) - len(inside_run)]))
     with ExitStack() as stack:
         with copying(run):
             copy = stack.enter_context(private_folder()) / "run"
-            is_run = download(run, copy, *inside[1:]) or inside or not named.endswith(".safetensors")
-            if not is_run and (found := Bucket("/".join(parts[:-1])).read(named)) is not None:
-                copy.write_bytes(found[0])  # a checkpoint that was copied out of its run
+            downloaded = download(run, copy, wanted=name if is_checkpoint and inside_run else BEST)
+            if is_checkpoint and not inside_run and not downloaded:  # one that was copied out of its run
+                found = Bucket("/".join(parts[:-1])).read(name)
+                if found is not None:
+                    copy.write_bytes(found[0])
         with naming(run.url, copy):
-            yield copy.joinpath(*inside)
+            yield copy.joinpath(*inside_run)
 
 
 def download(run: Bucket, copy: Path, wanted: str = BEST) -> dict[str, str]:

@@ -73,7 +73,9 @@ class RunFolder:
                 mirror.abandon()
                 raise
             stack.callback(mirror.close)
-            folder.location, folder._mirror, folder._stack = bucket.url, mirror, stack.pop_all()
+            folder.location = bucket.url
+            folder._mirror = mirror
+            folder._stack = stack.pop_all()
         return folder
 
     def close(self) -> None:
@@ -116,7 +118,8 @@ class RunFolder:
 
     def record(self, records: Iterable[dict[str, Any]]) -> None:
         """Append all of the records or none."""
-        path, text = self.path / METRICS, "".join(json.dumps(record) + "\n" for record in records)
+        path = self.path / METRICS
+        text = "".join(json.dumps(record) + "\n" for record in records)
         with self._writing(METRICS):
             size = path.stat().st_size if path.exists() else 0
             try:
@@ -136,8 +139,11 @@ class RunFolder:
         """Take over the records and the best checkpoint in `source` up to `step`. Later steps will be run again."""
         self._keep_records(step, source)
         self._delete(RESULT)
+        if source == self.path:
+            return
         with suppress(DamagedCheckpoint):
-            if source != self.path and (best := Checkpoint.read(source / "checkpoints" / BEST)).step <= step:
+            best = Checkpoint.read(source / "checkpoints" / BEST)
+            if best.step <= step:
                 self.write_file(f"checkpoints/{BEST}", best.to_bytes())
 
     def write_result(self, result: dict[str, Any]) -> None:
@@ -177,7 +183,8 @@ class RunFolder:
             yield
         except OSError as error:
             remedy = "Make room on that disk" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Mend that"
-            remedy += "" if self._mirror is None else ", or set TMPDIR to another"
+            if self._mirror is not None:
+                remedy += ", or set TMPDIR to another"
             raise RunError(f"Cannot write {self.path / name}: {error.strerror}. {remedy}.\n{going_on}") from None
         except StorageError as error:
             raise StorageError(f"{error}\n{going_on}") from None

@@ -23,7 +23,9 @@ class Mirror:
 
     def __init__(self, bucket: Bucket, path: Path, growing: tuple[str, ...]) -> None:
         """`growing` are the patterns of the files that `upload_grown` looks after."""
-        self._bucket, self._path, self._growing = bucket, path, growing
+        self._bucket = bucket
+        self._path = path
+        self._growing = growing
         self._lease = Lease(bucket)
         self._tags: dict[str, str] = {}
         self._uploaded: dict[str, tuple[int, int, int]] = {}
@@ -32,7 +34,8 @@ class Mirror:
 
     def start_from(self, tags: dict[str, str]) -> None:
         """Take the working copy as it now is for a copy of the objects with these tags."""
-        self._tags, self._uploaded = tags, self._versions()
+        self._tags = tags
+        self._uploaded = self._versions()
 
     def write(self, name: str, data: bytes) -> None:
         with self._noting_failure():
@@ -41,7 +44,7 @@ class Mirror:
                 if (tag := self._bucket.swap(name, data, self._tags.get(name))) is not None:
                     self._tags[name] = tag
                     return
-                # The lease is confirmed after this look, so what it finds is no successor's.
+                # The object is not as we last saw it. We may overwrite it only if the lease still holds afterwards.
                 self._tags.pop(name, None)
                 if (found := self._bucket.read(name)) is not None:
                     self._tags[name] = found[1]
@@ -54,7 +57,8 @@ class Mirror:
             self._tags.pop(name, None)
 
     def upload_grown(self, only_if_due: bool = False) -> None:
-        if (started := time.monotonic()) < self._due and only_if_due:
+        started = time.monotonic()
+        if only_if_due and started < self._due:
             return
         for name, version in self._versions().items():
             if version != self._uploaded.get(name):
@@ -78,10 +82,13 @@ class Mirror:
         self._lease.release()
 
     def _versions(self) -> dict[str, tuple[int, int, int]]:
-        files = (
-            (file, file.stat()) for pattern in self._growing for file in self._path.glob(pattern) if file.is_file()
-        )
-        return {file.relative_to(self._path).as_posix(): (s.st_ino, s.st_size, s.st_mtime_ns) for file, s in files}
+        versions = {}
+        for pattern in self._growing:
+            for file in self._path.glob(pattern):
+                if file.is_file():
+                    stat = file.stat()
+                    versions[file.relative_to(self._path).as_posix()] = (stat.st_ino, stat.st_size, stat.st_mtime_ns)
+        return versions
 
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:

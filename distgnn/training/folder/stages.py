@@ -24,7 +24,9 @@ def bottleneck(seconds_per_step: Mapping[str, float]) -> str | None:
         return stage if seconds_per_step.get(stage, 0) > 0 else None
 
     stage = longest("compute", "wait", "sync")
-    return longest(*BACKGROUND) or stage if stage == "wait" else stage
+    if stage == "wait":
+        return longest(*BACKGROUND) or "wait"
+    return stage
 
 
 def milliseconds(seconds: float) -> str:
