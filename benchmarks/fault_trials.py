@@ -40,6 +40,8 @@ HANG_SECONDS = 300
 class Trial(ABC):
     """`placing` has the settings that the undisturbed run does without. `folder` is the run's, as we can reach it."""
 
+    _trainers: int
+
     def __init__(
         self, scratch: Path, folder: Path, settings: dict[str, Any], placing: dict[str, Any], seed: int
     ) -> None:
@@ -78,7 +80,7 @@ class Trial(ABC):
         elif kind == "freeze":
             self._signal_one(self.random.choice(["ray::TrainerActor", "ray::PartitionActor"]), signal.SIGSTOP)
         elif kind == "NCCL error":
-            rank = self.random.randrange(len(self._processes("ray::TrainerActor")))
+            rank = self.random.randrange(self._trainers)
             (self._log.parent / str(rank)).touch()  # see failing_reductions.py
         elif kind in ("kill driver", "kill in checkpoint"):
             driver = self._driver() if kind == "kill driver" else self._driver_stopped_in_checkpoint()
@@ -131,7 +133,8 @@ class Trial(ABC):
         self._process = self._launch([sys.executable, "-m", "distgnn", "train", *words])
 
     def _signal_one(self, title: str, number: int) -> None:
-        victims = self._until(lambda: self._processes(title))
+        # One that was frozen earlier may linger, though the run has dropped it.
+        victims = self._until(lambda: [process for process in self._processes(title) if _is_at_work(process)])
         with contextlib.suppress(psutil.NoSuchProcess):
             self.random.choice(victims).send_signal(number)
 
@@ -181,9 +184,10 @@ class PrivateTrial(Trial):
     """Two trainers and two partitions on the Ray that the command starts. It recovers quickly, and needs no root."""
 
     def __init__(self, scratch: Path, settings: dict[str, Any], heartbeat: float, seed: int) -> None:
+        self._trainers = 2
         self._seen: set[psutil.Process] = set()
         placing = {"run.dir": scratch / "run", "data.cache": scratch / "cache", "cluster.heartbeat_timeout": heartbeat}
-        placing |= {"cluster.trainers": 2, "cluster.partitions": 2}
+        placing |= {"cluster.trainers": self._trainers, "cluster.partitions": 2}
         super().__init__(scratch, scratch / "run", settings, placing, seed)
 
     def strike(self, kind: str) -> None:
@@ -239,6 +243,7 @@ class LabTrial(Trial):
     ) -> None:
         self._lab = lab
         self._hosts = len(lab.nodes)
+        self._trainers = len(lab.nodes)
         self._struck: Node | None = None  # a host that is out of service, until `restore` replaces it
         usual = {
             "run.dir": lab.private / name,
@@ -296,6 +301,13 @@ class LabTrial(Trial):
         assert "No space left on device" in self.output.rpartition("error: ")[2], self.output
         filler.unlink()
         self._start()
+
+
+def _is_at_work(process: psutil.Process) -> bool:
+    try:
+        return process.status() not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
 
 
 def assert_same_records(folder: Path, expected: Path) -> float:
