@@ -18,8 +18,7 @@ from distgnn.api.run_data import ids_to_save, store_spec, trained_on, warm_start
 from distgnn.api.saved import read_saved
 from distgnn.cluster import open_cluster
 from distgnn.cluster.stores import StoreSpec
-from distgnn.config import Config, Overrides, differences, to_yaml
-from distgnn.data.ogb_catalog import lookup
+from distgnn.config import Overrides, differences, to_yaml
 from distgnn.errors import ConfigError, RunError, WorkerLost
 from distgnn.graph import Graph, Outline
 from distgnn.graph.store import title_of
@@ -103,8 +102,8 @@ class Run:
         store = self._cluster.prepare(wanted)
         if resumed is not None:
             _require_same_data(resumed, wanted, store)
-            if resumed.checkpoint.target is None and not _is_ogb_link_data(config):
-                config.eval.metric = config.eval.metric or format_1_metric(store, resumed.checkpoint.encoding)
+            if resumed.checkpoint.target is None and config.eval.metric is None:
+                config.eval.metric = format_1_metric(store, resumed.checkpoint.encoding, config.data.name)
         task = resolve_task(config, store)
         say(_describe(store, task))
         if resumed is None:  # a run that has begun cannot change its metric
@@ -249,11 +248,6 @@ def _require_same_data(resumed: Resumed, wanted: StoreSpec, store: Outline) -> N
         f"{resumed.location} holds another run: it was trained on other data than {store.name} now holds.\n"
         f"{going_on}, or start from its weights with another run.dir and train.init_from={resumed.location}."
     )
-
-
-def _is_ogb_link_data(config: Config) -> bool:
-    """Such data comes with its own metric."""
-    return config.data.name is not None and lookup(config.data.name).task == "link"
 
 
 def _another_run(folder: str, difference: str) -> RunError:

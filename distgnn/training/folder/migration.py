@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from distgnn.data.ogb_catalog import lookup
 from distgnn.graph import Outline
 
 # What such a run had for each key whose default has changed or that is new. It applies where the run saved no value.
@@ -33,8 +34,10 @@ def migrated_config(saved: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def format_1_metric(store: Outline, encoding: dict[str, Any] | None) -> str:
+def format_1_metric(store: Outline, encoding: dict[str, Any] | None, ogb_name: str | None) -> str:
     """The metric that such a run chose for itself. Only tables and data in memory had an `encoding`."""
+    if ogb_name is not None and lookup(ogb_name).task == "link":
+        return lookup(ogb_name).metric
     if store.task == "link":
         return "auroc"
     if store.regression:
