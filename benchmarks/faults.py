@@ -23,7 +23,7 @@ from benchmarks.lab import Lab
 SAMPLERS = [{}, {"sampler.prob": "prob"}, {"sampler.mask": "mask"}, {"sampler.kind": "labor"}]
 
 # The faults of one run.
-ON_ONE_HOST = {"NCCL error": 55, "kill partition": 30, "kill trainer": 6, "freeze": 1, "kill raylet": 1, "kill GCS": 1}
+ON_ONE_HOST = {"NCCL error": 70, "kill partition": 22, "kill trainer": 5, "freeze": 1, "kill raylet": 1, "kill GCS": 1}
 ON_THREE_HOSTS = [
     "NCCL error",
     "kill trainer",
