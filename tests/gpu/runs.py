@@ -34,7 +34,7 @@ def drive(workers, folder, state=None, steps=(1, 6)):
     workers.change_weights([Change(5, np.arange(900), np.zeros(900, np.float32))], 0, trainers_sample=True)
     losses = workers.train(*steps)[0].losses
     nodes = np.arange(0, NODES, 10, dtype=np.int32)
-    workers.compute_outputs(nodes, hidden=False, step=steps[1], scratch=folder, show=lambda note: None)
+    workers.compute_outputs(nodes, reduce=None, hidden=False, step=steps[1], scratch=folder, show=lambda note: None)
     return np.concatenate([losses, workers.output_rows(nodes).ravel()]), notes, workers.state()
 
 
