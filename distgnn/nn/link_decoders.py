@@ -72,3 +72,41 @@ class MLPDecoder(Decoder):
         for layer in self.hidden:
             h = layer(h).relu()
         return self.out(h).squeeze(-1)
+
+
+class PairHead(nn.Module):
+    """`outputs = MLP([src, dst, src * dst, own])`, from `[..., dim]` twice and the pair's `[..., own_dim]` columns."""
+
+    def __init__(self, dim: int, own_dim: int, out_dim: int) -> None:
+        super().__init__()
+        self.ends = nn.Linear(3 * dim, dim)
+        # A layer of their own, so that a few columns start out with as much say as the wide embeddings.
+        self.own = nn.Linear(own_dim, dim) if own_dim > 0 else None
+        self.hidden = nn.Linear(dim, dim)
+        self.out = nn.Linear(dim, out_dim)
+
+    def forward(self, src: Tensor, dst: Tensor, own: Tensor) -> Tensor:
+        h = self.ends(torch.cat([src.expand_as(dst), dst, src * dst], dim=-1))
+        if self.own is not None:
+            h = h + self.own(own)
+        return self.out(self.hidden(h.relu()).relu())
+
+
+class HistoryDecoder(Decoder):
+    """A decoder's score, plus a `PairHead`'s where the pair has `[..., history_dim]` columns that are not all 0.
+
+    Nearly all pairs have no history, so `all_pairs` stays the decoder's.
+    """
+
+    def __init__(self, decoder: Decoder, dim: int, history_dim: int) -> None:
+        super().__init__()
+        self.decoder, self.history = decoder, PairHead(dim, history_dim, 1)
+
+    def forward(self, src: Tensor, dst: Tensor, history: Tensor) -> Tensor:
+        return self.decoder(src, dst) + history.any(-1) * self.history(src, dst, history).squeeze(-1)
+
+    def all_pairs(self, src: Tensor, dst: Tensor) -> Tensor:
+        return self.decoder.all_pairs(src, dst)
+
+    def numbers_per_pair(self, dim: int) -> int:
+        return self.decoder.numbers_per_pair(dim)

@@ -110,9 +110,11 @@ class Replica:
         check_output(f"The model {self._spec.model.kind}", outputs, wanted, "[blocks[-1].num_dst, out_dim]")
         return outputs
 
-    def loss(self, outputs: Tensor, seeds: Seeds, tensor: Callable[[np.ndarray], Tensor]) -> tuple[Tensor, float]:
+    def loss(
+        self, outputs: Tensor, seeds: Seeds, tensor: Callable[[np.ndarray], Tensor], history: np.ndarray | None = None
+    ) -> tuple[Tensor, float]:
         """The sum over `seeds` and what it is divided by. `outputs` has a row for each of their nodes in turn."""
-        return self.task.loss(Step(outputs, seeds, tensor, self.head, self._own_loss))
+        return self.task.loss(Step(outputs, seeds, tensor, self.head, self._own_loss, history))
 
     def backward(self, loss: Tensor | None, count: float) -> None:
         """`loss` is this trainer's sum, or None if it has no seeds."""

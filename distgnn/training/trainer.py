@@ -93,7 +93,7 @@ class Trainer:
             outputs = replica.forward(*inputs).to(device.dtype)
         if seeds.nodes.size > batch.blocks[-1].num_dst:
             outputs = outputs.index_select(0, device.tensor(batch.seed_index))
-        return replica.loss(outputs, seeds, device.tensor)
+        return replica.loss(outputs, seeds, device.tensor, batch.pair_history)
 
     @contextmanager
     def _timing(self, stage: str) -> Iterator[None]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from distgnn.graph import Outline, Store
+from distgnn.graph import Outline, Seeds, Store
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -45,4 +45,10 @@ class Predictor(Protocol):
         """What `Task.build_head` builds, with the run's weights."""
 
     def outputs(self, nodes: np.ndarray, reduce: Reduce | None = None, hidden: bool = False) -> Lookup:
-        """Compute these nodes' outputs, or with `hidden` the last layer's inputs. Earlier lookups become invalid."""
+        """Compute these nodes' outputs, or with `hidden` the last layer's inputs. Earlier lookups become invalid.
+
+        In a timed graph they are asked after the last edge.
+        """
+
+    def answers(self, seeds: Seeds, hidden: bool = False) -> np.ndarray:
+        """Compute `Task.answers` for these seeds, each at its own time. `hidden` is as above, for single nodes."""

@@ -60,6 +60,7 @@ class Step:
         tensor: Brings an array to the device.
         head: What `Task.build_head` built.
         own_loss: The user's, which takes the place of the task's.
+        history: For timed pairs, what `PairQuery` finds between each seed's first node and each of its others.
     """
 
     outputs: Tensor
@@ -67,16 +68,20 @@ class Step:
     tensor: Callable[[np.ndarray], Tensor]
     head: nn.Module | None = None
     own_loss: Callable[[Tensor, Tensor], Tensor] | None = None
+    history: np.ndarray | None = None
 
 
 class Model(Protocol):
-    """The model as scoring sees it. `nodes` are those that `Task.scored_nodes` named."""
+    """The model as scoring sees it. `splits` are those being scored, on all trainers alike."""
 
-    nodes: np.ndarray
+    splits: list[str]
     head: nn.Module | None
 
     def outputs(self, reduce: Reduce | None = None) -> Reporting[Lookup]:
-        """Run inference, which all trainers do together. Earlier lookups become invalid."""
+        """Compute the outputs of `Task.scored_nodes`, on all trainers together. Earlier lookups become invalid."""
+
+    def answers(self, seeds: Seeds, reduce: Reduce | None = None) -> Reporting[np.ndarray]:
+        """Compute `Task.answers` for these seeds, each at its own time, on all trainers together."""
 
 
 @dataclass
@@ -101,7 +106,7 @@ class Task(ABC):
 
     Attributes:
         kind: Its name in a checkpoint. Default: `module:Class`.
-        reads: The kind of store that it learns from, "node" or "link".
+        reads: The kind of store that it learns from, "node", "edge" or "link".
         holds_out_edges: Whether that store's graph lacks the validation and test seeds, which are edges.
         metric_choices: What `metric`, which picks the best epoch, may be.
     """
@@ -141,6 +146,10 @@ class Task(ABC):
     def settled_keys(self) -> dict[str, Any]:
         """The config's keys whose defaults depend on the data, with the values that `fit` has given them."""
         return {"eval.metric": self.metric}
+
+    def default_keys(self) -> dict[str, Any]:
+        """Keys that suit this task better than the config's defaults. A new run takes those that the user left out."""
+        return {}
 
     def check(self, store: Outline) -> None:
         """Refuse a metric that this data cannot have, before training rather than at the first validation."""
@@ -184,6 +193,10 @@ class Task(ABC):
         """The task's own layers, which are trained and saved with the model."""
         return None
 
+    def answers(self, step: Step) -> Tensor:
+        """`[n, width]`: what the head, if there is one, makes of each seed's outputs."""
+        return step.outputs
+
     @abstractmethod
     def loss(self, step: Step) -> tuple[Tensor, float]:
         """The summed loss, and what it is divided by once all trainers' are added up."""
@@ -202,7 +215,7 @@ class Task(ABC):
     def score(self, model: Model, store: Outline, splits: list[str], every_metric: bool) -> Reporting[Scored]:
         """Measure `metric`, or else every metric that applies, on `splits`, none of which is empty.
 
-        Only the first trainer is given splits, and the others help with the outputs. So the calls of `model.outputs`
+        Only the first trainer is given splits, and the others help with the outputs. So the calls of `model`
         must not depend on `splits`, and notes may be yielded only after the last of them.
         """
 
@@ -229,10 +242,11 @@ def node_columns(
     outputs: Callable[[np.ndarray], Lookup],
     columns_of: Callable[[np.ndarray], Columns],
     rows_per_pass: int | None = None,
+    with_types: bool = False,
 ) -> Iterator[Columns]:
     """Each row's id and what `columns_of` makes of its output. `outputs` computes `rows_per_pass` nodes at a time."""
     if len(rows) == 0:  # an empty file has its columns too
-        yield {"id": store.ids(rows), **columns_of(outputs(rows)(rows))}
+        yield {**id_columns(store, rows, with_types), **columns_of(outputs(rows)(rows))}
         return
     with progress("writing", len(rows)) as bar:
         for some in slices(len(rows), rows_per_pass or len(rows)):
@@ -240,5 +254,34 @@ def node_columns(
             outputs_of = outputs(nodes)
             width = outputs_of(nodes[:1]).shape[1]
             for part in slices(len(nodes), max(1, NUMBERS_AT_ONCE // max(width, 32))):
-                yield {"id": store.ids(rows[some][part]), **columns_of(outputs_of(nodes[part]))}
+                yield {**id_columns(store, rows[some][part], with_types), **columns_of(outputs_of(nodes[part]))}
                 bar(some.start + part.stop)
+
+
+def id_columns(store: Outline, rows: np.ndarray, with_types: bool = False) -> Columns:
+    """Nodes of several types need their `type`, since an id is unique only within it."""
+    import pyarrow as pa
+
+    if not with_types:
+        return {"id": store.ids(rows)}
+    names = pa.array([node_type.name for node_type in store.node_types])
+    return {"type": names.take(store.types_of(rows)), "id": store.ids(rows).cast(pa.large_string())}
+
+
+def embedding_columns(store: Outline, rows: np.ndarray | None, predictor: Predictor) -> Iterator[Columns]:
+    """The model's outputs for these rows, or for all. In a timed graph they see all edges."""
+    rows = store.input_rows if rows is None else rows
+    with_types = len(store.node_types) > 1
+    return node_columns(store, rows, predictor.outputs, lambda outputs: {"embedding": outputs}, with_types=with_types)
+
+
+def time_column(store: Outline, times: np.ndarray | None) -> Columns:
+    """Under the name that the edge table gave it."""
+    if times is None or store.clock is None:
+        return {}
+    return {store.encoding.get("time", {}).get("column") or "time": store.clock.values(times)}
+
+
+def after_all_edges(store: Outline, nodes: np.ndarray) -> Seeds:
+    """Seeds of these `[n, k]` nodes that see the whole graph."""
+    return Seeds(nodes, times=np.full(len(nodes), store.end_time) if store.timed else None)
