@@ -1,6 +1,7 @@
 """Test and then measure everything on this machine's GPU: python -m benchmarks.gpu [MATRIX_OR_EDGE_LIST ...]
 
-It needs torch, NumPy, pyarrow, psutil, pytest and a built distgnn. The tests fail if UVA falls back to copies.
+It needs torch, NumPy, pyarrow, psutil, rich, pytest and a built distgnn.
+The tests fail if UVA falls back to copies.
 """
 
 import os

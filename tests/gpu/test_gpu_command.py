@@ -11,7 +11,7 @@ from tests.support import ROOT
 
 pytestmark = pytest.mark.cuda
 
-ABSENT = "ray omegaconf ogb pymetis yaml rich safetensors torchmetrics hypothesis scipy torch_geometric sklearn"
+ABSENT = "ray omegaconf ogb pymetis yaml safetensors torchmetrics hypothesis scipy torch_geometric sklearn"
 
 
 def test_it_and_its_tests_need_only_the_few_packages_that_the_docs_name():
