@@ -24,6 +24,7 @@ def test_ray_uses_loopback_alone_and_leaves_nothing_behind(command, tmp_path):
     subprocess.run([os.environ.get("CXX", "c++"), "-shared", "-fPIC", "-o", guard, source, "-ldl"], check=True)
     home.mkdir()
     env = {"LD_PRELOAD": str(guard), "NETWORK_LOG": str(log), "HOME": str(home), "PYTHONPROFILEIMPORTTIME": "1"}
+    env["MPLCONFIGDIR"] = str(tmp_path / "matplotlib")  # torchmetrics imports it, and it makes a folder in the home
 
     ogb = f"data.path={tiny_ogb(tmp_path / 'in')}", "data.generate=null", "data.name=ogbn-arxiv"
     run = command(*TWO_BY_TWO, *ogb, env=env)
