@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from distgnn import _native
+from distgnn.errors import ConfigError
 from distgnn.gpu import gather, picks
 from distgnn.gpu.upload import upload_whole
 from distgnn.graph import Batch
@@ -19,6 +20,9 @@ from distgnn.sampling.sampler import Sampler
 from distgnn.sampling.weights import Weights
 
 
+NEEDS_PLAIN_GRAPH = "gpu.sampling must be cpu for a graph with relations or times, which only the CPU samples."
+
+
 class GpuEngine:
     """`pin` puts an array in pinned memory; without it, the graph is copied to the GPU.
 
@@ -28,6 +32,8 @@ class GpuEngine:
     def __init__(
         self, sampler: Sampler, device: torch.device, pin: Callable[[np.ndarray], Tensor] | None, extract: bool = True
     ) -> None:
+        if not sampler.graph.plain:
+            raise ConfigError(NEEDS_PLAIN_GRAPH)
         self._sampler, self._device, self._extract = sampler, device, extract and pin is not None
         picker = sampler._picker
         large = [*picker.history.stored.native, picker.history.stored.values]

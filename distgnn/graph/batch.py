@@ -35,6 +35,7 @@ class Block:
         indices: `[E]` int32. Each entry's source, as a position in `src_nodes`.
         src_nodes: `[num_src]` global ids, int32 where the graph's ids fit.
         degrees: `[num_src]` int32. Each node's in-edges in the whole graph, of all relations, self-loops included.
+            None from a sampler with `degrees=False`, in a graph with times.
         key: The random key of this seed, step and layer, below 2**63. Dropout hashes it with node ids.
         edge_weights: `[E]` float32. Summing rows with these weights is an unbiased estimate of their mean over the
             whole neighbourhood, weighted by `prob`. None where each of a row's entries counts 1 / its entry count.
@@ -48,7 +49,7 @@ class Block:
             `values`.
         scheme: How a row's entries were picked, which an estimate of variance must know: a fixed number that are
             "distinct" or may be "repeated", or each "independent" of the others. None from a sampler with
-            `unbiased=False`, for which a sum or a variance is that of the entries as they are.
+            `unbiased=False` or `by_time="latest"`, for which a sum or a variance is that of the entries as they are.
         fanout: What the rows were sampled with, or -1.
         src_times: `[num_src]` int64, in a graph with times. The time at which each node is seen, which is its seed's.
             A node may appear once per time, and an entry's two ends have the same.

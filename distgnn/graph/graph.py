@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class Graph:
         edge_ids: `[num_edges]`. At each position, the edge's id: its place in the input, such as the lists given to
             `from_edges` or a table's rows. An added reverse has its original's. None where ids are positions.
         times: `[num_edges]` int64, by position, in any one unit. A seed sees only the edges before its own time.
+            The lowest int64 marks an edge that has always been there: it lies in every window.
         relations: `[num_edges]` int32 below `num_relations`, by position. None where all edges are of one kind.
     """
 
@@ -147,6 +149,12 @@ class Graph:
     def plain(self) -> bool:
         """Whether it has neither relations nor times."""
         return self.relations is None and self.times is None
+
+    @cached_property
+    def end_time(self) -> int:
+        """In a graph with times, the first time at which all edges are seen."""
+        assert self.times is not None
+        return min(int(self.times.max()) + 1, 2**63 - 1) if self.num_edges > 0 else 0
 
     def __repr__(self) -> str:
         parts = [f"num_nodes={self.num_nodes}", f"num_edges={self.num_edges}", f"edge_data={list(self.edge_data)}"]

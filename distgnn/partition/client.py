@@ -12,6 +12,7 @@ from distgnn.partition.scratch import FileAddress
 from distgnn.partition.server import Partition, Sampled
 from distgnn.sampling.batches import Picked
 from distgnn.sampling.exclusion import Exclusion
+from distgnn.sampling.pairs import PairQuery
 from distgnn.sampling.request import HopRequest
 
 T = TypeVar("T")
@@ -39,20 +40,28 @@ class Partitions(ABC):
         return self.start_nearby(step * num_ranks + rank, lambda partition: partition.batch(step, rank, num_ranks))
 
     def evaluation_batch(
-        self, turn: int, nodes: np.ndarray, fanouts: tuple[int, ...], hops: range, step: int
+        self, turn: int, nodes: np.ndarray, fanouts: tuple[int, ...], hops: range, step: int, times: np.ndarray | None = None
     ) -> Pending[Sampled]:
-        return self.start_nearby(turn, lambda partition: partition.evaluation_batch(nodes, fanouts, hops, step))
+        return self.start_nearby(turn, lambda partition: partition.evaluation_batch(nodes, fanouts, hops, step, times))
+
+    def pair_history(self, turn: int, query: PairQuery) -> Pending[np.ndarray]:
+        return self.start_nearby(turn, lambda partition: partition.pair_history(query))
 
     def features(self, host: int, requests: Requests) -> Pending[dict[int, np.ndarray]]:
         return self.start_on(host, lambda partition: partition.features(requests))
 
-    def pick(self, host: int, requests: Requests, hop: HopRequest) -> Pending[dict[int, Picked]]:
-        return self.start_on(host, lambda partition: partition.pick(requests, hop))
+    def pick(self, host: int, requests: Requests, hop: HopRequest, times: Requests) -> Pending[dict[int, Picked]]:
+        return self.start_on(host, lambda partition: partition.pick(requests, hop, times))
 
     def totals(
-        self, host: int, requests: Requests, step: int, excluded: Exclusion | None
+        self, host: int, requests: Requests, step: int, excluded: Exclusion | None, times: Requests
     ) -> Pending[dict[int, Arrays]]:
-        return self.start_on(host, lambda partition: partition.totals(requests, step, excluded))
+        return self.start_on(host, lambda partition: partition.totals(requests, step, excluded, times))
+
+    def history(
+        self, host: int, requests: Requests, sources: Requests, times: Requests, relations: tuple[int, ...] | None
+    ) -> Pending[dict[int, np.ndarray]]:
+        return self.start_on(host, lambda partition: partition.history(requests, sources, times, relations))
 
     # A layer's outputs are with one partition, and not with any of its host.
 

@@ -19,12 +19,16 @@ Requests = Mapping[int, np.ndarray]  # rows by partition
 
 
 class Peers(Protocol):
-    """Each method starts the `Partition` method of its name on another host."""
+    """Each method starts the `Partition` method of its name on another host. `times` is empty in an untimed graph."""
 
     def features(self, host: int, requests: Requests) -> Pending[dict[int, np.ndarray]]: ...
 
-    def pick(self, host: int, requests: Requests, hop: HopRequest) -> Pending[dict[int, Picked]]: ...
+    def pick(self, host: int, requests: Requests, hop: HopRequest, times: Requests) -> Pending[dict[int, Picked]]: ...
 
     def totals(
-        self, host: int, requests: Requests, step: int, excluded: Exclusion | None
+        self, host: int, requests: Requests, step: int, excluded: Exclusion | None, times: Requests
     ) -> Pending[dict[int, Arrays]]: ...
+
+    def history(
+        self, host: int, requests: Requests, sources: Requests, times: Requests, relations: tuple[int, ...] | None
+    ) -> Pending[dict[int, np.ndarray]]: ...

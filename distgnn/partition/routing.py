@@ -40,6 +40,7 @@ class Route:
         self.moved = 0
         self._here = spread.host
 
+        self._bounds, self._order = bounds, order
         rows = take(rows, order)
         hosts = (*spread.hosts, self._here)  # by group
         self._requests: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
@@ -50,6 +51,15 @@ class Route:
             group = min(spread.parts, default=0)
             self._requests[hosts[group]][group] = rows
 
+    def beside(self, requests: Requests, values: np.ndarray | None) -> Requests:
+        """Of one value for each node, such as its time, those that go with these requests. None gives none."""
+        if values is None:
+            return {}
+        cut = {group: take(values, self._order[self._bounds[group] : self._bounds[group + 1]]) for group in requests}
+        if requests is not self._requests.get(self._here):
+            self.moved += _size(cut)
+        return cut
+
     def gather(
         self, here: Callable[[Requests], Mapping[int, T]], away: Callable[[int, Requests], Pending[Mapping[int, T]]]
     ) -> list[T]:
@@ -58,7 +68,7 @@ class Route:
         calls = [away(host, requests) for host, requests in remote.items()]
         answers = dict(here(self._requests.get(self._here, {})))
         replies = [call() for call in calls]
-        self.moved = _size(remote) + _size(replies)
+        self.moved += _size(remote) + _size(replies)
         for reply in replies:
             answers |= reply
         return [answers[group] for group in sorted(answers)]

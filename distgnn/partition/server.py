@@ -19,6 +19,7 @@ from distgnn.partition.whole_graph import WholeGraph
 from distgnn.sampling.batches import Picked
 from distgnn.sampling.exclusion import Exclusion
 from distgnn.sampling.history import Change
+from distgnn.sampling.pairs import PairQuery
 from distgnn.sampling.request import HopRequest, evaluation_seed, hop_requests
 from distgnn.sampling.schedule import Schedule
 
@@ -59,13 +60,30 @@ class Partition:
         """One trainer's part of a training step."""
         started, seeds = time.perf_counter(), self._schedule.seeds(step, rank, num_ranks)
         requests = hop_requests(self._seed, step, self._fanouts)
-        batch, moved = self._graph.sample(seeds.nodes.ravel(), requests, self._schedule.exclusion(seeds))
-        return Sampled(replace(batch, examples=seeds), time.perf_counter() - started, moved)
+        times = None if seeds.times is None else np.repeat(seeds.times, seeds.nodes.shape[1])
+        batch, moved = self._sample(seeds.nodes.ravel(), times, requests, self._schedule.exclusion(seeds))
+        query = self._schedule.pair_query(seeds)
+        history = None if query is None else self.pair_history(query)
+        return Sampled(replace(batch, examples=seeds, pair_history=history), time.perf_counter() - started, moved)
 
-    def evaluation_batch(self, nodes: np.ndarray, fanouts: tuple[int, ...], hops: range, step: int) -> Sampled:
+    def evaluation_batch(self, nodes: np.ndarray, fanouts: tuple[int, ...], hops: range, step: int, times: np.ndarray | None = None) -> Sampled:
         """Some hops from `nodes`, over the edges that are eligible at `step`, with draws apart from training's."""
-        batch, _ = self._graph.sample(nodes, hop_requests(evaluation_seed(self._seed), step, fanouts, hops), None)
+        batch, _ = self._sample(nodes, times, hop_requests(evaluation_seed(self._seed), step, fanouts, hops), None)
         return Sampled(batch)
+
+    def _sample(
+        self, nodes: np.ndarray, times: np.ndarray | None, requests: list[HopRequest], excluded: Exclusion | None
+    ) -> tuple[Batch, int]:
+        store = self._spec.store
+        if not store.timed:
+            return self._graph.sample(nodes, requests, excluded)
+        # A seed's own edge is not before its time, so the cut does the excluding.
+        times = np.full(len(nodes), store.end_time, np.int64) if times is None else np.array(times, np.int64)
+        return self._graph.sample(nodes, requests, None, times)
+
+    def pair_history(self, query: PairQuery) -> np.ndarray:
+        """`Sampler.pair_history` of these pairs."""
+        return self._graph.pair_history(query)
 
     def change_weights(self, changes: list[Change], consumed: int) -> None:
         self._graph.change_weights(changes, consumed)
@@ -79,10 +97,16 @@ class Partition:
     def features(self, requests: Requests) -> dict[int, np.ndarray]:
         return {part: take(self._features[part], rows) for part, rows in requests.items()}
 
-    def pick(self, requests: Requests, hop: HopRequest) -> dict[int, Picked]:
+    def pick(self, requests: Requests, hop: HopRequest, times: Requests) -> dict[int, Picked]:
         assert isinstance(self._graph, SplitGraph)
-        return self._graph.pick(requests, hop)
+        return self._graph.pick(requests, hop, times)
 
-    def totals(self, requests: Requests, step: int, excluded: Exclusion | None) -> dict[int, Arrays]:
+    def totals(self, requests: Requests, step: int, excluded: Exclusion | None, times: Requests) -> dict[int, Arrays]:
         assert isinstance(self._graph, SplitGraph)
-        return self._graph.totals(requests, step, excluded)
+        return self._graph.totals(requests, step, excluded, times)
+
+    def history(
+        self, requests: Requests, sources: Requests, times: Requests, relations: tuple[int, ...] | None
+    ) -> dict[int, np.ndarray]:
+        assert isinstance(self._graph, SplitGraph)
+        return self._graph.history(requests, sources, times, relations)

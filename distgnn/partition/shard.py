@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from distgnn.graph import Graph
+from distgnn.graph import Graph, Outline
 from distgnn.graph.arrays import entries_of
 from distgnn.graph.column_names import AnyCase
 from distgnn.graph.derived import Arrays, Derived
@@ -19,33 +19,41 @@ from distgnn.sampling.sampler import Sampler
 
 
 class Shard:
-    """`whole_indptr` is the whole graph's. Its positions name edges in checkpoints, and where edges have no ids."""
+    """The positions of the whole graph, whose outline is `store`, name edges in checkpoints, and edges without ids."""
 
-    def __init__(self, path: Path, whole_indptr: np.ndarray, build_sampler: Callable[[Graph], Sampler]) -> None:
+    def __init__(self, path: Path, store: Outline, build_sampler: Callable[[Graph], Sampler]) -> None:
         arrays = open_folder(path)
-        self._nodes, self._indptr, self._whole_indptr = arrays["nodes"], arrays["indptr"], whole_indptr
+        self._nodes, self._indptr, self._whole_indptr = arrays["nodes"], arrays["indptr"], store.indptr
         self._has_edge_ids = "edge_ids" in arrays
         graph = Graph(
             self._indptr,
             arrays["indices"],
             edge_data=AnyCase(under("edge/", arrays)),
             edge_ids=arrays.get("edge_ids"),
+            times=arrays.get("times"),
+            relations=arrays.get("relations"),
+            num_relations=store.num_relations,
             _derived=Derived(path / "derived"),
             _row_ids=self._nodes,
         )
         self._picker = build_sampler(graph)._picker
 
-    def pick(self, rows: np.ndarray, request: HopRequest) -> Picked:
+    def pick(self, rows: np.ndarray, request: HopRequest, times: np.ndarray | None) -> Picked:
         with self._picker.rows_at(request.step) as local:
-            picked = local.pick(rows, request)
+            picked = local.pick(rows, request, times)
         if self._has_edge_ids or "edge_ids" not in picked.entries:
             return picked
         ids = picked.entries["edge_ids"] + np.repeat(self._shifts(rows), np.diff(picked.indptr))
         return picked._replace(entries={**picked.entries, "edge_ids": ids})
 
-    def totals(self, rows: np.ndarray, step: int, excluded: Exclusion | None) -> Arrays:
+    def totals(self, rows: np.ndarray, step: int, excluded: Exclusion | None, times: np.ndarray | None) -> Arrays:
         with self._picker.rows_at(step) as local:
-            return local.totals(rows, excluded)
+            return local.totals(rows, excluded, times)
+
+    def history(
+        self, rows: np.ndarray, sources: np.ndarray, times: np.ndarray, relations: tuple[int, ...] | None
+    ) -> np.ndarray:
+        return self._picker.stored_rows.history(rows, sources, times, relations)
 
     def change_weights(self, changes: list[Change], consumed: int) -> None:
         self._picker.change_weights([self._to_local(change) for change in changes], consumed)

@@ -199,9 +199,8 @@ class Cache(Shipment):
 
 def _per_edge(graph: Graph) -> Arrays:
     arrays = {"indices": graph.indices} | {f"edge/{name}": array for name, array in graph.edge_data.items()}
-    if graph.edge_ids is not None:
-        arrays["edge_ids"] = graph.edge_ids
-    return arrays
+    optional = {"edge_ids": graph.edge_ids, "relations": graph.relations, "times": graph.times}
+    return arrays | {name: array for name, array in optional.items() if array is not None}
 
 
 def _row_bytes(store: Store, half: bool) -> int:

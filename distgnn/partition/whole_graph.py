@@ -12,6 +12,7 @@ from distgnn.graph.partitioner import split_by_range
 from distgnn.partition.spec import PartitionSpec
 from distgnn.sampling.exclusion import Exclusion
 from distgnn.sampling.history import Change
+from distgnn.sampling.pairs import PairQuery
 from distgnn.sampling.request import HopRequest
 from distgnn.storage.manifest import damaged
 
@@ -36,9 +37,12 @@ class WholeGraph:
             raise damaged(self._spec.store.path, str(error).rstrip(".")) from None
 
     def sample(
-        self, seeds: np.ndarray, requests: Sequence[HopRequest], excluded: Exclusion | None
+        self, seeds: np.ndarray, requests: Sequence[HopRequest], excluded: Exclusion | None, times: np.ndarray | None = None
     ) -> tuple[Batch, int]:
-        return self._sampler._sample(seeds, requests[0].step, requests=requests, excluded=excluded), 0
+        return self._sampler._sample(seeds, requests[0].step, times=times, requests=requests, excluded=excluded), 0
+
+    def pair_history(self, query: PairQuery) -> np.ndarray:
+        return self._sampler.pair_history(query.pairs[:, 0], query.pairs[:, 1], query.times, query.relations)
 
     def change_weights(self, changes: list[Change], consumed: int) -> None:
         self._sampler._picker.change_weights(changes, consumed)

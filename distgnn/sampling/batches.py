@@ -1,16 +1,18 @@
 """Builds a batch hop after hop, wherever the graph's rows are."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from distgnn import _native
 from distgnn.graph import Batch, Block
+from distgnn.graph.arrays import entries_of, read_only, take
 from distgnn.graph.batch import Array, Scheme
-from distgnn.sampling.engine import Engine
+from distgnn.sampling.engine import Engine, HostEngine
 from distgnn.sampling.exclusion import Exclusion
-from distgnn.sampling.recount import recount_by_estimate, recount_exactly
+from distgnn.sampling.recount import recount_by_estimate, recount_exactly, with_remaining_totals
 from distgnn.sampling.request import HopRequest
 
 EDGE_DATA = "edge_data/"
@@ -28,16 +30,36 @@ class Picked(NamedTuple):
     scheme: Scheme | None
 
 
+def merge_picks(picks: list[Picked], places: np.ndarray) -> Picked:
+    """One pick from several, where `places` has each node's row among all of theirs."""
+    if len(picks) == 1:
+        return picks[0]
+    counts = np.concatenate([np.diff(picked.indptr) for picked in picks])
+    starts, counts = (np.cumsum(counts) - counts)[places], counts[places]
+    order = entries_of(starts, counts)
+    sources = take(np.concatenate([picked.sources for picked in picks]), order)
+    # A partition without edges may lack an array, such as LABOR's weights.
+    names = {name for picked in picks for name in picked.entries}
+    entries = {
+        name: take(np.concatenate([picked.entries[name] for picked in picks if name in picked.entries]), order)
+        for name in sorted(names)
+    }
+    return Picked(read_only(np.concatenate([[0], np.cumsum(counts)])), sources, entries, picks[0].scheme)
+
+
 class GraphRows(Protocol):
-    """The graph's rows under one step's weights, on this host or spread over several. `nodes` are distinct."""
+    """The graph's rows under one step's weights, on this host or spread over several.
+
+    `times` has the time at which each of `nodes` is seen, if the graph has times. No (node, time) repeats.
+    """
 
     @property
     def unbiased(self) -> bool:
         """The sampler's argument of that name."""
 
-    def pick(self, nodes: Array, request: HopRequest) -> Picked: ...
+    def pick(self, nodes: Array, request: HopRequest, times: np.ndarray | None = None) -> Picked: ...
 
-    def totals(self, nodes: Array, excluded: Exclusion | None = None) -> Mapping[str, Array]:
+    def totals(self, nodes: Array, excluded: Exclusion | None = None, times: np.ndarray | None = None) -> Mapping[str, Array]:
         """Block's per-node arrays by field name. With `excluded`, what `Weights.tally_without` gives."""
 
 
@@ -48,7 +70,7 @@ def build_batch(
     requests: Sequence[HopRequest],
     excluded: Exclusion | None = None,
 ) -> Batch:
-    """`excluded` needs an engine of NumPy arrays."""
+    """The batch of a plain graph. `excluded` needs an engine of NumPy arrays."""
     nodes, seed_index = engine.number_seeds(seeds)
     hops, indptrs_as_picked = [], []
     for request in requests:
@@ -69,6 +91,45 @@ def build_batch(
     return Batch(tuple(blocks), seed_index)
 
 
+def build_typed_batch(
+    engine: HostEngine, rows: GraphRows, seeds: np.ndarray, requests: Sequence[HopRequest], excluded: Exclusion | None
+) -> Batch:
+    """The batch of a graph with relations but no times. Its picks never include an excluded edge."""
+    batch = build_batch(engine, rows, seeds, [replace(request, excluded=excluded) for request in requests])
+    if excluded is None:
+        return batch
+    places = _native.locate(excluded.nodes, batch.input_nodes)
+    blocks = with_remaining_totals(batch.blocks, places, rows.totals(excluded.nodes, excluded))
+    return replace(batch, blocks=tuple(blocks))
+
+
+def build_timed_batch(
+    engine: HostEngine,
+    rows: GraphRows,
+    seeds: np.ndarray,
+    seed_times: np.ndarray,
+    requests: Sequence[HopRequest],
+    *,
+    degrees: bool,
+) -> Batch:
+    """The batch of a graph with times, in which every node is seen at the time of the seed that it was reached from."""
+    one_per_row = np.arange(len(seeds) + 1)
+    nodes, times, seed_index = engine.relabel_timed(seeds[:0], seed_times[:0], seeds, one_per_row, seed_times)
+    hops = []
+    for request in requests:
+        picked = rows.pick(nodes, request, times)
+        nodes, times, indices = engine.relabel_timed(nodes, times, picked.sources, picked.indptr, times)
+        hops.append(_Relabelled(request, picked, indices, num_src=len(nodes)))
+
+    totals = dict(rows.totals(nodes, times=times)) if degrees else {}
+    # The batch alone decides whether it has this array, or a later self-loop would show.
+    if "weighted_degrees" in totals and "loop_values" not in totals:
+        if np.array_equal(totals["weighted_degrees"], totals["degrees"]):
+            del totals["weighted_degrees"]
+    blocks = [_block(hop, nodes, totals | {"src_times": times}) for hop in reversed(hops)]
+    return Batch(tuple(blocks), engine.as_int64(seed_index))
+
+
 class _Relabelled(NamedTuple):
     request: HopRequest
     picked: Picked
@@ -77,7 +138,7 @@ class _Relabelled(NamedTuple):
 
 
 def _block(hop: _Relabelled, nodes: Array, totals: Mapping[str, Array]) -> Block:
-    fields: dict[str, Any] = {name: array[: hop.num_src] for name, array in totals.items()}
+    fields: dict[str, Any] = {"degrees": None} | {name: array[: hop.num_src] for name, array in totals.items()}
     edge_data = {}
     for name, array in hop.picked.entries.items():
         if name.startswith(EDGE_DATA):

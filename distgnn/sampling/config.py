@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from distgnn.errors import require, require_choice
+from distgnn.errors import ConfigError, require, require_choice
 from distgnn.graph import Graph
+from distgnn.graph.clock import Clock
 from distgnn.sampling.arguments import checked_fanouts
 from distgnn.sampling.labor import LaborSampler, check_labor_options
 from distgnn.sampling.neighbor import PICKS, NeighborSampler
+from distgnn.sampling.picker import BY_TIME
 from distgnn.sampling.sampler import Sampler
 
 KINDS: dict[str, tuple[type[NeighborSampler] | type[LaborSampler], tuple[str, ...]]] = {
@@ -22,11 +24,15 @@ class SamplerConfig:
     kind: str = "neighbor"
     """`neighbor` or `labor`."""
     fanouts: list[int] = field(default_factory=lambda: [15, 10])
-    """In-edges per node and hop, from the seeds outward; -1 for all."""
+    """In-edges per node, relation and hop, from the seeds outward; -1 for all."""
     prob: str | None = None
     """The edge data that holds sampling weights."""
     mask: str | None = None
     """The edge data that is false for edges to leave out."""
+    by_time: str | None = None
+    """Which earlier edges to pick: `latest` or `uniform`. Default: latest, unless LABOR or `replace` is asked for."""
+    window: str | None = None
+    """Only edges this recent are seen, such as `30d`."""
     unbiased: bool = True
     """Make samples estimate, without bias, what scoring computes. If false, neighbor picks all count alike."""
     edge_ids: bool = False
@@ -46,10 +52,22 @@ class SamplerConfig:
     kappa: int = 1
     """LABOR: the steps over which random numbers drift to new values."""
 
+    @property
+    def takes_latest(self) -> bool:
+        """Whether, in a graph with times, a node keeps its latest edges rather than drawn ones."""
+        if self.by_time is None:
+            return self.kind == "neighbor" and not self.replace
+        return self.by_time == "latest"
+
     def check(self) -> None:
         require_choice("sampler.kind", self.kind, KINDS)
         checked_fanouts("sampler.fanouts", self.fanouts)
         require_choice("sampler.pick", self.pick, PICKS)
+        if self.by_time is not None:
+            require_choice("sampler.by_time", self.by_time, BY_TIME)
+        if self.window is not None:  # its unit can be judged only against the data's times
+            ticks = Clock(ticks_per_second=1).duration(self.window, "sampler.window")
+            require(ticks > 0, "sampler.window", self.window, "above 0")
         check_labor_options("sampler.", self.importance_iterations, self.fixed_fanout, self.kappa)
         for kind, (_, options) in KINDS.items():
             if kind == self.kind:
@@ -58,7 +76,15 @@ class SamplerConfig:
                 value, default = getattr(self, option), getattr(SamplerConfig, option)
                 require(value == default, f"sampler.{option}", value, f"{default!r} unless sampler.kind={kind}")
 
-    def build(self, graph: Graph, **arguments: Any) -> Sampler:
+    def build(self, graph: Graph, clock: Clock | None = None, **arguments: Any) -> Sampler:
+        """`clock` gives the unit of the graph's times."""
+        if graph.times is not None:
+            arguments["by_time"] = "latest" if self.takes_latest else "uniform"
+            if self.window is not None:
+                arguments["window"] = max(1, (clock or Clock()).duration(self.window, "sampler.window"))
+        elif self.by_time == "latest" or self.window is not None:
+            key = "sampler.by_time=latest" if self.window is None else "sampler.window"
+            raise ConfigError(f"{key} needs edges with times, and these have none. Name their column in data.time.")
         sampler, options = KINDS[self.kind]
         arguments |= {option: getattr(self, option) for option in (*SHARED_OPTIONS, *options)}
         return sampler(graph, self.fanouts, **arguments)

@@ -32,6 +32,13 @@ class HostEngine:
     def relabel(self, known: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return _native.relabel(known, ids, self._num_nodes, self._threads)
 
+    def relabel_timed(
+        self, known: np.ndarray, known_times: np.ndarray, ids: np.ndarray, indptr: np.ndarray, row_times: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`relabel` by (node, time), where each id has the time of its row in `indptr`: nodes, times and places."""
+        nodes, times, places, count = _native.relabel_timed(known, known_times, ids, indptr, row_times, self._num_nodes)
+        return nodes[:count], times[:count], places
+
     def take(self, table: np.ndarray, index: np.ndarray) -> np.ndarray:
         return take(table, index, self._threads)
 

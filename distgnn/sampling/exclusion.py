@@ -42,6 +42,13 @@ class Exclusion:
         indptr, dropped = _native.find_banned(indptr, sources, rows, self._indptr, self._sources)
         return indptr, _without(sources, dropped), {name: _without(array, dropped) for name, array in entries.items()}
 
+    def bans_of(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each of any distinct nodes' row, or -1, in a CSR of the sources that it must not have, and that CSR."""
+        places = _native.locate(self.nodes, nodes)
+        rows = np.full(len(nodes), -1, np.int64)
+        rows[places[places >= 0]] = np.flatnonzero(places >= 0)
+        return rows, self._indptr, self._sources
+
     def sources_of(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For some of `self.nodes`, a CSR of the sources that each must not have, sorted."""
         places = np.searchsorted(self.nodes, nodes)

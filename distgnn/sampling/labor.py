@@ -14,6 +14,7 @@ from distgnn.sampling.arguments import checked_flag, checked_int
 from distgnn.sampling.picker import Hop, Picker, PickOptions
 from distgnn.sampling.request import HopRequest, step_key
 from distgnn.sampling.sampler import Sampler
+from distgnn.sampling.segments import SegmentRule
 from distgnn.sampling.weights import Weights
 
 MOST_ITERATIONS = 100
@@ -28,7 +29,8 @@ class LaborSampler(Sampler):
 
     Args:
         importance_iterations: 0 is LABOR-0, where pi is the edge's weight. Each iteration raises pi for sources
-            that many targets share, which reads fewer nodes still. Picks then depend on the batch's other seeds.
+            that many targets share, which reads fewer nodes still. Picks then depend on the batch's other seeds
+            of the same time.
         fixed_fanout: Keep exactly the `fanout` edges of lowest r_t / weight. Repeated edges share their r_t, which
             biases this pick.
         layer_dependency: Use the same r_t in every layer.
@@ -54,8 +56,11 @@ class LaborSampler(Sampler):
         edge_ids: bool = False,
         edge_data: Sequence[str] = (),
         values: str | None = None,
+        by_time: str = "uniform",
+        window: int | None = None,
+        degrees: bool = True,
     ) -> None:
-        options = PickOptions(prob, mask, unbiased, threads, edge_ids, edge_data, values)
+        options = PickOptions(prob, mask, unbiased, threads, edge_ids, edge_data, values, by_time, window, degrees)
         picker = LaborPicker(
             graph,
             options,
@@ -107,6 +112,13 @@ class LaborPicker(Picker):
             fixed_fanout=self.fixed_fanout,
         )
         return Hop(*arrays)
+
+    def segment_rule(self, weights: Weights, request: HopRequest) -> SegmentRule:
+        return SegmentRule(
+            want_weights=self.weighs_fixed_fanout(weights),
+            labor=(*self.key(request), self.iterations, self.fixed_fanout),
+            shares_work=self.iterations > 0,
+        )
 
     def scheme(self, weights: Weights, fanout: int) -> Scheme:
         # With prob, a fixed fanout's edge weights are uncorrelated, which is all that estimates need of independence.

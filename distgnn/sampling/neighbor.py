@@ -14,6 +14,7 @@ from distgnn.sampling.index import Index, load_index
 from distgnn.sampling.picker import Hop, Picker, PickOptions
 from distgnn.sampling.request import HopRequest
 from distgnn.sampling.sampler import Sampler
+from distgnn.sampling.segments import SegmentRule
 from distgnn.sampling.weights import Weights
 
 PICKS = ("auto", "index", "quickselect")
@@ -26,13 +27,13 @@ class NeighborSampler(Sampler):
     left. A node with no more eligible edges than the fanout keeps them all, unless `replace` is set.
 
     Args:
-        fanouts: Edges per node and hop, from the seeds outward; -1 for all.
+        fanouts: Edges per node, relation and hop, from the seeds outward; -1 for all.
         prob: The name of edge data that holds weights. Edges of weight 0 are never picked.
         mask: The name of edge data that is false or 0 for edges that are never picked.
         replace: Draw exactly `fanout` times, so that an edge may repeat.
         pick: How weights and masks are read. "index" builds an index once, after which a pick costs its fanout.
             "quickselect" scans each row. "auto" uses the index until `set_weights` changes the weights. They follow
-            the same law, but draw different edges.
+            the same law, but draw different edges. With relations or times, rows are always scanned.
         unbiased: Give blocks what makes them unbiased estimates of the whole neighbourhood, weighted by `prob`.
             If false, nothing but the picks is read, and they all count alike.
         seed: Keys every draw.
@@ -40,6 +41,10 @@ class NeighborSampler(Sampler):
         edge_ids: Fill `Block.edge_ids`.
         edge_data: The names to put in `Block.edge_data`.
         values: The name of edge data to put in `Block.values`, with its whole-graph sums.
+        by_time: Which of the edges before a seed's time are picked. "uniform" draws among them. "latest" draws
+            nothing, and takes the last ones for the whole neighbourhood; of equal times, those that were given last.
+        window: The greatest age of an edge that is seen, in the unit of the graph's times.
+        degrees: In a graph with times, fill `Block.degrees` and its kin, which costs a search for each node.
     """
 
     def __init__(
@@ -57,8 +62,11 @@ class NeighborSampler(Sampler):
         edge_ids: bool = False,
         edge_data: Sequence[str] = (),
         values: str | None = None,
+        by_time: str = "uniform",
+        window: int | None = None,
+        degrees: bool = True,
     ) -> None:
-        options = PickOptions(prob, mask, unbiased, threads, edge_ids, edge_data, values)
+        options = PickOptions(prob, mask, unbiased, threads, edge_ids, edge_data, values, by_time, window, degrees)
         samples = max(checked_fanouts("fanouts", fanouts)) > 0
         picker = NeighborPicker(graph, options, replace=replace, pick=pick, may_index=samples)
         super().__init__(picker, fanouts, seed)
@@ -74,7 +82,7 @@ class NeighborPicker(Picker):
         self._index_only = pick == "index"
         self.index: Index | None = None
         stored = self.history.stored
-        if may_index and pick != "quickselect" and not stored.uniform:
+        if may_index and graph.plain and pick != "quickselect" and not stored.uniform:
             needs_weights = self.gives_weights(stored, fanout=1)
             self.index = load_index(
                 stored, needs_positions=self.needs_positions, needs_weights=needs_weights, threads=self.threads
@@ -99,6 +107,9 @@ class NeighborPicker(Picker):
             row_ids=self.graph._row_ids,
         )
         return Hop(*arrays)
+
+    def segment_rule(self, weights: Weights, request: HopRequest) -> SegmentRule:
+        return SegmentRule(want_weights=self.gives_weights(weights, request.fanout), replace=self.replace)
 
     def scheme(self, weights: Weights, fanout: int) -> Scheme:
         return "repeated" if self.replace and fanout > 0 else "distinct"

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from distgnn._system import usable_cores
-from distgnn.errors import require
+from distgnn.errors import ConfigError, require, require_choice
 from distgnn.graph import Graph
 from distgnn.graph.batch import Array, Scheme
 from distgnn.sampling.arguments import checked_flag, checked_int
@@ -20,7 +20,10 @@ from distgnn.sampling.engine import Engine, HostEngine
 from distgnn.sampling.exclusion import Exclusion
 from distgnn.sampling.history import Change, WeightHistory
 from distgnn.sampling.request import HopRequest
+from distgnn.sampling.segments import SegmentRows, SegmentRule
 from distgnn.sampling.weights import Weights
+
+BY_TIME = ("uniform", "latest")
 
 
 class Hop(NamedTuple):
@@ -48,6 +51,9 @@ class PickOptions:
     edge_ids: bool
     edge_data: Sequence[str]
     values: str | None
+    by_time: str
+    window: int | None
+    degrees: bool
 
 
 class Picker(ABC):
@@ -57,6 +63,7 @@ class Picker(ABC):
         history: The edges' weights at each step.
         host: The engine for NumPy arrays.
         needs_positions: Whether blocks carry anything that is looked up by an edge's position.
+        takes_latest: Whether a node keeps its latest edges, so that the subclass's rule is not used.
     """
 
     def __init__(self, graph: Graph, options: PickOptions) -> None:
@@ -65,6 +72,14 @@ class Picker(ABC):
         self.unbiased = checked_flag("unbiased", options.unbiased)
         self.threads = usable_cores() if options.threads is None else checked_int("threads", options.threads, 1, 4096)
         self.host = HostEngine(graph.num_nodes, self.threads)
+
+        require_choice("by_time", options.by_time, BY_TIME)
+        self.takes_latest = options.by_time == "latest"
+        self.window = None if options.window is None else checked_int("window", options.window, 1)
+        self.gives_degrees = checked_flag("degrees", options.degrees)
+        if graph.times is None and (self.takes_latest or self.window is not None):
+            argument = "by_time='latest'" if self.takes_latest else "window"
+            raise ConfigError(f"{argument} needs a graph with times. Give them in Graph.from_edges(..., times=).")
 
         names = [options.edge_data] if isinstance(options.edge_data, str) else options.edge_data
         self._edge_data = {name: graph._edge_array(name, "edge_data") for name in names}
@@ -77,7 +92,11 @@ class Picker(ABC):
 
     @abstractmethod
     def pick(self, weights: Weights, nodes: np.ndarray, request: HopRequest) -> Hop:
-        """Pick in-edges for distinct `nodes`."""
+        """Pick in-edges for distinct `nodes` of a plain graph."""
+
+    @abstractmethod
+    def segment_rule(self, weights: Weights, request: HopRequest) -> SegmentRule:
+        """The same pick, for each relation of a graph with relations or times."""
 
     @abstractmethod
     def scheme(self, weights: Weights, fanout: int) -> Scheme:
@@ -90,30 +109,37 @@ class Picker(ABC):
             self.history.add(change.by_position(self.graph))
 
     @contextmanager
-    def rows_at(self, step: int, device: DeviceEngine | None = None) -> Iterator[LocalRows]:
+    def rows_at(self, step: int, device: DeviceEngine | None = None) -> Iterator[LocalRows | SegmentRows]:
         """No other thread changes the weights meanwhile."""
         with self.history.at(step) as weights:
-            yield LocalRows(self, weights, device)
+            yield LocalRows(self, weights, device) if self.graph.plain else SegmentRows(self, weights)
 
-    def entries(self, engine: Engine, weights: Weights, hop: Hop) -> dict[str, Array]:
+    @property
+    def stored_rows(self) -> SegmentRows:
+        """The rows under the weights that no step has changed, which a pair's history goes by."""
+        return SegmentRows(self, self.history.stored)
+
+    def entries(
+        self, engine: Engine, weights: Weights, positions: Array | None, edge_weights: Array | None
+    ) -> dict[str, Array]:
         """`Picked.entries` of a hop."""
         tables = {EDGE_DATA + name: table for name, table in self._edge_data.items()}
         if weights.changed and weights.prob is not None and self._prob_name in self._edge_data:
             tables[f"{EDGE_DATA}{self._prob_name}"] = weights.prob
         if weights.values is not None:
             tables["values"] = weights.values
-        entries = {name: engine.take(table, hop.positions) for name, table in tables.items()}
+        entries = {name: engine.take(table, positions) for name, table in tables.items()}
         if self._edge_ids:
             ids = self.graph.edge_ids
-            entries["edge_ids"] = hop.positions if ids is None else engine.as_int64(engine.take(ids, hop.positions))
-        if hop.edge_weights is not None:
-            entries["edge_weights"] = hop.edge_weights
+            entries["edge_ids"] = positions if ids is None else engine.as_int64(engine.take(ids, positions))
+        if edge_weights is not None:
+            entries["edge_weights"] = edge_weights
         return entries
 
 
 @dataclass(frozen=True)
 class LocalRows:
-    """A picker's graph as `GraphRows`."""
+    """A picker's plain graph as `GraphRows`."""
 
     picker: Picker
     weights: Weights
@@ -127,15 +153,14 @@ class LocalRows:
     def unbiased(self) -> bool:
         return self.picker.unbiased
 
-    def pick(self, nodes: Array, request: HopRequest) -> Picked:
+    def pick(self, nodes: Array, request: HopRequest, times: np.ndarray | None = None) -> Picked:
         if self.device is None:
             hop = self.picker.pick(self.weights, nodes, request)
         else:
             hop = self.device.pick(self.picker, self.weights, nodes, request)
         scheme = self.picker.scheme(self.weights, request.fanout) if self.unbiased else None
-        return Picked(hop.indptr, hop.sources, self.picker.entries(self.engine, self.weights, hop), scheme)
+        entries = self.picker.entries(self.engine, self.weights, hop.positions, hop.edge_weights)
+        return Picked(hop.indptr, hop.sources, entries, scheme)
 
-    def totals(self, nodes: Array, excluded: Exclusion | None = None) -> dict[str, Array]:
-        if excluded is not None:
-            return self.weights.tally_without(nodes, excluded, self.picker.threads)
-        return {name: self.engine.take(table, nodes) for name, table in self.weights.totals.items()}
+    def totals(self, nodes: Array, excluded: Exclusion | None = None, times: np.ndarray | None = None) -> dict[str, Array]:
+        return self.weights.totals_of(self.engine, nodes, excluded, self.picker.threads)

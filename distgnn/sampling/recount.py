@@ -18,12 +18,10 @@ NEGLIGIBLE = 2.0**-24
 
 def recount_exactly(blocks: Sequence[Block], nodes: np.ndarray, remaining: Mapping[str, np.ndarray]) -> list[Block]:
     """`remaining` is `Weights.tally_without` of the `nodes` that lose edges."""
-    whole = blocks[0]  # every other block's nodes are the start of its
-    rows = _native.locate(nodes, whole.src_nodes)
+    rows = _native.locate(nodes, blocks[0].src_nodes)  # every other block's nodes are the start of its
     here = rows >= 0
-    totals = {name: remaining[name][here] for name in TOTALS if getattr(whole, name) is not None}
     recounted = []
-    for block in _with_totals(blocks, rows[here], totals):
+    for block in with_remaining_totals(blocks, rows, remaining):
         weights, expected_sums = block.edge_weights, remaining["kept_shares"]
         if weights is None:
             # The picks that are left are a fair sample of the edges that are left, unless there are none. All of the
@@ -36,6 +34,15 @@ def recount_exactly(blocks: Sequence[Block], nodes: np.ndarray, remaining: Mappi
             block = replace(block, edge_weights=_scaled(weights, block.indptr, rows[is_dst], 1 / expected_sums[is_dst]))
         recounted.append(block)
     return recounted
+
+
+def with_remaining_totals(
+    blocks: Sequence[Block], rows: np.ndarray, remaining: Mapping[str, np.ndarray]
+) -> list[Block]:
+    """The blocks with the `remaining` totals of some nodes. `rows` are their places in the blocks, or -1."""
+    here = rows >= 0
+    totals = {name: remaining[name][here] for name in TOTALS if getattr(blocks[0], name) is not None}
+    return _with_totals(blocks, rows[here], totals)
 
 
 def _chances_of_losing_every_pick(block: Block, remaining: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -5,16 +5,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from distgnn import _native
+from distgnn.sampling.exclusion import Exclusion
 
 
 @dataclass(frozen=True)
 class HopRequest:
-    """It travels to whichever host has the rows. Hop 0 is the one from the seeds, and a fanout of -1 keeps all."""
+    """It travels to whichever host has the rows. Hop 0 is the one from the seeds, and a fanout of -1 keeps all.
+
+    A graph with relations leaves the `excluded` edges out as it picks. In a plain one they are dropped afterwards.
+    """
 
     seed: int
     step: int
     hop: int
     fanout: int
+    excluded: Exclusion | None = None
 
     def key(self, stream: Any) -> int:
         return step_key(self.seed, stream, self.step, self.hop)

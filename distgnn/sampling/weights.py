@@ -11,6 +11,8 @@ from distgnn import _native
 from distgnn.errors import DataError
 from distgnn.graph import Graph
 from distgnn.graph.arrays import slices
+from distgnn.graph.batch import Array
+from distgnn.sampling.engine import Engine
 from distgnn.sampling.exclusion import Exclusion
 
 FLOAT32 = np.finfo(np.float32)
@@ -71,6 +73,12 @@ class Weights:
     @property
     def native(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray | None]:
         return self.graph.indptr, self.graph.indices, self.prob, self.mask
+
+    def totals_of(self, engine: Engine, nodes: Array, excluded: Exclusion | None, threads: int) -> dict[str, Array]:
+        """`GraphRows.totals`, over all times."""
+        if excluded is not None:
+            return self.tally_without(nodes, excluded, threads)
+        return {name: engine.take(table, nodes) for name, table in self.totals.items()}
 
     def tally(self, nodes: np.ndarray | None, threads: int) -> dict[str, np.ndarray]:
         """Compute all three totals for `nodes`, or for every node."""

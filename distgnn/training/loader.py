@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from distgnn.errors import require
 from distgnn.graph import Batch, Seeds
-from distgnn.graph.arrays import as_ids
+from distgnn.graph.arrays import as_ids, as_numpy
 from distgnn.sampling.arguments import checked_int
 from distgnn.sampling.sampler import Sampler
 from distgnn.sampling.schedule import Order, Schedule, Shuffled
@@ -24,6 +25,8 @@ class Loader:
     Args:
         sampler: Its seed also keys the shuffle. Its `set_weights` may be called while iterating.
         batch_size: Seeds per step, over all ranks together.
+        times: In a graph with times, each seed's time, as in `Sampler.sample`.
+        labels: One for each seed, for `batch.examples.labels`. A node's label may differ from one time to another.
         device: Give batches as tensors there, not as NumPy arrays.
         step: Steps already done, to resume in mid-epoch.
         rank, num_ranks: Yield only this rank's share of each step, which may be empty.
@@ -36,6 +39,8 @@ class Loader:
         seeds: Any,
         batch_size: int,
         *,
+        times: Any = None,
+        labels: Any = None,
         shuffle: bool = True,
         device: torch.device | str | None = None,
         step: int = 0,
@@ -45,7 +50,11 @@ class Loader:
     ) -> None:
         require(isinstance(sampler, Sampler), "sampler", type(sampler).__name__, "a NeighborSampler or LaborSampler")
         nodes = as_ids(seeds, "seeds", sampler.graph.num_nodes).copy()
-        order = (Shuffled if shuffle else Order)(Seeds(nodes[:, None]), sampler.seed)
+        if labels is not None:
+            labels = as_numpy(labels, "labels")
+            require(labels.shape[:1] == nodes.shape, "labels' shape", labels.shape, f"one row for each of {len(nodes)} seeds")
+        examples = Seeds(nodes[:, None], labels, sampler._seed_times(times, len(nodes)))
+        order = (Shuffled if shuffle else Order)(examples, sampler.seed)
         self._schedule = Schedule(order, checked_int("batch_size", batch_size, 1))
         self._sampler, self._device, self._prefetch = sampler, _with_index(device), checked_int("prefetch", prefetch, 1)
         self._share = checked_int("rank", rank, 0, checked_int("num_ranks", num_ranks, 1) - 1), num_ranks
@@ -82,7 +91,8 @@ class Loader:
 
     def _sample(self, step: int) -> tuple[int, Batch]:
         version = self._sampler._picker.history.version(step)
-        batch = self._sampler._sample(self._schedule.seeds(step, *self._share).nodes[:, 0], step)
+        seeds = self._schedule.seeds(step, *self._share)
+        batch = replace(self._sampler._sample(seeds.nodes[:, 0], step, times=seeds.times), examples=seeds)
         return version, batch if self._device is None else batch.to(self._device)
 
 

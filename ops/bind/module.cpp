@@ -10,6 +10,7 @@ namespace distgnn {
 void bind_graph(nb::module_& m);
 void bind_partition(nb::module_& parent);
 void bind_sampling(nb::module_& m);
+void bind_segments(nb::module_& m);
 void bind_sparse(nb::module_& parent);
 
 }  // namespace distgnn
@@ -23,5 +24,6 @@ NB_MODULE(_native, m) {
   bind_graph(m);
   bind_partition(m);
   bind_sampling(m);
+  bind_segments(m);
   bind_sparse(m);
 }
