@@ -19,7 +19,6 @@ from distgnn.sampling.request import HopRequest
 from distgnn.sampling.sampler import Sampler
 from distgnn.sampling.weights import Weights
 
-
 NEEDS_PLAIN_GRAPH = "gpu.sampling must be cpu for a graph with relations or times, which only the CPU samples."
 
 

@@ -40,7 +40,13 @@ class Partitions(ABC):
         return self.start_nearby(step * num_ranks + rank, lambda partition: partition.batch(step, rank, num_ranks))
 
     def evaluation_batch(
-        self, turn: int, nodes: np.ndarray, fanouts: tuple[int, ...], hops: range, step: int, times: np.ndarray | None = None
+        self,
+        turn: int,
+        nodes: np.ndarray,
+        fanouts: tuple[int, ...],
+        hops: range,
+        step: int,
+        times: np.ndarray | None = None,
     ) -> Pending[Sampled]:
         return self.start_nearby(turn, lambda partition: partition.evaluation_batch(nodes, fanouts, hops, step, times))
 

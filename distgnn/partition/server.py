@@ -62,11 +62,13 @@ class Partition:
         requests = hop_requests(self._seed, step, self._fanouts)
         times = None if seeds.times is None else np.repeat(seeds.times, seeds.nodes.shape[1])
         batch, moved = self._sample(seeds.nodes.ravel(), times, requests, self._schedule.exclusion(seeds))
-        query = self._schedule.pair_query(seeds)
+        query = self._schedule.pair_query(seeds) if hasattr(self._schedule, "pair_query") else None
         history = None if query is None else self.pair_history(query)
         return Sampled(replace(batch, examples=seeds, pair_history=history), time.perf_counter() - started, moved)
 
-    def evaluation_batch(self, nodes: np.ndarray, fanouts: tuple[int, ...], hops: range, step: int, times: np.ndarray | None = None) -> Sampled:
+    def evaluation_batch(
+        self, nodes: np.ndarray, fanouts: tuple[int, ...], hops: range, step: int, times: np.ndarray | None = None
+    ) -> Sampled:
         """Some hops from `nodes`, over the edges that are eligible at `step`, with draws apart from training's."""
         batch, _ = self._sample(nodes, times, hop_requests(evaluation_seed(self._seed), step, fanouts, hops), None)
         return Sampled(batch)

@@ -36,6 +36,7 @@ class Shard:
             _derived=Derived(path / "derived"),
             _row_ids=self._nodes,
         )
+        self.has_relations = graph.relations is not None
         self._picker = build_sampler(graph)._picker
 
     def pick(self, rows: np.ndarray, request: HopRequest, times: np.ndarray | None) -> Picked:

@@ -25,6 +25,7 @@ class PartitionSpec:
     batch_size: int
     seed: int
     half: bool = False
+    degrees: bool = True  # whether the model reads them; only with times do they cost anything
     order: Callable[[Outline, int], Order] = shuffled_training_seeds  # the task's
     spread: Spread | None = field(default=None, compare=False)
 
@@ -34,13 +35,28 @@ class PartitionSpec:
         return self.store.graph
 
     def build_sampler(self, threads: int, graph: Graph | None = None) -> Sampler:
-        return self.sampler.build(graph or self.graph, seed=self.seed, threads=threads, values=self.values)
+        return self.sampler.build(
+            graph or self.graph,
+            self.store.clock,
+            seed=self.seed,
+            threads=threads,
+            values=self.values,
+            degrees=self.degrees,
+        )
 
     def trial_graph(self, size: int) -> Graph:
-        """A made-up graph with the store's kinds of edge data. Each node has two sources, mostly of higher id."""
-        dst = np.repeat(np.arange(size), 2)
+        """A made-up graph with the store's kinds of edge. Each node has two sources, mostly of higher id."""
+        dst, edges, num_relations = np.repeat(np.arange(size), 2), np.arange(2 * size), self.store.num_relations
         data = {name: np.ones((len(dst), *shape), kind) for name, (shape, kind) in self.store.edge_columns.items()}
-        graph = Graph.from_edges((2 * dst + 6 + np.arange(len(dst)) % 2) % size, dst, size, data)
+        graph = Graph.from_edges(
+            (2 * dst + 6 + edges % 2) % size,
+            dst,
+            size,
+            data,
+            times=np.zeros_like(edges) if self.store.timed else None,
+            relations=edges % num_relations if num_relations > 1 else None,
+            num_relations=num_relations,
+        )
         return replace(graph, edge_data=AnyCase(graph.edge_data))
 
     def features(self) -> np.ndarray:

@@ -33,14 +33,18 @@ class SplitGraph:
         """The parts were checked as they were cut."""
 
     def sample(
-        self, seeds: np.ndarray, requests: Sequence[HopRequest], excluded: Exclusion | None, times: np.ndarray | None = None
+        self,
+        seeds: np.ndarray,
+        requests: Sequence[HopRequest],
+        excluded: Exclusion | None,
+        times: np.ndarray | None = None,
     ) -> tuple[Batch, int]:
         """Return the batch, and the bytes that it moved between hosts."""
         rows = _RoutedRows(self, self._spread, self._peers, requests[0].step, self._spec.sampler.unbiased)
         seeds = np.array(seeds, self._spread.rows.dtype)
         if times is not None:
             batch = build_timed_batch(self._engine, rows, seeds, times, requests, degrees=self._spec.degrees)
-        elif self._spec.store.num_relations > 1:
+        elif self._shards[self._index].has_relations:
             batch = build_typed_batch(self._engine, rows, seeds, requests, excluded)
         else:
             batch = build_batch(self._engine, rows, seeds, requests, excluded)
@@ -61,7 +65,9 @@ class SplitGraph:
         self, requests: Requests, sources: Requests, times: Requests, relations: tuple[int, ...] | None
     ) -> dict[int, np.ndarray]:
         shards = self._shards
-        return {part: shards[part].history(rows, sources[part], times[part], relations) for part, rows in requests.items()}
+        return {
+            part: shards[part].history(rows, sources[part], times[part], relations) for part, rows in requests.items()
+        }
 
     def change_weights(self, changes: list[Change], consumed: int) -> None:
         for shard in self._shards.values():
@@ -95,7 +101,9 @@ class _RoutedRows:
         route = Route(self.spread, nodes)
         parts = route.gather(
             here=lambda requests: self.local.totals(requests, self.step, excluded, route.beside(requests, times)),
-            away=lambda host, requests: self.peers.totals(host, requests, self.step, excluded, route.beside(requests, times)),
+            away=lambda host, requests: self.peers.totals(
+                host, requests, self.step, excluded, route.beside(requests, times)
+            ),
         )
         self.moved += route.moved
         return _merge_totals(parts, route.places)

@@ -37,7 +37,11 @@ class WholeGraph:
             raise damaged(self._spec.store.path, str(error).rstrip(".")) from None
 
     def sample(
-        self, seeds: np.ndarray, requests: Sequence[HopRequest], excluded: Exclusion | None, times: np.ndarray | None = None
+        self,
+        seeds: np.ndarray,
+        requests: Sequence[HopRequest],
+        excluded: Exclusion | None,
+        times: np.ndarray | None = None,
     ) -> tuple[Batch, int]:
         return self._sampler._sample(seeds, requests[0].step, times=times, requests=requests, excluded=excluded), 0
 

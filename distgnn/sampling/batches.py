@@ -59,7 +59,9 @@ class GraphRows(Protocol):
 
     def pick(self, nodes: Array, request: HopRequest, times: np.ndarray | None = None) -> Picked: ...
 
-    def totals(self, nodes: Array, excluded: Exclusion | None = None, times: np.ndarray | None = None) -> Mapping[str, Array]:
+    def totals(
+        self, nodes: Array, excluded: Exclusion | None = None, times: np.ndarray | None = None
+    ) -> Mapping[str, Array]:
         """Block's per-node arrays by field name. With `excluded`, what `Weights.tally_without` gives."""
 
 
@@ -123,9 +125,9 @@ def build_timed_batch(
 
     totals = dict(rows.totals(nodes, times=times)) if degrees else {}
     # The batch alone decides whether it has this array, or a later self-loop would show.
-    if "weighted_degrees" in totals and "loop_values" not in totals:
-        if np.array_equal(totals["weighted_degrees"], totals["degrees"]):
-            del totals["weighted_degrees"]
+    counts_loops = "weighted_degrees" in totals and "loop_values" not in totals
+    if counts_loops and np.array_equal(totals["weighted_degrees"], totals["degrees"]):
+        del totals["weighted_degrees"]
     blocks = [_block(hop, nodes, totals | {"src_times": times}) for hop in reversed(hops)]
     return Batch(tuple(blocks), engine.as_int64(seed_index))
 

@@ -31,7 +31,7 @@ class SamplerConfig:
     """The edge data that is false for edges to leave out."""
     by_time: str | None = None
     """Which earlier edges to pick: `latest` or `uniform`. Default: latest, unless LABOR or `replace` is asked for."""
-    window: str | None = None
+    window: float | int | str | None = None
     """Only edges this recent are seen, such as `30d`."""
     unbiased: bool = True
     """Make samples estimate, without bias, what scoring computes. If false, neighbor picks all count alike."""

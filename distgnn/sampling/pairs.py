@@ -5,7 +5,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 
-
 class PairQuery(NamedTuple):
     """`pairs` are `[m, 2]` ids, as src and dst, and `times` are `[m]`. Only `relations` count; None stands for all."""
 

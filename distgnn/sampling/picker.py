@@ -162,5 +162,7 @@ class LocalRows:
         entries = self.picker.entries(self.engine, self.weights, hop.positions, hop.edge_weights)
         return Picked(hop.indptr, hop.sources, entries, scheme)
 
-    def totals(self, nodes: Array, excluded: Exclusion | None = None, times: np.ndarray | None = None) -> dict[str, Array]:
+    def totals(
+        self, nodes: Array, excluded: Exclusion | None = None, times: np.ndarray | None = None
+    ) -> dict[str, Array]:
         return self.weights.totals_of(self.engine, nodes, excluded, self.picker.threads)

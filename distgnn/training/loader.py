@@ -52,7 +52,12 @@ class Loader:
         nodes = as_ids(seeds, "seeds", sampler.graph.num_nodes).copy()
         if labels is not None:
             labels = as_numpy(labels, "labels")
-            require(labels.shape[:1] == nodes.shape, "labels' shape", labels.shape, f"one row for each of {len(nodes)} seeds")
+            require(
+                labels.shape[:1] == nodes.shape,
+                "labels' shape",
+                labels.shape,
+                f"one row for each of {len(nodes)} seeds",
+            )
         examples = Seeds(nodes[:, None], labels, sampler._seed_times(times, len(nodes)))
         order = (Shuffled if shuffle else Order)(examples, sampler.seed)
         self._schedule = Schedule(order, checked_int("batch_size", batch_size, 1))
