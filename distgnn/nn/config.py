@@ -7,6 +7,7 @@ from distgnn._names import is_name
 from distgnn.errors import require, require_choice
 
 KINDS = ("gcn", "sage", "gat")
+ACTIVATIONS = ("relu", "elu", "gelu")
 NORMS = ("none", "layer")
 AGGREGATORS = ("mean", "sum", "max", "min", "std", "var")
 
@@ -31,6 +32,8 @@ class ModelConfig:
     """For `gat`: the attention heads of each hidden layer."""
     attention_dropout: float = 0.0
     """For `gat`: the probability of dropping an edge's attention."""
+    bases: int = 8
+    """Where more relations than this end at a node type, their weights are mixtures of this many matrices."""
     residual: bool = False
     """Add each hidden layer's input to its output."""
     norm: str = "none"
@@ -44,6 +47,7 @@ class ModelConfig:
         require(self.layers is None or self.layers >= 1, "model.layers", self.layers, "at least 1")
         require(self.hidden >= 1, "model.hidden", self.hidden, "at least 1")
         require(self.heads >= 1, "model.heads", self.heads, "at least 1")
+        require(self.bases >= 1, "model.bases", self.bases, "at least 1")
         for key in ("dropout", "input_dropout", "attention_dropout"):
             check_probability(f"model.{key}", getattr(self, key))
         require_choice("model.norm", self.norm, NORMS)

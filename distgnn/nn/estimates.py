@@ -7,6 +7,7 @@ from distgnn.errors import require_choice
 from distgnn.graph.batch import Block
 from distgnn.nn.aggregate import Features, edges_per_entry, gathered, reduce_rows, table_of
 from distgnn.nn.config import AGGREGATORS
+from distgnn.nn.relation_rows import merge_relations
 from distgnn.ops.arguments import check_floats, pattern_of
 from distgnn.ops.primitives import accumulator
 
@@ -20,6 +21,7 @@ def neighbor_weights(block: Block, reduce: str = "mean", dtype: torch.dtype = to
     With `prob`, each in-edge counts by its weight over the mean weight of its node's in-edges.
     """
     require_choice("reduce", reduce, ("mean", "sum"))
+    block = merge_relations(block)
     pattern = pattern_of(block)
     if reduce == "sum":
         return edges_per_entry(block, pattern.entry_rows(), dtype)
@@ -37,7 +39,7 @@ def aggregate_neighbors(block: Block, x: Tensor, reduce: str = "mean") -> Tensor
     check_floats("x", x, pattern_of(block).rows, block.num_src, "src node")
     if x.dim() != 2:
         raise ValueError(f"x has shape {list(x.shape)}, but must have two dimensions: [num_src, width].")
-    return estimate_reductions(block, x, (reduce,))[0]
+    return estimate_reductions(merge_relations(block), x, (reduce,))[0]
 
 
 def neighbour_mean(block: Block, x: Features) -> Tensor:

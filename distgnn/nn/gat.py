@@ -9,6 +9,7 @@ from distgnn.graph.batch import Block
 from distgnn.nn.aggregate import Features, check_features, gathered
 from distgnn.nn.config import check_probability
 from distgnn.nn.own_entries import own_entries
+from distgnn.nn.relation_rows import merge_relations
 from distgnn.nn.whole_graph import as_block, with_fresh_key
 from distgnn.ops import direct
 from distgnn.ops.arguments import Adjacency
@@ -46,7 +47,7 @@ class GATConv(nn.Module):
 
     def forward(self, adj: Adjacency, x: Features) -> Tensor:
         drops = self.training and self.dropout > 0
-        block = with_fresh_key(adj) if drops and isinstance(adj, Tensor) else as_block(adj)
+        block = with_fresh_key(adj) if drops and isinstance(adj, Tensor) else merge_relations(as_block(adj))
         check_features(block, x, self.in_dim)
         joined = linear(gathered(x), self.weight)
         h = joined.view(block.num_src, self.heads, self.out_dim)

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from distgnn.nn.aggregate import Features, check_features, gathered, project_first
 from distgnn.nn.own_entries import aggregate_with_own
+from distgnn.nn.relation_rows import merge_relations
 from distgnn.nn.whole_graph import as_block
 from distgnn.ops.arguments import Adjacency
 from distgnn.ops.rectified import Rectifier, linear
@@ -25,7 +26,7 @@ class GCNConv(nn.Module):
         self.bias = nn.Parameter(torch.zeros(out_dim))
 
     def forward(self, adj: Adjacency, x: Features, *, _then: Rectifier | None = None) -> Tensor:
-        block = as_block(adj)
+        block = merge_relations(as_block(adj))
         check_features(block, x, self.in_dim)
         if project_first(block, x, self.in_dim, self.out_dim):
             out = aggregate_with_own(block, linear(gathered(x), self.weight), "normalised")

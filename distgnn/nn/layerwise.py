@@ -13,6 +13,7 @@ from distgnn.nn.estimates import neighbour_mean
 from distgnn.nn.gcn import GCNConv
 from distgnn.nn.models import accepts_rows
 from distgnn.nn.own_entries import aggregate_with_own
+from distgnn.nn.relation_rows import merge_relations
 from distgnn.nn.sage import SAGEConv
 from distgnn.ops.rows import Rows
 
@@ -30,7 +31,7 @@ def narrowed(model: Any) -> ForwardLayer:
 
     def forward_layer(i: int, block: Block, x: Features) -> Tensor:
         if i == len(model.layers) - 1:
-            return _aggregate(last, block, x) + last.bias
+            return _aggregate(last, merge_relations(block), x) + last.bias
         h = model.forward_layer(i, block, x)
         return functional.linear(h, weight) if i == len(model.layers) - 2 else h
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -12,9 +13,11 @@ from distgnn._names import imported
 from distgnn.errors import ConfigError, require, require_choice
 from distgnn.graph.batch import Block
 from distgnn.nn.aggregate import Features, dst_rows, gathered
-from distgnn.nn.config import NORMS, ModelConfig, check_probability
+from distgnn.nn.config import ACTIVATIONS, NORMS, ModelConfig, check_probability
+from distgnn.nn.description import Description
 from distgnn.nn.gat import GATConv
 from distgnn.nn.gcn import GCNConv
+from distgnn.nn.relational_net import RelationalNet
 from distgnn.nn.sage import SAGEConv
 from distgnn.nn.whole_graph import as_block, with_fresh_key
 from distgnn.ops import direct
@@ -49,7 +52,7 @@ class _Stack(nn.Module):
         check_probability("dropout", dropout)
         check_probability("input_dropout", input_dropout)
         require_choice("norm", norm, NORMS)
-        require_choice("activation", activation, ("relu", "elu", "gelu"))
+        require_choice("activation", activation, ACTIVATIONS)
         self.dropout, self.input_dropout, self.activation = dropout, input_dropout, activation
         dims = list(pairwise([in_dim, *[hidden] * (layers - 1), out_dim]))
         self.layers = nn.ModuleList(make_layer(i, a, b) for i, (a, b) in enumerate(dims))
@@ -144,7 +147,7 @@ class GAT(_Stack):
 
 _SHARED_KEYS = ("hidden", "layers", "dropout", "input_dropout", "residual", "norm")
 # Each kind's class, its further config keys, and what it takes through `model.args`.
-_BUILT_IN: dict[str, tuple[Callable[..., _Stack], tuple[str, ...], tuple[str, ...]]] = {
+_BUILT_IN: dict[str, tuple[Callable[..., nn.Module], tuple[str, ...], tuple[str, ...]]] = {
     "gcn": (GCN, (), ("activation",)),
     "sage": (GraphSAGE, ("aggregator",), ("activation",)),
     "gat": (GAT, ("heads", "attention_dropout"), ("activation", "output_heads")),
@@ -153,15 +156,18 @@ _BUILT_IN: dict[str, tuple[Callable[..., _Stack], tuple[str, ...], tuple[str, ..
 
 def accepts_rows(model: nn.Module) -> bool:
     """Whether the model takes `Rows` in place of a tensor. A user's subclass may not."""
-    return type(model) in (GCN, GraphSAGE, GAT)
+    return type(model) in (GCN, GraphSAGE, GAT, RelationalNet)
 
 
-def build_model(config: ModelConfig, in_dim: int, out_dim: int) -> nn.Module:
-    """Build the configured model. Its initial weights come from torch's generator."""
+def build_model(config: ModelConfig, in_dim: int, out_dim: int, description: Description | None = None) -> nn.Module:
+    """Build the configured model, by default for a plain graph. Its initial weights come from torch's generator."""
     config.check()
     if config.kind not in _BUILT_IN:
-        return build_own_model(imported("model.kind", config.kind), config, in_dim, out_dim)
+        return build_own_model(imported("model.kind", config.kind), config, in_dim, out_dim, description)
     model, keys, args = _BUILT_IN[config.kind]
+    if description is not None and not description.plain:
+        model = partial(RelationalNet, description=description, kind=config.kind)
+        keys, args = (*keys, "bases"), ("activation",)
     for name in config.args:
         if name not in args:
             remedy = f"Set model.{name}." if hasattr(config, name) else f"It takes {' and '.join(args)}."
@@ -170,13 +176,19 @@ def build_model(config: ModelConfig, in_dim: int, out_dim: int) -> nn.Module:
     return model(in_dim, out_dim, **options, **config.args)
 
 
-def build_own_model(factory: Callable[..., Any], config: ModelConfig, in_dim: int, out_dim: int) -> nn.Module:
+def build_own_model(factory: Callable[..., Any], config: ModelConfig, in_dim: int, out_dim: int, description: Description | None) -> nn.Module:
+    """A factory gets the graph's description if it requires an argument of that name."""
+    args = dict(config.args)
     try:
-        inspect.signature(factory).bind(in_dim, out_dim, **config.args)
+        signature = inspect.signature(factory)
+        wanted = signature.parameters.get("description")
+        if wanted is not None and wanted.default is wanted.empty:
+            args.setdefault("description", description)
+        signature.bind(in_dim, out_dim, **args)
     except TypeError as error:
         raise ConfigError(
             f"{config.kind} cannot be called as Model(in_dim, out_dim, **model.args): {error}. Check model.args."
         ) from error
-    model = factory(in_dim, out_dim, **config.args)
+    model = factory(in_dim, out_dim, **args)
     require(isinstance(model, nn.Module), "model.kind", config.kind, "a subclass of torch.nn.Module")
     return model

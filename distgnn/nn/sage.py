@@ -7,6 +7,7 @@ from distgnn.nn.aggregate import Features, check_features, dst_rows, gathered, p
 from distgnn.nn.config import split_aggregator
 from distgnn.nn.estimates import estimate_reductions, neighbour_mean
 from distgnn.nn.own_entries import aggregate_with_own
+from distgnn.nn.relation_rows import merge_relations
 from distgnn.nn.whole_graph import as_block
 from distgnn.ops.arguments import Adjacency
 from distgnn.ops.rectified import Rectifier, linear
@@ -32,7 +33,7 @@ class SAGEConv(nn.Module):
         self.bias = neighbours.bias
 
     def forward(self, adj: Adjacency, x: Features, *, _then: Rectifier | None = None) -> Tensor:
-        block = as_block(adj)
+        block = merge_relations(as_block(adj))
         check_features(block, x, self.in_dim)
         if self.reductions != ("mean",):
             neighbours = x if self.pool is None else self.pool(gathered(x)).relu()

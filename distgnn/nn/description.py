@@ -1,0 +1,54 @@
+"""What a model needs to know of a graph. This module does not import torch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from distgnn.graph.outline import NodeType, Outline
+
+
+class Relation(NamedTuple):
+    """A kind of edge. `src` and `dst` are places in the list of node types."""
+
+    name: str
+    src: int
+    dst: int
+
+
+@dataclass(frozen=True)
+class Description:
+    """A graph's kinds of node and edge. It holds no statistic of the edges, so it tells nothing of later ones.
+
+    Attributes:
+        node_types: Each with its `name`, its `ranges` of node ids, and its `num_features`, the first columns of x.
+        relations: By the numbers in `block.relations`.
+        num_edge_features: The width of `block.edge_data["features"]`, or 0.
+        ticks_per_unit: How many of the ticks in `block.ages` make a second or, where times are plain numbers, 1 of
+            those. None in a graph without times.
+    """
+
+    node_types: tuple[NodeType, ...]
+    relations: tuple[Relation, ...]
+    num_edge_features: int = 0
+    ticks_per_unit: int | None = None
+
+    @classmethod
+    def of(cls, store: Outline) -> Description:
+        named = zip(store.relation_names, store.relation_types, strict=True)
+        clock = store.clock
+        return cls(
+            node_types=tuple(store.node_types),
+            relations=tuple(Relation(name, src, dst) for name, (src, dst) in named),
+            num_edge_features=store.num_edge_features,
+            ticks_per_unit=None if clock is None else clock.ticks_per_second or clock.ticks_per_unit,
+        )
+
+    @property
+    def timed(self) -> bool:
+        return self.ticks_per_unit is not None
+
+    @property
+    def plain(self) -> bool:
+        """Whether there is one kind of node, one kind of edge, and no time."""
+        return len(self.node_types) == 1 and len(self.relations) == 1 and not self.timed

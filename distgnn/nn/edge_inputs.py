@@ -1,0 +1,54 @@
+"""What a message carries besides its src node's row: its edge's features and its age."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from distgnn.graph.batch import Block
+from distgnn.nn.description import Description
+
+# Each column covers this many doublings of the age. In seconds, they reach from 4 ms to 136 years.
+AGE_WIDTH, _DOUBLINGS, _FIRST_DOUBLING = 16, 2.5, -8
+_LEARNED_WIDTH = 32
+
+
+def encode_ages(ages: Tensor, ticks_per_unit: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    """`[..., 16]` from ages in ticks. Each column falls from 1 to 0 over its own stretch of a logarithmic scale.
+
+    So a linear layer can weigh minutes as freely as years, and an age beyond those of training is no surprise to it.
+    """
+    steps = (ages.to(dtype).log2() - (math.log2(ticks_per_unit) + _FIRST_DOUBLING)) / _DOUBLINGS
+    ends = torch.arange(1, AGE_WIDTH + 1, dtype=dtype, device=ages.device)
+    return (ends - steps.unsqueeze(-1)).clamp_(0, 1)
+
+
+class EdgeInputs(nn.Module):
+    """`[E, width]`: `e = [features, encode_ages(age)]` and, where edges have features, `relu(W e + b)` beside it.
+
+    That last part lets a mean tell one large amount from several small ones, and a recent one from an old one.
+    """
+
+    def __init__(self, description: Description) -> None:
+        super().__init__()
+        self.num_features, self.ticks_per_unit = description.num_edge_features, description.ticks_per_unit
+        self.width = self.num_features + (AGE_WIDTH if description.timed else 0)
+        self.learned = None
+        if self.num_features > 0:
+            self.learned = nn.Linear(self.width, _LEARNED_WIDTH)
+            self.width += _LEARNED_WIDTH
+
+    def forward(self, block: Block, dtype: torch.dtype) -> Tensor | None:
+        ages = None
+        if self.ticks_per_unit is not None:
+            if block.ages is None:
+                raise ValueError("The model is for a graph with times, but the block has no ages.")
+            ages = encode_ages(block.ages, self.ticks_per_unit, dtype)
+        if self.learned is None:
+            return ages
+        if "features" not in block.edge_data:
+            raise ValueError('The model reads edge features. Give the sampler edge_data=["features"].')
+        given = block.edge_data["features"].reshape(block.num_edges, self.num_features).to(dtype)
+        if ages is not None:
+            given = torch.cat([given, ages], dim=1)
+        return torch.cat([given, self.learned(given).relu().to(dtype)], dim=1)

@@ -1,0 +1,207 @@
+"""GraphSAGE, GCN and GAT with weights for each relation and node type (after Schlichtkrull et al. 2018)."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from distgnn.graph.batch import Block
+from distgnn.nn.aggregate import Features, dst_rows, gathered, reduce_rows, table_of
+from distgnn.nn.arrangement import ArrangedBlock, Slots, TypeOrder
+from distgnn.nn.config import split_aggregator
+from distgnn.nn.description import Description
+from distgnn.nn.edge_inputs import EdgeInputs
+from distgnn.nn.estimates import estimate_reductions, neighbor_weights
+from distgnn.ops import direct
+from distgnn.ops.arguments import pattern_of
+from distgnn.ops.attention import SLOPE
+from distgnn.ops.pattern import Pattern
+from distgnn.ops.primitives import accumulator
+
+# Large and odd, so that different things are unlikely to get the same name for dropout.
+_NAME_MULTIPLIER = 0x2545F4914F6CDD1D
+_COUNT_WIDTH = 2
+
+
+class RelationalLayer(nn.Module):
+    """`out[v] = Σ_r W_r [aggregate([h[u], e[u → v]] for u → v in r), 1, log(1 + count) / 2] + W_t h[v] + b_t`.
+
+    r runs over the relations of which v has edges, t is v's type, and e is from `EdgeInputs`. Where more relations
+    end at a type than there are bases, `W_r = Σ_b coefficients[r, b] V_b`. Maps `[num_src, dim]` to `[num_dst, dim]`.
+    Subclasses say how to aggregate.
+    """
+
+    is_linear = False  # whether `aggregate` commutes with a linear map of h
+
+    def __init__(self, description: Description, slots: Slots, dim: int, reductions: int = 1) -> None:
+        super().__init__()
+        self.slots, self.edge_inputs = slots, EdgeInputs(description)
+        num_slots, num_types = sum(slots.per_type), len(slots.per_type)
+        edge_width = reductions * self.edge_inputs.width + _COUNT_WIDTH
+        self.src_weight = uniform((num_slots, reductions, dim, dim), fan_in=reductions * dim)
+        self.edge_weight = uniform((num_slots, edge_width, dim), fan_in=edge_width)
+        self.own_weight = uniform((num_types, dim, dim), fan_in=dim)
+        self.bias = uniform((num_types, dim), fan_in=dim)
+        self.coefficients = None
+        if slots.src_types is None:
+            self.coefficients = nn.Parameter(torch.randn(slots.num_relations, slots.bases) / slots.bases**0.5)
+        else:
+            self.src_types: Tensor
+            self.register_buffer("src_types", torch.tensor(slots.src_types, dtype=torch.int64), persistent=False)
+
+    @property
+    def takes_encoders(self) -> bool:
+        return self.is_linear and self.coefficients is None
+
+    def aggregate(self, block: ArrangedBlock, groups: Block, h: Features, edges: Tensor | None) -> list[Tensor]:
+        """For each row of `groups`, each reduction of h and then each reduction of `edges`."""
+        raise NotImplementedError
+
+    def forward(self, block: ArrangedBlock, x: Features, encoders: Tensor | None = None) -> Tensor:
+        """With `encoders` of `[types, in_dim, dim]`, h is x times its type's encoder.
+
+        They are then multiplied into the weights, so that only narrow rows are read, and h never exists.
+        """
+        src_weight, own_weight = self.src_weight, self.own_weight
+        if encoders is not None:
+            src_weight = encoders.index_select(0, self.src_types).unsqueeze(1) @ src_weight
+            own_weight = encoders @ own_weight
+        slot_weights = torch.cat([src_weight.flatten(1, 2), self.edge_weight], dim=1).split(self.slots.per_type)
+        own_weights, biases, order = own_weight.unbind(), self.bias.unbind(), block.dst_order
+
+        slots = self._fill_slots(block, self._messages(block, x))
+        outputs = []
+        for kind, neighbours, own in zip(order.types, slots, split_by_type(dst_rows(block, x), order), strict=True):
+            weight = torch.cat([slot_weights[kind].flatten(0, 1), own_weights[kind]])
+            outputs.append(torch.addmm(biases[kind], torch.cat([neighbours, own], dim=1), weight))
+        return join_types(outputs, order)
+
+    def _messages(self, block: ArrangedBlock, x: Features) -> Tensor:
+        """A row for each group."""
+        dtype = accumulator(table_of(x).dtype)
+        groups = replace(block, indptr=block.groups.indptr, degrees=block.groups.counts, relations=None)
+        parts = self.aggregate(block, groups, x, self.edge_inputs(block, dtype))
+        log_counts = groups.degrees.to(dtype).log1p() / 2
+        counts = torch.stack([torch.ones_like(log_counts), log_counts], dim=1)
+        if block.scheme == "independent" and block.edge_weights is not None:
+            # Such picks may miss a whole group. The sum of their weights is 1 on average, which makes up for that.
+            counts = counts * pattern_of(groups).segments().multiply(block.edge_weights.to(dtype).unsqueeze(1))
+        return torch.cat([*parts, counts], dim=1)
+
+    def _fill_slots(self, block: ArrangedBlock, messages: Tensor) -> list[Tensor]:
+        """For each type among the dst nodes, `[nodes, slots * width]`."""
+        groups, order, (num_groups, width) = block.groups, block.dst_order, messages.shape
+        shapes = [(size, self.slots.per_type[kind]) for kind, size in zip(order.types, order.sizes, strict=True)]
+        sizes = [nodes * slots for nodes, slots in shapes]
+        shares = None
+        if self.coefficients is not None:
+            with_one = functional.pad(self.coefficients.flatten(), (0, 1), value=1)
+            shares = with_one.index_select(0, groups.share_coefficients).unsqueeze(1)
+        filled = Pattern(groups.share_slots, groups.share_groups, False, sum(sizes), num_groups).multiply(messages, shares)
+        return [part.view(nodes, slots * width) for part, (nodes, slots) in zip(filled.split(sizes), shapes, strict=True)]
+
+
+class RelationalSAGE(RelationalLayer):
+    """Aggregates as `SAGEConv` does. "pool" transforms only h, and takes the maximum of both h and e."""
+
+    def __init__(self, description: Description, slots: Slots, dim: int, aggregator: str) -> None:
+        reductions = split_aggregator("aggregator", aggregator)
+        super().__init__(description, slots, dim, len(reductions))
+        self.reductions, self.is_linear = reductions, set(reductions) <= {"mean", "sum"}
+        self.pool = nn.Linear(dim, dim) if aggregator == "pool" else None
+
+    def aggregate(self, block: ArrangedBlock, groups: Block, h: Features, edges: Tensor | None) -> list[Tensor]:
+        if self.pool is not None:
+            h = self.pool(gathered(h)).relu()
+        return estimate_reductions(groups, h, self.reductions) + _reduce_edges(groups, edges, self.reductions)
+
+
+class RelationalGCN(RelationalLayer):
+    """Adds up `value * h[u] / √(d[u] d[v])`, with `GCNConv`'s degrees over all relations, and takes the mean of e."""
+
+    is_linear = True
+
+    def aggregate(self, block: ArrangedBlock, groups: Block, h: Features, edges: Tensor | None) -> list[Tensor]:
+        dtype = accumulator(table_of(h).dtype)
+        degrees = (block.degrees if block.weighted_degrees is None else block.weighted_degrees).to(dtype)
+        degrees = degrees + (1 if block.loop_values is None else block.loop_values.to(dtype))
+        norm = degrees.rsqrt().masked_fill(degrees == 0, 0)
+        weights = neighbor_weights(groups, "sum", dtype) * norm.index_select(0, block.indices)
+        weights = weights * norm.index_select(0, pattern_of(block).entry_rows())
+        if block.values is not None:
+            weights = weights * block.values.to(dtype)
+        return [reduce_rows(pattern_of(groups), h, ("sum",), weights), *_reduce_edges(groups, edges, ("mean",))]
+
+
+class RelationalGAT(RelationalLayer):
+    """Within a group, each head weighs its share of h's columns by `softmax(LeakyReLU(a_r · [h[v], h[u]] + a · e))`.
+
+    The heads' mean weighs e.
+    """
+
+    def __init__(self, description: Description, slots: Slots, dim: int, heads: int, dropout: float, site: int) -> None:
+        super().__init__(description, slots, dim)
+        self.heads, self.dropout, self.site = heads, dropout, site
+        shape, edge_width = (slots.num_relations, heads, dim // heads), self.edge_inputs.width
+        self.attention_src = uniform(shape, fan_in=dim // heads)
+        self.attention_dst = uniform(shape, fan_in=dim // heads)
+        self.attention_edge = uniform((heads, edge_width), fan_in=edge_width) if edge_width > 0 else None
+
+    def aggregate(self, block: ArrangedBlock, groups: Block, h: Features, edges: Tensor | None) -> list[Tensor]:
+        pattern, h = pattern_of(groups), gathered(h).unflatten(1, (self.heads, -1))
+        entry_groups = pattern.entry_rows()
+        relations = block.groups.relations.index_select(0, entry_groups)
+
+        def terms(vectors: Tensor, of_relations: Tensor, nodes: Tensor) -> Tensor:
+            return Pattern(of_relations, nodes, False, len(vectors), block.num_src).dots(vectors.to(h.dtype), h)
+
+        scores = terms(self.attention_dst, block.groups.relations, block.groups.dst).index_select(0, entry_groups)
+        scores = scores + terms(self.attention_src, relations, block.indices)
+        if edges is not None and self.attention_edge is not None:
+            scores = scores + functional.linear(edges, self.attention_edge)
+        scores = functional.leaky_relu(scores, SLOPE)
+        if block.edge_weights is not None:
+            scores = scores + block.edge_weights.to(scores.dtype).log().unsqueeze(1)
+        shares = pattern.softmax(scores)
+        if self.training and self.dropout > 0:
+            shares = direct.dropout(shares, None, _edge_names(block), block.key, self.site, self.dropout)
+        parts = [pattern.multiply(h, shares).flatten(1)]
+        if edges is not None:
+            parts.append(pattern.segments().multiply(edges, shares.mean(1, keepdim=True)))
+        return parts
+
+
+def uniform(shape: tuple[int, ...], fan_in: int) -> nn.Parameter:
+    """As `nn.Linear` starts."""
+    return nn.Parameter(torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5))
+
+
+def split_by_type(rows: Tensor, order: TypeOrder) -> tuple[Tensor, ...]:
+    return (rows if order.order is None else rows.index_select(0, order.order)).split(order.sizes)
+
+
+def join_types(parts: list[Tensor], order: TypeOrder) -> Tensor:
+    rows = parts[0] if len(parts) == 1 else torch.cat(parts)
+    return rows if order.places is None else rows.index_select(0, order.places)
+
+
+def node_names(block: Block) -> Tensor:
+    """`[num_src]`: for dropout, a number for each (node, time) that is the same in any batch."""
+    return block.src_nodes if block.src_times is None else block.src_times * _NAME_MULTIPLIER + block.src_nodes
+
+
+def _edge_names(block: Block) -> Tensor:
+    names = node_names(block).long().index_select(0, pattern_of(block).entry_rows())
+    for part in (block.src_nodes.index_select(0, block.indices), block.relations, block.ages):
+        if part is not None:
+            names = names * _NAME_MULTIPLIER + part
+    return names
+
+
+def _reduce_edges(groups: Block, edges: Tensor | None, reductions: tuple[str, ...]) -> list[Tensor]:
+    """`edges` has a row for each entry, so each entry becomes a src node of its own."""
+    if edges is None:
+        return []
+    entries = torch.arange(groups.num_edges, dtype=groups.indices.dtype, device=edges.device)
+    return estimate_reductions(replace(groups, indices=entries, src_nodes=entries), edges, reductions)

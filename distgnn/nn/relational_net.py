@@ -1,0 +1,131 @@
+"""The built-in model for a graph with node types, relations or times."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from distgnn.errors import require, require_choice
+from distgnn.graph.batch import Block
+from distgnn.nn.aggregate import Features, check_features, dst_rows, gathered
+from distgnn.nn.arrangement import ArrangedBlock, Slots
+from distgnn.nn.config import ACTIVATIONS, KINDS, NORMS, check_probability
+from distgnn.nn.description import Description
+from distgnn.nn.relational import (
+    RelationalGAT,
+    RelationalGCN,
+    RelationalLayer,
+    RelationalSAGE,
+    join_types,
+    node_names,
+    split_by_type,
+)
+from distgnn.ops import direct
+from distgnn.ops.rectified import Rectifier
+
+
+class RelationalNet(nn.Module):
+    """A linear encoder for each node type, `layers` relational layers of `kind`, and a linear map to `out_dim`.
+
+    The options are the `model.*` keys. Each layer is followed by a residual (from the second on), a norm, an activation
+    and dropout (up to the last but one). Dropout sites are numbered as in the plain models.
+    """
+
+    def __init__(
+        self,
+        in_dim: int,
+        out_dim: int,
+        description: Description,
+        kind: str = "sage",
+        *,
+        hidden: int = 256,
+        layers: int = 2,
+        bases: int = 8,
+        dropout: float = 0.5,
+        input_dropout: float = 0.0,
+        residual: bool = False,
+        norm: str = "none",
+        activation: str | None = None,
+        aggregator: str = "mean",
+        heads: int = 4,
+        attention_dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.activation = activation or ("elu" if kind == "gat" else "relu")
+        require_choice("kind", kind, KINDS)
+        require_choice("norm", norm, NORMS)
+        require_choice("activation", self.activation, ACTIVATIONS)
+        for name, number in {"hidden": hidden, "layers": layers, "bases": bases, "heads": heads}.items():
+            require(number >= 1, name, number, "at least 1")
+        require(kind != "gat" or hidden % heads == 0, "heads", heads, f"a divisor of hidden, {hidden}")
+        check_probability("dropout", dropout)
+        check_probability("input_dropout", input_dropout)
+        check_probability("attention_dropout", attention_dropout)
+        self.widths = [node_type.num_features for node_type in description.node_types]
+        require(in_dim >= max(self.widths), "in_dim", in_dim, f"at least the widest type's {max(self.widths)} features")
+        self.in_dim, self.hidden, self.slots = in_dim, hidden, Slots(description, bases)
+        self.dropout, self.input_dropout, self.residual = dropout, input_dropout, residual
+
+        encoders = torch.zeros(len(self.widths), in_dim, hidden)
+        for encoder, width in zip(encoders, self.widths, strict=True):
+            encoder[:width].normal_(std=max(1, width) ** -0.5)
+        self.encoders = nn.Parameter(encoders)
+
+        def make_layer(i: int) -> RelationalLayer:
+            if kind == "sage":
+                return RelationalSAGE(description, self.slots, hidden, aggregator)
+            if kind == "gcn":
+                return RelationalGCN(description, self.slots, hidden)
+            return RelationalGAT(description, self.slots, hidden, heads, attention_dropout, site=2 * i + 2)
+
+        self.layers = nn.ModuleList(make_layer(i) for i in range(layers))
+        self.norms = nn.ModuleList(nn.LayerNorm(hidden) for _ in range(layers) if norm == "layer")
+        self.output = nn.Linear(hidden, out_dim)
+
+    def forward(self, blocks: Sequence[Block], x: Features) -> Tensor:
+        """Return `[blocks[-1].num_dst, out_dim]`."""
+        if len(blocks) != len(self.layers):
+            raise ValueError(
+                f"The model has {len(self.layers)} layers, but got {len(blocks)} blocks. Give each layer a fanout."
+            )
+        for i, block in enumerate(blocks):
+            x = self.forward_layer(i, block, x)
+        return gathered(x)
+
+    def forward_layer(self, i: int, block: Block, x: Features) -> Tensor:
+        """Apply layer i and all that follows it before the next, from the block's src nodes to its dst nodes."""
+        check_features(block, x, self.in_dim if i == 0 else self.hidden)
+        block = self._arranged(block)
+        h = self._first_layer(block, x) if i == 0 else self.layers[i](block, x)
+        if self.residual and i > 0:
+            h = h + dst_rows(block, x)
+        if self.norms:
+            h = self.norms[i](h)
+        activate = getattr(nn.functional, self.activation)
+        if i == len(self.layers) - 1:
+            return self.output(activate(h))
+        if not self.training or self.dropout == 0:
+            return activate(h)
+        names, site = node_names(block)[: block.num_dst], 2 * i + 1
+        if self.activation == "relu":
+            return Rectifier(self.dropout, names, block.key, site)(h)
+        return direct.dropout(activate(h), None, names, block.key, site, self.dropout)
+
+    def _arranged(self, block: Block) -> ArrangedBlock:
+        """A run arranges its blocks while they are on the host. Any other block on a GPU must be read back for it."""
+        if isinstance(block, ArrangedBlock):
+            return block
+        arranged = self.slots.arrange(block._map(lambda tensor: tensor.detach().cpu().numpy()))
+        return arranged._map(lambda array: torch.from_numpy(array).to(block.indptr.device))
+
+    def _first_layer(self, block: ArrangedBlock, x: Features) -> Tensor:
+        if self.training and self.input_dropout > 0:
+            x = direct.dropout(gathered(x), None, node_names(block), block.key, 0, self.input_dropout)
+        layer = self.layers[0]
+        if layer.takes_encoders and self.in_dim < self.hidden:
+            return layer(block, x, self.encoders)
+        order, encoders, encoded = block.src_order, self.encoders.unbind(), []
+        for kind, rows in zip(order.types, split_by_type(gathered(x), order), strict=True):
+            width = self.widths[kind]
+            encoded.append(rows[:, :width] @ encoders[kind][:width])
+        return layer(block, join_types(encoded, order))
