@@ -124,7 +124,9 @@ class Slots:
         firsts = np.flatnonzero(is_first)
         dst, relations = entry_rows[firsts], entry_relations[firsts]
         if (relations >= self.num_relations).any() or (self._dst_types[relations] != types[dst]).any():
-            raise ValueError("The block has a relation or a type that does not fit the model's description of the graph.")
+            raise ValueError(
+                "The block has a relation or a type that does not fit the model's description of the graph."
+            )
 
         slot_counts = np.repeat(np.take(self.per_type, dst_order.types), dst_order.sizes)
         node_slots = np.cumsum(slot_counts) - slot_counts

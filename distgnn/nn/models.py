@@ -176,7 +176,9 @@ def build_model(config: ModelConfig, in_dim: int, out_dim: int, description: Des
     return model(in_dim, out_dim, **options, **config.args)
 
 
-def build_own_model(factory: Callable[..., Any], config: ModelConfig, in_dim: int, out_dim: int, description: Description | None) -> nn.Module:
+def build_own_model(
+    factory: Callable[..., Any], config: ModelConfig, in_dim: int, out_dim: int, description: Description | None
+) -> nn.Module:
     """A factory gets the graph's description if it requires an argument of that name."""
     args = dict(config.args)
     try:

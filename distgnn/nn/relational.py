@@ -98,8 +98,12 @@ class RelationalLayer(nn.Module):
         if self.coefficients is not None:
             with_one = functional.pad(self.coefficients.flatten(), (0, 1), value=1)
             shares = with_one.index_select(0, groups.share_coefficients).unsqueeze(1)
-        filled = Pattern(groups.share_slots, groups.share_groups, False, sum(sizes), num_groups).multiply(messages, shares)
-        return [part.view(nodes, slots * width) for part, (nodes, slots) in zip(filled.split(sizes), shapes, strict=True)]
+        filled = Pattern(groups.share_slots, groups.share_groups, False, sum(sizes), num_groups).multiply(
+            messages, shares
+        )
+        return [
+            part.view(nodes, slots * width) for part, (nodes, slots) in zip(filled.split(sizes), shapes, strict=True)
+        ]
 
 
 class RelationalSAGE(RelationalLayer):

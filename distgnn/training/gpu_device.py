@@ -26,6 +26,9 @@ from distgnn.graph import Batch, Block
 from distgnn.graph.batch import Array
 from distgnn.graph.folder import open_folder
 from distgnn.nn.aggregate import Features, gathered
+from distgnn.nn.arrangement import Slots
+from distgnn.nn.config import KINDS
+from distgnn.nn.description import Description
 from distgnn.nn.models import accepts_rows
 from distgnn.ops.cuda.faults import raise_pending
 from distgnn.ops.rows import Rows
@@ -52,6 +55,9 @@ class GpuDevice(Device):
         self._queued: deque[Event] = deque()
         self._engine: GpuEngine | None = None
         self._sampling_thread = ThreadPoolExecutor(1)
+        description = Description.of(spec.data.store)
+        is_relational = spec.model.kind in KINDS and not description.plain
+        self._slots = Slots(description, spec.model.bases) if is_relational else None
 
     @cached_property
     def _schedule(self) -> Schedule:
@@ -131,6 +137,9 @@ class GpuDevice(Device):
             loaded = self._load(call, source)
             if isinstance(loaded.batch.input_nodes, Tensor):  # sampled on the GPU
                 return loaded
+            if self._slots is not None:  # which the model would otherwise read the blocks back for
+                blocks = tuple(map(self._slots.arrange, loaded.batch.blocks))
+                loaded = loaded._replace(batch=replace(loaded.batch, blocks=blocks))
             return loaded._replace(upload=Parcel(self._runtime, _arrays_of(loaded.batch)).upload)
 
         return self._fetching.submit(load).result

@@ -14,6 +14,7 @@ from distgnn.errors import ConfigError, WorkerLost
 from distgnn.graph import Block, Seeds
 from distgnn.graph.derived import Arrays
 from distgnn.nn.aggregate import Features
+from distgnn.nn.description import Description
 from distgnn.nn.models import accepts_rows, build_model, build_own_model
 from distgnn.training.batch_norm import allow_single_rows
 from distgnn.training.buffers import Buffers
@@ -201,11 +202,11 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def _new_model(spec: TrainerSpec, out_dim: int) -> nn.Module:
-    own, in_dim = spec.own.model, spec.data.store.num_features
+    own, in_dim, description = spec.own.model, spec.data.store.num_features, Description.of(spec.data.store)
     if own is None:
-        model = build_model(spec.model, in_dim, out_dim)
+        model = build_model(spec.model, in_dim, out_dim, description)
     elif not isinstance(own, nn.Module):
-        model = build_own_model(own, spec.model, in_dim, out_dim)
+        model = build_own_model(own, spec.model, in_dim, out_dim, description)
     elif spec.model.args:
         raise ConfigError(f"model.args has {', '.join(spec.model.args)}, but the model is built. Pass its class.")
     else:
