@@ -148,6 +148,7 @@ def prediction_spec(config: Config, store: Outline, device: str, own: Own, task:
         store=store,
         sampler=config.sampler,
         values=config.model.edge_weight,
+        degrees=config.model.kind not in ("sage", "gat"),
         batch_size=config.train.batch_size,
         seed=config.seed,
         half=config.train.feature_precision == "float16",

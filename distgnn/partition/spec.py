@@ -35,7 +35,10 @@ class PartitionSpec:
         return self.store.graph
 
     def build_sampler(self, threads: int, graph: Graph | None = None) -> Sampler:
-        return self.sampler.build(
+        config = self.sampler
+        if self.store.num_edge_features > 0 and "features" not in config.edge_data:
+            config = replace(config, edge_data=[*config.edge_data, "features"])
+        return config.build(
             graph or self.graph,
             self.store.clock,
             seed=self.seed,
@@ -45,17 +48,23 @@ class PartitionSpec:
         )
 
     def trial_graph(self, size: int) -> Graph:
-        """A made-up graph with the store's kinds of edge. Each node has two sources, mostly of higher id."""
-        dst, edges, num_relations = np.repeat(np.arange(size), 2), np.arange(2 * size), self.store.num_relations
-        data = {name: np.ones((len(dst), *shape), kind) for name, (shape, kind) in self.store.edge_columns.items()}
+        """A made-up graph with the store's kinds of node and edge. Node `t * size + i` is number i of type t.
+
+        A node has two sources in each relation that ends at its type, mostly of higher number.
+        """
+        store = self.store
+        numbers, sources = np.repeat(np.arange(size), 2), (np.arange(2 * size) + 6) % size
+        src = np.concatenate([src_type * size + sources for src_type, _ in store.relation_types])
+        dst = np.concatenate([dst_type * size + numbers for _, dst_type in store.relation_types])
+        data = {name: np.ones((len(dst), *shape), kind) for name, (shape, kind) in store.edge_columns.items()}
         graph = Graph.from_edges(
-            (2 * dst + 6 + edges % 2) % size,
+            src,
             dst,
-            size,
+            len(store.node_types) * size,
             data,
-            times=np.zeros_like(edges) if self.store.timed else None,
-            relations=edges % num_relations if num_relations > 1 else None,
-            num_relations=num_relations,
+            times=np.zeros_like(dst) if store.timed else None,
+            relations=np.repeat(np.arange(store.num_relations), 2 * size) if store.num_relations > 1 else None,
+            num_relations=store.num_relations,
         )
         return replace(graph, edge_data=AnyCase(graph.edge_data))
 

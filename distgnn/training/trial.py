@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from distgnn.errors import ConfigError
-from distgnn.graph import Block, Seeds, Store
+from distgnn.graph import Block, Outline, Seeds, Store
 from distgnn.partition import PartitionSpec
 from distgnn.training.workers import TrainerSpec
 
@@ -48,21 +48,35 @@ def _made_up(data: PartitionSpec, dtype: torch.dtype, halved: bool) -> Trial:
     """Each hop reaches new nodes, so that a model which mixes up src and dst rows does not fit by chance."""
     store, size = data.store, SEEDS * 2 ** min(len(data.sampler.fanouts) + 1, 12)
     count = SEEDS // 2 if halved else SEEDS
-    batch = data.build_sampler(1, data.trial_graph(size)).sample(np.arange(count)).to("cpu")
+    nodes = store.seed_types[0] * size + np.arange(count)
+    batch = data.build_sampler(1, data.trial_graph(size)).sample(nodes).to("cpu")
+    x = torch.from_numpy(np.random.default_rng(int(halved)).random((len(batch.input_nodes), store.num_features)))
+    for number, node_type in enumerate(store.node_types):
+        x[batch.input_nodes // size == number, node_type.num_features :] = 0
+    real_ids = _real_ids(store, size)
     for block in batch.blocks:  # a model may look nodes and edges up by id
-        block.src_nodes.remainder_(store.num_nodes)
+        block.src_nodes.copy_(real_ids[block.src_nodes])
         if block.edge_ids is not None:
             block.edge_ids.remainder_(max(1, store.num_edge_ids))
-    x = torch.from_numpy(np.random.default_rng(int(halved)).random((len(batch.input_nodes), store.num_features)))
     seeds = _first_seeds(data)[:count]
     return Trial(list(batch.blocks), x.to(dtype), seeds, torch.arange(seeds.nodes.size) % count)
+
+
+def _real_ids(store: Outline, size: int) -> Tensor:
+    """For each node of the trial graph, a node of the store that has its type."""
+    ids = []
+    for node_type in store.node_types:
+        start, stop = max(node_type.ranges, key=lambda ends: ends[1] - ends[0], default=(0, 0))
+        ids.append(start + torch.arange(size) % max(1, stop - start))
+    return torch.cat(ids)
 
 
 def _first(data: PartitionSpec, dtype: torch.dtype, halved: bool) -> Trial:
     seeds = _first_seeds(data)
     if halved:
         seeds = seeds[len(seeds) // 2 :]
-    sampled = data.build_sampler(torch.get_num_threads()).sample(seeds.nodes.ravel(), 1)
+    times = None if seeds.times is None else np.repeat(seeds.times, seeds.nodes.shape[1])
+    sampled = data.build_sampler(torch.get_num_threads()).sample(seeds.nodes.ravel(), 1, times=times)
     x, batch = torch.from_numpy(data.features()[sampled.input_nodes]).to(dtype), sampled.to("cpu")
     return Trial(list(batch.blocks), x, seeds, batch.seed_index)
 

@@ -71,7 +71,8 @@ def first_layer(model, block):
 @pytest.mark.parametrize(("kind", "options"), [("sage", {"aggregator": "mean,sum"}), ("gcn", {})])
 def test_a_sampled_layer_is_unbiased(kind, options):
     model, whole = net(kind, **options), GRAPH.block([NODE])
-    assert len(set(whole.counts.tolist())) > 1 and all(12 % count == 0 for count in whole.counts)
+    assert len(set(whole.counts.tolist())) > 1
+    assert all(12 % count == 0 for count in whole.counts)
     assert_close(sum(first_layer(model, block) for block in single_picks(NODE)) / 12, first_layer(model, whole))
 
 
