@@ -3,11 +3,13 @@
 import hashlib
 import logging
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 
+from distgnn._progress import reporting_while_busy
 from distgnn.errors import DataError
 from distgnn.graph.folder import open_folder, write_folder
 
@@ -33,7 +35,7 @@ class Derived:
         """`key` is a kind, such as "index-v1", and then all that the result depends on besides the graph."""
         if key not in self._known:
             folder = self._folder
-            self._known[key] = _joined(build()) if folder is None else self._load_or_build(folder, key, build)
+            self._known[key] = _in_memory(key, build) if folder is None else self._load_or_build(folder, key, build)
         return self._known[key]
 
     @staticmethod
@@ -54,20 +56,31 @@ class Derived:
             with FileLock(f"{path}.lock", timeout=LOCK_SECONDS):
                 if (arrays := load()) is not None:
                     return arrays
-                built = build()
-                with write_folder(path) as writer:
-                    writer.meta["key"] = repr(key)
-                    for piece in [built] if isinstance(built, dict) else built:
-                        for name, array in piece.items():
-                            writer.add(name, array)
+                with _building(key):  # and not the wait for the lock, whose holder may be frozen
+                    built = build()
+                    _write(path, key, built)
             return open_folder(path)
         except OSError as error:
             log.warning("%s cannot be written (%s), so each process keeps its own copy.", path, error.strerror or error)
-            return built if isinstance(built, dict) else _joined(build())
+            return built if isinstance(built, dict) else _in_memory(key, build)
 
 
-def _joined(built: Arrays | Iterable[Arrays]) -> Arrays:
-    if isinstance(built, dict):
-        return built
-    pieces = list(built)
-    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+def _building(key: tuple[object, ...]) -> AbstractContextManager[None]:
+    return reporting_while_busy(f"building the store's {key[0]}")
+
+
+def _write(path: Path, key: tuple[object, ...], built: Arrays | Iterable[Arrays]) -> None:
+    with write_folder(path) as writer:
+        writer.meta["key"] = repr(key)
+        for piece in [built] if isinstance(built, dict) else built:
+            for name, array in piece.items():
+                writer.add(name, array)
+
+
+def _in_memory(key: tuple[object, ...], build: Build) -> Arrays:
+    with _building(key):
+        built = build()
+        if isinstance(built, dict):
+            return built
+        pieces = list(built)
+        return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}

@@ -7,7 +7,7 @@ from distgnn.graph import Graph
 
 # A cluster's rows of a hidden layer fit in the last-level cache.
 CLUSTER_NODES = 4096
-# A smaller graph's rows are cached in any order. Clustering a larger one might outlast a worker's deadline.
+# A smaller graph's rows are cached in any order. Clustering a larger one would hold up the first scores.
 FEWEST_NODES, MOST_NODES = 100_000, 30_000_000
 
 

@@ -1,21 +1,24 @@
 """Errors on their way from an actor, and the driver's deadlines. No Ray is started."""
 
 import threading
+import time
 from concurrent.futures import Future
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch.distributed as dist
 from ray import cloudpickle
 from ray.exceptions import ActorDiedError, RayTaskError
 
-from distgnn._progress import report_progress
+from distgnn._progress import latest_report, report_progress
 from distgnn.cluster import watch
 from distgnn.cluster.actors import Actor, DriverEnvironment, TrainerActor
 from distgnn.cluster.config import ClusterConfig
 from distgnn.cluster.output import TAIL_BYTES, tail_of
 from distgnn.cluster.remote import explain
 from distgnn.errors import DataError, RunError, WorkerLost
+from distgnn.graph.derived import Derived
 
 HERE = DriverEnvironment(home=None, path=[])
 
@@ -102,6 +105,39 @@ def test_a_deadline_counts_from_the_latest_progress(monkeypatch, capsys):
     message, seconds = load_for_1000_seconds(monkeypatch, reports_until=400)
     assert "No result or progress from trainer 0 within 300 s" in message
     assert 700 < seconds < 710
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_building_an_index_makes_progress_only_while_its_thread_computes(tmp_path, on_disk):
+    is_stuck, goes_on, numbers = threading.Event(), threading.Event(), []
+
+    def build():
+        for _ in range(3):
+            busy_until = time.thread_time() + 0.02
+            while time.thread_time() < busy_until:
+                pass
+            numbers.append(latest_report().number)
+        is_stuck.set()
+        goes_on.wait()
+        return {"words": np.arange(3)}
+
+    thread = threading.Thread(target=Derived(tmp_path if on_disk else None).get, args=(("index-v2",), build))
+    thread.start()
+    try:
+        is_stuck.wait()
+        assert numbers[0] < numbers[1] < numbers[2]
+        assert "index-v2" in latest_report().note
+        assert any(is_quiet() for _ in range(100))  # once the thread has gone to sleep
+    finally:
+        goes_on.set()
+        thread.join()
+    assert is_quiet()
+
+
+def is_quiet():
+    before = latest_report()
+    time.sleep(0.01)
+    return latest_report() == before
 
 
 def test_an_actor_that_fails_where_others_may_go_on_is_dropped_with_its_message():
