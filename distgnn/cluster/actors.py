@@ -161,6 +161,7 @@ class TrainerActor(Actor):
     def __init__(self, environment: DriverEnvironment) -> None:
         super().__init__(environment)
         self._trainer: Trainer | None = None
+        self._gpu_index: int | None = None
         self._addresses: dict[str, bytes] = {}
         self._users_interfaces = {name: os.environ.get(name, "") for name in INTERFACE_VARIABLES}
 
@@ -168,8 +169,14 @@ class TrainerActor(Actor):
         """The GPU that Ray gave this actor, as CUDA_VISIBLE_DEVICES names it."""
         return str(ray.get_gpu_ids()[0])
 
-    def build(self, setup: HostSetup, trainers: TrainerSetup, rank: int, threads: int, gpus: list[str]) -> None:
-        """`gpus` are those of all trainers on this host."""
+    def see_gpus(self, gpus: list[str]) -> None:
+        """`gpus` are those of all trainers on this host.
+
+        This cannot wait for `build`: unpickling its arguments imports the user's modules, which may start CUDA.
+        """
+        self._gpu_index = share_gpus(self.gpu(), gpus)
+
+    def build(self, setup: HostSetup, trainers: TrainerSetup, rank: int, threads: int) -> None:
         if self._trainer is not None:
             self._trainer.close()
             self._trainer = None
@@ -178,7 +185,6 @@ class TrainerActor(Actor):
         # Torch and NCCL read these variables once, so they are set before the import.
         on_one_host = len(set(trainers.hosts)) == 1
         choose_interface(None if on_one_host else ray.util.get_node_ip_address(), self._users_interfaces)
-        own_gpu = share_gpus(self.gpu(), gpus) if gpus else None
         os.environ["OMP_NUM_THREADS"] = str(threads)  # Ray set it from the CPUs reserved
         import torch
 
@@ -186,11 +192,12 @@ class TrainerActor(Actor):
         from distgnn.training.trainer import Trainer
 
         torch.set_num_threads(threads)
-        if own_gpu is not None:
-            torch.cuda.set_device(own_gpu)
+        on_gpu = self._gpu_index is not None
+        if on_gpu:
+            torch.cuda.set_device(self._gpu_index)
         group = Group(rank, trainers.hosts)
         addresses = SharedAddresses(trainers.first, setup.generation, self._halted)
-        group.join(Meeting(addresses.put, addresses.wait_for), trainers.timeout, bool(gpus), self._halted)
+        group.join(Meeting(addresses.put, addresses.wait_for), trainers.timeout, on_gpu, self._halted)
         spec = replace(trainers.spec, data=setup.open_data())
         partitions = RayPartitions(setup, self._halted)
         self._trainer = Trainer(spec, partitions, group, trainers.prefetch, setup.holdings.scratch)

@@ -189,7 +189,8 @@ class RayWorkers(Workers):
             prefetch=self._config.batches_ahead(len(placement.shares)),
             timeout=self._config.timeout,
         )
-        gpus = self._gpus_by_host()
+        if self._cuda:
+            self._share_gpus()
         calls: dict[Watched[Actor], Future[None]] = {}
         for number, share in enumerate(placement.shares):
             setup = HostSetup(
@@ -212,18 +213,18 @@ class RayWorkers(Workers):
                     trainer_setup,
                     rank=self._trainers.index(trainer),
                     threads=share.shape.trainers.threads,
-                    gpus=gpus.get(share.host.id, []),
                 )
         self._results(calls, loading=True)
 
-    def _gpus_by_host(self) -> dict[str, list[str]]:
-        if not self._cuda:
-            return {}
+    def _share_gpus(self) -> None:
         calls = {trainer: trainer.remote.start(TrainerActor.gpu) for trainer in self._trainers}
         gpus: dict[str, list[str]] = {}
         for trainer, gpu in zip(self._trainers, self._results(calls, loading=True), strict=True):
             gpus.setdefault(trainer.host_id, []).append(gpu)
-        return gpus
+        shown = {
+            trainer: trainer.remote.start(TrainerActor.see_gpus, gpus[trainer.host_id]) for trainer in self._trainers
+        }
+        self._results(shown, loading=True)
 
     def _start_actors(self, share: HostShare) -> HostWorkers:
         """Give the host as many actors as its share needs, keeping those that it has."""

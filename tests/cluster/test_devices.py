@@ -95,7 +95,9 @@ def test_a_trainer_sees_the_gpus_of_its_hosts_trainers_and_works_on_its_own(monk
     setup = actors.HostSetup(1, 0, None, SimpleNamespace(scratch=None), [], [], (0,))
     trainers = actors.TrainerSetup(None, hosts=(0, 0, 0), first=None, prefetch=2, timeout=45)
     actor = actors.TrainerActor(actors.DriverEnvironment(home=None, path=[]))
-    actor.build(setup, trainers, rank=0, threads=1, gpus=["5", "2", "7"])
+    actor.see_gpus(["5", "2", "7"])
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "2,5,7"  # before the user's model arrives, whose import may start CUDA
+    actor.build(setup, trainers, rank=0, threads=1)
     assert events == [("2,5,7", 1), (45, True), "trainer"]
 
 
