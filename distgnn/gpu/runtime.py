@@ -23,6 +23,13 @@ class Runtime:
         self.device = torch.device("cuda", torch.cuda.current_device())
         self._registered: list[Tensor] = []
 
+    def enter_thread(self) -> None:
+        """Any other thread must call this first, or torch would open the host's first GPU for it."""
+        torch.cuda.set_device(self.device)
+
+    def seed(self, key: int) -> None:
+        torch.cuda.default_generators[self.device.index].manual_seed(key)
+
     def free_bytes(self) -> int:
         unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return torch.cuda.mem_get_info(self.device)[0] + unused
@@ -48,8 +55,7 @@ class Runtime:
 
     def pinned_bytes(self, size: int) -> Tensor:
         """Torch keeps freed buffers, and reuses one only after the copies that `start_upload` began have ended."""
-        with torch.cuda.device(self.device):  # a new thread would otherwise open the host's first GPU
-            return torch.empty(size, dtype=torch.uint8, pin_memory=True)
+        return torch.empty(size, dtype=torch.uint8, pin_memory=True)
 
     def start_upload(self, pinned: Tensor) -> Tensor:
         return pinned.to(self.device, non_blocking=True)

@@ -22,6 +22,7 @@ from distgnn.partition.server import Sampled
 from distgnn.sampling.history import Change
 from distgnn.training.workers import TrainerSpec
 
+THREAD_NAME = "distgnn-device"
 SMALLER_RUN = "Add trainers, or start a run with a lower train.batch_size, sampler.fanouts or model.hidden."
 
 
@@ -47,7 +48,11 @@ class Device:
         self.torch_device = torch.device("cpu")
         self.dtype = torch.float64 if spec.train.precision == "float64" else torch.float32
         self.notes: list[str] = []
-        self._fetching = ThreadPoolExecutor(16)  # it starts only as many threads as there are batches under way
+        # It starts only as many threads as there are batches under way.
+        self._fetching = ThreadPoolExecutor(16, THREAD_NAME, initializer=self._enter_thread)
+
+    def _enter_thread(self) -> None:
+        """Each of this device's threads starts with this."""
 
     def load(self) -> RowSource:
         """Put the data where it is needed, and return the source of its features. All trainers call this together."""

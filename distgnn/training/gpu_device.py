@@ -39,7 +39,7 @@ from distgnn.sampling.history import Change
 from distgnn.sampling.likelihood import read_chances
 from distgnn.sampling.sampler import Sampler
 from distgnn.sampling.schedule import Schedule
-from distgnn.training.device import SMALLER_RUN, Device, Loaded
+from distgnn.training.device import SMALLER_RUN, THREAD_NAME, Device, Loaded
 from distgnn.training.group import Group
 from distgnn.training.workers import TrainerSpec
 
@@ -54,10 +54,13 @@ class GpuDevice(Device):
         self._placer = RowPlacer(spec.gpu, runtime, group, self.dtype)
         self._queued: deque[Event] = deque()
         self._engine: GpuEngine | None = None
-        self._sampling_thread = ThreadPoolExecutor(1)
+        self._sampling_thread = ThreadPoolExecutor(1, THREAD_NAME, initializer=self._enter_thread)
         description = Description.of(spec.data.store)
         is_relational = spec.model.kind in KINDS and not description.plain
         self._slots = Slots(description, spec.model.bases) if is_relational else None
+
+    def _enter_thread(self) -> None:
+        self._runtime.enter_thread()
 
     @cached_property
     def _schedule(self) -> Schedule:
@@ -174,7 +177,9 @@ class GpuDevice(Device):
         return blocks, gathered(rows)
 
     def seed(self, key: int) -> None:
-        torch.manual_seed(key)
+        # torch.manual_seed would record a stack trace for each kind of device that is not in use, at every step.
+        super().seed(key)
+        self._runtime.seed(key)
 
     def tensor(self, array: np.ndarray | Tensor) -> Tensor:
         if isinstance(array, Tensor):  # from sampling on the GPU

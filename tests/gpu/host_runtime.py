@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import torch
 
 from distgnn.gpu.runtime import PinRefused
+from distgnn.training.device import THREAD_NAME
 
 
 class Stream:
@@ -38,6 +39,16 @@ class HostRuntime:
         self._default, self._local = Stream(), threading.local()
         self.registered, self._pinned = [], set()
 
+    def enter_thread(self):
+        self._local.has_entered = True
+
+    def _check_thread(self):
+        in_pool = threading.current_thread().name.startswith(THREAD_NAME)
+        assert not in_pool or hasattr(self._local, "has_entered"), "this thread would open the host's first GPU"
+
+    def seed(self, key):
+        pass
+
     def free_bytes(self):
         return self._free
 
@@ -46,6 +57,7 @@ class HostRuntime:
 
     @contextmanager
     def on(self, stream):
+        self._check_thread()
         before, self._local.stream = self._current(), stream
         yield
         self._local.stream = before
@@ -62,6 +74,7 @@ class HostRuntime:
             ready.synchronize()
 
     def pinned_bytes(self, size):
+        self._check_thread()
         buffer = torch.empty(size, dtype=torch.uint8)
         self._pinned.add(buffer.data_ptr())
         return buffer

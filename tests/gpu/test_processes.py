@@ -69,3 +69,16 @@ def test_auto_takes_these_gpus_and_a_trainer_that_is_shown_all_of_them_finds_its
     as_from_ray = os.environ | {"CUDA_VISIBLE_DEVICES": names[-1]}
     output = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=as_from_ray, text=True)
     assert output.split() == [str(len(names)), names[-1]]
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs 2 GPUs")
+def test_a_trainers_threads_do_not_open_the_hosts_first_gpu(store, tmp_path):
+    code = (
+        "import pathlib, torch; from distgnn.graph import Store; from tests.gpu.runs import run, spec_of;"
+        "torch.cuda.set_device(1);"
+        f"spec = spec_of(Store.open({str(store.path)!r}, 0), cache_gb=0, features='staged', sampling='resident');"
+        f"run(spec, pathlib.Path({str(tmp_path)!r}));"
+        "print(torch._C._cuda_hasPrimaryContext(0))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()[-1] == "False"
