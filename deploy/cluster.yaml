@@ -25,7 +25,7 @@ docker:
   run_options: [--ulimit nofile=65536:65536]
   worker_run_options:
     - --gpus all
-    - --shm-size=32g  # batches, and pinned features, lie in /dev/shm
+    - --shm-size=32g  # batches, and NCCL's buffers, lie in /dev/shm
     - --ulimit memlock=-1  # NCCL locks its buffers
 
 head_node_type: head

@@ -62,6 +62,6 @@ spec:
                 volumeMounts:
                   - {name: shared-mem, mountPath: /dev/shm}
             volumes:
-              # Batches, and pinned features, lie here. It counts towards the container's memory.
+              # Batches, and NCCL's buffers, lie here. It counts towards the container's memory.
               - name: shared-mem
                 emptyDir: {medium: Memory, sizeLimit: 24Gi}

@@ -99,6 +99,15 @@ def test_a_run_goes_on_smaller_from_its_survivor_or_else_its_checkpoint(
     assert f"going on from step {goes_on_from} (retry 1 of 3)" in capsys.readouterr().err
 
 
+def test_a_run_that_loses_all_trainers_goes_on_from_the_checkpoint_that_time_brought(
+    monkeypatch, tmp_path, capsys, calm
+):
+    monkeypatch.setattr(coordinator, "SPAN_SECONDS", 0)  # so that the clock is read after each step
+    use_threads(monkeypatch, tmp_path, [THREE_HOSTS, ALONE], dying([0, 1, 2], 13))
+    assert_same_run(train(None, EXACT | {"run.checkpoint_seconds": 1e-9}), calm)
+    assert "going on from step 13 (retry 1 of 3)" in capsys.readouterr().err
+
+
 def test_a_run_grows_at_the_end_of_an_epoch(monkeypatch, tmp_path, calm):
     made = use_threads(monkeypatch, tmp_path, [ALONE, TWO_HOSTS, THREE_HOSTS])
     assert_same_run(train(None, EXACT), calm)
