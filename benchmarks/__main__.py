@@ -16,6 +16,7 @@ from benchmarks import harness, headline, pages
 NEEDS = {
     **dict.fromkeys(("step", "link", "sampling", "ops"), ("dgl", "pyg")),
     "inference": ("pyg",),
+    "timed_sampling": ("pyg",),
     "accuracy": ("pyg", "data"),
     "partition": ("data",),
 }

@@ -115,12 +115,11 @@ def build_timed_batch(
     degrees: bool,
 ) -> Batch:
     """The batch of a graph with times, in which every node is seen at the time of the seed that it was reached from."""
-    one_per_row = np.arange(len(seeds) + 1)
-    nodes, times, seed_index = engine.relabel_timed(seeds[:0], seed_times[:0], seeds, one_per_row, seed_times)
+    nodes, times, seed_index = engine.number_timed_seeds(seeds, seed_times)
     hops = []
     for request in requests:
         picked = rows.pick(nodes, request, times)
-        nodes, times, indices = engine.relabel_timed(nodes, times, picked.sources, picked.indptr, times)
+        nodes, times, indices = engine.relabel_timed(nodes, times, picked.indptr, picked.sources)
         hops.append(_Relabelled(request, picked, indices, num_src=len(nodes)))
 
     totals = dict(rows.totals(nodes, times=times)) if degrees else {}
@@ -129,7 +128,7 @@ def build_timed_batch(
     if counts_loops and np.array_equal(totals["weighted_degrees"], totals["degrees"]):
         del totals["weighted_degrees"]
     blocks = [_block(hop, nodes, totals | {"src_times": times}) for hop in reversed(hops)]
-    return Batch(tuple(blocks), engine.as_int64(seed_index))
+    return Batch(tuple(blocks), seed_index)
 
 
 class _Relabelled(NamedTuple):

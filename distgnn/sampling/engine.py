@@ -32,12 +32,21 @@ class HostEngine:
     def relabel(self, known: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return _native.relabel(known, ids, self._num_nodes, self._threads)
 
+    def number_timed_seeds(self, seeds: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The nodes and times of the distinct (node, time) seeds in first-seen order, and each seed's place there."""
+        order = np.lexsort((seeds, times))  # stable, so each run of equal seeds starts with its first
+        starts_run = np.ones(len(seeds), bool)
+        starts_run[1:] = (seeds[order[1:]] != seeds[order[:-1]]) | (times[order[1:]] != times[order[:-1]])
+        first_equal = np.empty_like(order)
+        first_equal[order] = order[starts_run][np.cumsum(starts_run) - 1]
+        is_first = first_equal == np.arange(len(seeds))
+        return seeds[is_first], times[is_first], read_only((np.cumsum(is_first) - 1)[first_equal])
+
     def relabel_timed(
-        self, known: np.ndarray, known_times: np.ndarray, ids: np.ndarray, indptr: np.ndarray, row_times: np.ndarray
+        self, known: np.ndarray, times: np.ndarray, indptr: np.ndarray, sources: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """`relabel` by (node, time), where each id has the time of its row in `indptr`: nodes, times and places."""
-        nodes, times, places, count = _native.relabel_timed(known, known_times, ids, indptr, row_times, self._num_nodes)
-        return nodes[:count], times[:count], places
+        """`relabel` by (node, time), where the sources in each known node's row take its time: nodes, times, places."""
+        return _native.relabel_timed(known, times, indptr, sources, self._num_nodes, self._threads)
 
     def take(self, table: np.ndarray, index: np.ndarray) -> np.ndarray:
         return take(table, index, self._threads)

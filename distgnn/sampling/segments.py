@@ -118,7 +118,18 @@ class SegmentRows:
     @property
     def _native_graph(self) -> tuple[Any, ...]:
         graph, window = self.picker.graph, self.picker.window or 0
-        return (*self.weights.native, graph.relations, graph.num_relations, graph.times, window, graph._row_ids)
+        stretches = graph._derived.get(
+            ("stretches-v1",), lambda: {"bounds": _native.find_stretches(graph.indptr, graph.indices, graph.relations)}
+        )["bounds"]
+        return (
+            *self.weights.native,
+            graph.relations,
+            graph.num_relations,
+            graph.times,
+            window,
+            graph._row_ids,
+            stretches,
+        )
 
 
 def _rows_with_loops(graph: Graph, threads: int) -> np.ndarray | None:

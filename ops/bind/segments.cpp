@@ -12,10 +12,10 @@ namespace {
 template <class T>
 using Maybe = std::optional<Vector<T>>;
 
-// indptr, indices, prob, mask, relations, num_relations, times, window, row_ids
+// indptr, indices, prob, mask, relations, num_relations, times, window, row_ids, what find_stretches gave
 template <class Id>
-using GraphArrays =
-    std::tuple<Vector<i64>, Vector<Id>, Maybe<float>, Maybe<u8>, Maybe<i32>, i64, Maybe<i64>, i64, Maybe<Id>>;
+using GraphArrays = std::tuple<Vector<i64>, Vector<Id>, Maybe<float>, Maybe<u8>, Maybe<i32>, i64, Maybe<i64>, i64,
+                               Maybe<Id>, Vector<i64>>;
 
 // each node's row of the bans or -1, and the bans' indptr and sources
 template <class Id>
@@ -34,8 +34,24 @@ const T* address_of(const Maybe<T>& array, i64 size, const char* complaint) {
 }
 
 template <class Id>
+std::vector<Stretch> stretches_of(Csc<Id> graph, std::span<const i64> bounds) {
+  std::vector<Stretch> stretches;
+  for (size_t i = 0; i + 1 < bounds.size(); i += 2) {
+    const Stretch stretch{bounds[i], bounds[i + 1], graph.row(bounds[i])};
+    check_range("the end of a stretch of rows", stretch.last, graph.num_nodes + 1);
+    const Row row = stretch.first_row;
+    if (row.size > 0) {
+      check_range("the length of a stretch of rows", stretch.last - stretch.first,
+                  (graph.num_edges - row.begin) / row.size + 1);
+    }
+    stretches.push_back(stretch);
+  }
+  return stretches;
+}
+
+template <class Id>
 SegmentedGraph<Id> graph_of(const GraphArrays<Id>& arrays, int threads) {
-  const auto& [indptr, indices, prob, mask, relations, num_relations, times, window, row_ids] = arrays;
+  const auto& [indptr, indices, prob, mask, relations, num_relations, times, window, row_ids, stretches] = arrays;
   require(threads > 0 && threads <= 4096, "the thread count is out of range");
   require(num_relations > 0 && window >= 0, "the relation count or the window is out of range");
   auto csc = csc_of(indptr, indices);
@@ -45,7 +61,8 @@ SegmentedGraph<Id> graph_of(const GraphArrays<Id>& arrays, int threads) {
           address_of(relations, csc.num_edges, "a graph needs one relation per edge"),
           num_relations,
           address_of(times, csc.num_edges, "a graph needs one time per edge"),
-          window};
+          window,
+          stretches_of(csc, span_of(stretches))};
 }
 
 template <class Id>
@@ -96,15 +113,23 @@ nb::tuple tally(GraphArrays<Id> arrays, Vector<Id> nodes, Vector<i64> times, May
 }
 
 template <class Id>
-nb::tuple number(Vector<Id> known, Vector<i64> known_times, Vector<Id> ids, Vector<i64> indptr, Vector<i64> row_times,
-                 i64 num_nodes) {
-  const auto nodes = nodes_of(known, known_times, true);
-  require(indptr.size() == row_times.size() + 1, "each row needs one time");
-  require(indptr(0) == 0 && indptr(row_times.size()) == static_cast<i64>(ids.size()), "the rows must hold all ids");
-  auto out =
-      without_gil([&] { return relabel_timed(nodes, span_of(ids), span_of(indptr), row_times.data(), num_nodes); });
+nb::tuple number(Vector<Id> nodes, Vector<i64> times, Vector<i64> indptr, Vector<Id> sources, i64 num_nodes,
+                 int threads) {
+  const auto known = nodes_of(nodes, times, true);
+  const auto hop = csc_of(indptr, sources);
+  require(num_nodes >= 0 && threads > 0 && threads <= 4096, "the node or thread count is out of range");
+  require(indptr.size() == nodes.size() + 1, "each node needs one row");
+  require(indptr(0) == 0 && indptr(nodes.size()) == hop.num_edges, "the rows must hold all sources");
+  auto out = without_gil([&] { return relabel_timed(known, hop, num_nodes, threads); });
   return nb::make_tuple(to_numpy(std::move(out.nodes)), to_numpy(std::move(out.times)),
-                        to_numpy(std::move(out.indices)), out.count);
+                        to_numpy(std::move(out.indices)));
+}
+
+template <class Id>
+nb::object stretch_bounds(Vector<i64> indptr, Vector<Id> indices, Maybe<i32> relations) {
+  const auto graph = csc_of(indptr, indices);
+  const i32* by_position = per_edge(relations, graph.num_edges);
+  return to_numpy(without_gil([&] { return find_stretches(graph, by_position); }));
 }
 
 template <class Id>
@@ -132,6 +157,7 @@ void bind_for_ids(nb::module_& m) {
         "key"_a, "replace"_a, "labor"_a.none(), "want_edges"_a, "want_weights"_a, "threads"_a);
   m.def("tally_at", &tally<Id>, "graph"_a, "nodes"_a, "times"_a, "values32"_a.none(), "values64"_a.none(),
         "has_loop"_a.none(), "threads"_a);
+  m.def("find_stretches", &stretch_bounds<Id>, "indptr"_a, "indices"_a, "relations"_a.none());
   m.def("relabel_timed", &number<Id>);
   m.def("order_by_source", &sort_rows<Id>);
   m.def("pair_history", &history<Id>);

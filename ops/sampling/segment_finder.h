@@ -29,8 +29,11 @@ class SegmentFinder {
 
   // The segments of the nodes at places [first, last), by place and relation. Some may be empty.
   std::span<const Segment> find(i64 first, i64 last, bool reads_sources) {
-    load_rows(first, last, reads_sources);
-    split_by_relation(first);
+    num_segments_ = 0;
+    for (i64 place = first; place < last; ++place) {
+      prefetch_ahead(place, reads_sources);
+      split_by_relation(place);
+    }
     if (graph_.times) cut_at_time();
     if (graph_.times && graph_.window > 0) cut_to_window();
     return {segments_.data(), static_cast<size_t>(num_segments_)};
@@ -53,39 +56,49 @@ class SegmentFinder {
     i64* result;
   };
 
-  void load_rows(i64 first, i64 last, bool reads_sources) {
-    const Csc<Id> csc = graph_.csc;
-    const Id* nodes = asked_.nodes.data();
-    const i32* relations = graph_.relations;
-    const i64* times = graph_.times;
-    const i64 count = std::ssize(asked_.nodes);
-    constexpr i64 kAhead = 16;
-    rows_.resize(last - first);
-    for (i64 place = first; place < last; ++place) {
-      if (place + kAhead < count) prefetch(csc.indptr, nodes[place + kAhead]);
-      const Row row = rows_[place - first] = csc.row(nodes[place]);
-      const i64 back = row.begin + row.size - 1;
-      if (relations) prefetch(relations, row.begin), prefetch(relations, back);
-      if (row.size > kShortRange) continue;
-      if (times) prefetch(times, row.begin), prefetch(times, back);
-      if (reads_sources) prefetch(csc.indices, row.begin);
+  const Stretch* stretch_of(i64 node) const {
+    for (const Stretch& stretch : graph_.stretches) {
+      if (node >= stretch.first && node < stretch.last) return &stretch;
     }
+    return nullptr;
   }
 
-  void split_by_relation(i64 first) {
+  // Asks for the offsets of a node far ahead, and for the edges of a nearer one, whose offsets have arrived by now.
+  void prefetch_ahead(i64 place, bool reads_sources) const {
+    constexpr i64 kAhead = 12;
+    const Id* nodes = asked_.nodes.data();
+    const i64 count = std::ssize(asked_.nodes);
+    if (place + 2 * kAhead < count && !stretch_of(nodes[place + 2 * kAhead])) {
+      prefetch(graph_.csc.indptr, nodes[place + 2 * kAhead]);
+    }
+    if (place + kAhead >= count) return;
+    const i64 node = nodes[place + kAhead];
+    const Stretch* stretch = stretch_of(node);
+    const Row row = stretch ? stretch->row(node) : graph_.csc.row(node);
+    const i64 back = row.begin + row.size - 1;
+    if (graph_.relations && !stretch) prefetch(graph_.relations, row.begin), prefetch(graph_.relations, back);
+    if (row.size > kShortRange) return;
+    if (graph_.times) prefetch(graph_.times, row.begin), prefetch(graph_.times, back);
+    if (reads_sources) prefetch(graph_.csc.indices, row.begin);
+  }
+
+  void split_by_relation(i64 place) {
     const i32* relations = graph_.relations;
-    i64 count = 0;
-    for (i64 i = 0; i < std::ssize(rows_); ++i) {
-      const i64 row_end = rows_[i].begin + rows_[i].size;
-      for (i64 begin = rows_[i].begin; begin < row_end;) {
-        const i32 relation = relations ? relations[begin] : 0;
-        check_range("the graph's relation", relation, graph_.num_relations);
-        const i64 end = relations ? end_of_relation(begin, row_end) : row_end;
-        if (end < row_end && relations[end] < relation) [[unlikely]] throw_unsorted();
-        segments_.reserve(count + 1, count)[count] = {begin, end, first + i, relation, false};
-        ++count;
-        begin = end;
-      }
+    const i64 node = asked_.nodes[place];
+    // Any row of a stretch splits like its first, which stays in the cache.
+    const Stretch* stretch = stretch_of(node);
+    const Row row = stretch ? stretch->first_row : graph_.csc.row(node);
+    const i64 shift = stretch ? stretch->row(node).begin - row.begin : 0;
+    const i64 row_end = row.begin + row.size;
+    i64 count = num_segments_;
+    for (i64 begin = row.begin; begin < row_end;) {
+      const i32 relation = relations ? relations[begin] : 0;
+      check_range("the graph's relation", relation, graph_.num_relations);
+      const i64 end = relations ? end_of_relation(begin, row_end) : row_end;
+      if (end < row_end && relations[end] < relation) [[unlikely]] throw_unsorted();
+      segments_.reserve(count + 1, count)[count] = {begin + shift, end + shift, place, relation, false};
+      ++count;
+      begin = end;
     }
     num_segments_ = count;
   }
@@ -171,7 +184,6 @@ class SegmentFinder {
 
   const SegmentedGraph<Id> graph_;
   const TimedNodes<Id> asked_;
-  std::vector<Row> rows_;
   Buffer<Segment> segments_;
   i64 num_segments_ = 0;
   std::vector<Search> searches_;

@@ -315,6 +315,33 @@ SegmentHop<Id> pick_segments(const SegmentedGraph<Id>& graph, TimedNodes<Id> ask
   return hop;
 }
 
+template <class Id>
+Buffer<i64> find_stretches(Csc<Id> graph, const i32* relations) {
+  constexpr i64 kFewestNodes = 64;
+  constexpr size_t kMost = 4;  // every node that is sampled is compared with each
+  const auto are_alike = [=](Row a, Row b) {
+    if (a.size != b.size) return false;
+    return !relations || std::equal(relations + a.begin, relations + a.begin + a.size, relations + b.begin);
+  };
+  std::vector<Stretch> longest;
+  for (i64 first = 0, last = 0; first < graph.num_nodes; first = last) {
+    const Row first_row = graph.row(first);
+    for (last = first + 1; last < graph.num_nodes && are_alike(first_row, graph.row(last));) ++last;
+    if (last - first < kFewestNodes) continue;
+    longest.push_back({first, last, first_row});
+    std::ranges::sort(longest, {}, [](const Stretch& stretch) { return stretch.first - stretch.last; });
+    if (longest.size() > kMost) longest.pop_back();
+  }
+  Buffer<i64> bounds(2 * std::ssize(longest));
+  for (i64 i = 0; i < std::ssize(longest); ++i) {
+    bounds[2 * i] = longest[i].first;
+    bounds[2 * i + 1] = longest[i].last;
+  }
+  return bounds;
+}
+
+template Buffer<i64> find_stretches(Csc<i32>, const i32*);
+template Buffer<i64> find_stretches(Csc<i64>, const i32*);
 template SegmentHop<i32> pick_segments(const SegmentedGraph<i32>&, TimedNodes<i32>, Bans<i32>, const SegmentRule&, int);
 template SegmentHop<i64> pick_segments(const SegmentedGraph<i64>&, TimedNodes<i64>, Bans<i64>, const SegmentRule&, int);
 

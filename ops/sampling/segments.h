@@ -5,6 +5,7 @@
 
 #include <limits>
 #include <optional>
+#include <vector>
 
 #include "sampling/sampling.h"
 
@@ -20,6 +21,19 @@ inline i64 age_of(i64 earlier, i64 now) {
   return earlier == kTimeless || __builtin_sub_overflow(now, earlier, &age) ? kOldest : age;
 }
 
+// Nodes [first, last), whose rows all have the same relations in the same places, as a table's rows have one edge for
+// each foreign key. Finding their segments reads neither offsets nor relations, which halves the cache misses.
+struct Stretch {
+  i64 first, last;
+  Row first_row;
+
+  Row row(i64 node) const { return {first_row.begin + (node - first) * first_row.size, first_row.size}; }
+};
+
+// The first and last of each of the graph's few longest stretches. `relations` may be null.
+template <class Id>
+Buffer<i64> find_stretches(Csc<Id> graph, const i32* relations);
+
 template <class Id>
 struct SegmentedGraph {
   Csc<Id> csc;
@@ -28,6 +42,7 @@ struct SegmentedGraph {
   i64 num_relations;
   const i64* times;  // null in an untimed graph
   i64 window;        // the greatest age of an edge that is seen, or 0 for any
+  std::vector<Stretch> stretches;
 };
 
 // Rows of a graph, and if that has times, the time at which each is seen.
@@ -90,13 +105,12 @@ TimedTally tally_at(const SegmentedGraph<Id>& graph, TimedNodes<Id> asked, Tally
 template <class Id>
 struct TimedRelabelled : Relabelled<Id> {
   Buffer<i64> times;
-  i64 count;  // how much of `nodes` and `times` is in use
 };
 
-// `relabel` by (node, time), where id i has the time row_times[r] for indptr[r] <= i < indptr[r + 1].
+// `relabel` by (node, time). `hop` has a row for each known node, whose sources take its time. New nodes are numbered
+// by time, and then as they are first seen.
 template <class Id>
-TimedRelabelled<Id> relabel_timed(TimedNodes<Id> known, std::span<const Id> ids, std::span<const i64> indptr,
-                                  const i64* row_times, i64 num_nodes);
+TimedRelabelled<Id> relabel_timed(TimedNodes<Id> known, Csc<Id> hop, i64 num_nodes, int threads);
 
 // Per position, an offset in its row, such that each row is listed by source.
 template <class Id>

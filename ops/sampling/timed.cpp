@@ -1,5 +1,6 @@
 // What a timed batch needs besides its picks: its numbering, its degrees, and the history of its pairs.
 #include <bit>
+#include <cstring>
 #include <numeric>
 
 #include "sampling/hop.h"
@@ -52,55 +53,154 @@ TimedTally tally_at(const SegmentedGraph<Id>& graph, TimedNodes<Id> asked, Tally
   return out;
 }
 
-template <class Id>
-TimedRelabelled<Id> relabel_timed(TimedNodes<Id> known, std::span<const Id> ids, std::span<const i64> indptr,
-                                  const i64* row_times, i64 num_nodes) {
-  const i64 num_known = std::ssize(known.nodes), num_ids = std::ssize(ids), most = num_known + num_ids;
-  check_block_size(most);
-  // An open-addressed table of places in `nodes`. It is at most half full, and small enough to stay in the cache.
-  const u64 capacity = std::bit_ceil(static_cast<u64>(2 * most + 2));
-  const int shift = 64 - std::countr_zero(capacity);
-  Buffer<i32> table(static_cast<i64>(capacity));
-  std::fill_n(table.data(), capacity, -1);
-  const auto home = [=](Id node, i64 time) {
-    const u64 mixed = static_cast<u64>(time) * 0xbf58476d1ce4e5b9ull;
-    return (((mixed ^ (mixed >> 32)) + static_cast<u64>(node)) * 0x9e3779b97f4a7c15ull) >> shift;
-  };
+namespace {
 
-  TimedRelabelled<Id> out{{Buffer<Id>(most), Buffer<i32>(num_ids)}, Buffer<i64>(most), 0};
-  Id* nodes = out.nodes.data();
-  i64* times = out.times.data();
-  i32 *places = table.data(), count = 0;
-  const auto place_of = [&](Id node, i64 time) {
-    for (u64 slot = home(node, time);; slot = (slot + 1) & (capacity - 1)) {
-      const i32 place = places[slot];
-      if (place < 0) {
-        nodes[count] = node;
-        times[count] = time;
-        return places[slot] = count++;
-      }
-      if (nodes[place] == node && times[place] == time) return place;
+// Rows [begin, end) have one time.
+struct RowRange {
+  i64 time, begin, end;
+};
+
+// All the rows of one time. Its new nodes wait in a scratch array, from `scratch` on, until all times are counted.
+struct Moment {
+  std::span<const RowRange> ranges;
+  i64 num_rows, num_entries, scratch, num_new, first_new;
+};
+
+// Each hop's new nodes are numbered time by time, so the ranges are few. They come back in order of time.
+std::vector<RowRange> ranges_of(const i64* times, i64 count) {
+  std::vector<RowRange> ranges;
+  for (i64 begin = 0, end = 0; begin < count; begin = end) {
+    while (end < count && times[end] == times[begin]) ++end;
+    ranges.push_back({times[begin], begin, end});
+  }
+  std::ranges::sort(ranges, {}, [](const RowRange& range) { return std::pair(range.time, range.begin); });
+  return ranges;
+}
+
+std::vector<Moment> moments_of(std::span<const RowRange> ranges, const i64* indptr) {
+  std::vector<Moment> moments;
+  i64 scratch = 0;
+  for (size_t first = 0, last = 0; first < ranges.size(); first = last) {
+    Moment moment{{}, 0, 0, scratch, 0, 0};
+    for (; last < ranges.size() && ranges[last].time == ranges[first].time; ++last) {
+      moment.num_rows += ranges[last].end - ranges[last].begin;
+      moment.num_entries += indptr[ranges[last].end] - indptr[ranges[last].begin];
     }
+    moment.ranges = ranges.subspan(first, last - first);
+    scratch += moment.num_entries;
+    moments.push_back(moment);
+  }
+  return moments;
+}
+
+// An open-addressed table from the nodes of one time to their places. It is at most half full.
+template <class Id>
+class PlaceTable {
+ public:
+  void clear(i64 most_nodes) {
+    const u64 capacity = std::bit_ceil(static_cast<u64>(2 * most_nodes + 2));
+    mask_ = capacity - 1;
+    shift_ = 64 - std::countr_zero(capacity);
+    std::memset(slots_.reserve(static_cast<i64>(capacity)), 0xff, capacity * sizeof(Slot));
+  }
+
+  void expect(Id node) const { prefetch(slots_.data(), home(node)); }
+
+  // The node's place. If it has none yet, it gets `next`.
+  i32 place_of(Id node, i32 next) {
+    Slot* slots = slots_.data();
+    u64 slot = home(node);
+    while ((slots[slot].node != node) & (slots[slot].node >= 0)) slot = (slot + 1) & mask_;
+    const i32 place = static_cast<i32>(std::min<u32>(slots[slot].place, next));  // an empty slot's is the highest
+    slots[slot] = {node, static_cast<u32>(place)};
+    return place;
+  }
+
+ private:
+  struct Slot {
+    Id node;
+    u32 place;
   };
 
-  constexpr i64 kAhead = 16;
-  for (i64 i = 0; i < num_known; ++i) {
-    if (i + kAhead < num_known) prefetch(places, home(known.nodes[i + kAhead], known.times[i + kAhead]));
-    place_of(known.nodes[i], known.times[i]);
+  u64 home(Id node) const { return static_cast<u64>(node) * 0x9e3779b97f4a7c15ull >> shift_; }
+
+  Buffer<Slot> slots_;
+  u64 mask_ = 0;
+  int shift_ = 0;
+};
+
+// Numbers a moment's new nodes as if they came straight after the known ones.
+template <class Id>
+void number_moment(Moment& moment, std::span<const Id> known, Csc<Id> hop, i64 num_nodes, PlaceTable<Id>& table,
+                   Id* new_nodes, i32* indices) {
+  constexpr i64 kAhead = 12;
+  table.clear(std::min(moment.num_rows + moment.num_entries, num_nodes));
+  for (const RowRange& range : moment.ranges) {
+    for (i64 row = range.begin; row < range.end; ++row) {
+      check_range("node id", known[row], num_nodes);
+      table.place_of(known[row], static_cast<i32>(row));
+    }
   }
-  // An id's time waits in the output's unused end, which the nodes found before that id cannot have reached.
-  i64* id_times = times + num_known;
-  for (i64 row = 0; row + 1 < std::ssize(indptr); ++row) {
-    check_range("the hop's offset", indptr[row + 1], num_ids + 1);
-    check_range("the hop's offset", indptr[row], indptr[row + 1] + 1);
-    for (i64 i = indptr[row]; i < indptr[row + 1]; ++i) id_times[i] = row_times[row];
+  const i32 num_known = static_cast<i32>(known.size());
+  i32 num_new = 0;
+  for (const RowRange& range : moment.ranges) {
+    for (i64 e = hop.indptr[range.begin], end = hop.indptr[range.end]; e < end; ++e) {
+      const Id node = hop.indices[e];
+      check_range("node id", node, num_nodes);
+      table.expect(hop.indices[std::min(e + kAhead, end - 1)]);
+      const i32 place = indices[e] = table.place_of(node, num_known + num_new);
+      new_nodes[num_new] = node;
+      num_new += place == num_known + num_new;
+    }
   }
-  for (i64 i = 0; i < num_ids; ++i) {
-    if (i + kAhead < num_ids) prefetch(places, home(ids[i + kAhead], id_times[i + kAhead]));
-    check_range("node id", ids[i], num_nodes);
-    out.indices[i] = place_of(ids[i], id_times[i]);
+  moment.num_new = num_new;
+}
+
+}  // namespace
+
+// Nodes of different times never meet, so each time has a small table of its own, which stays in the cache.
+template <class Id>
+TimedRelabelled<Id> relabel_timed(TimedNodes<Id> known, Csc<Id> hop, i64 num_nodes, int threads) {
+  const i64 num_known = std::ssize(known.nodes);
+  check_block_size(num_known + hop.num_edges);
+  const std::vector<RowRange> ranges = ranges_of(known.times, num_known);
+  for (const RowRange& range : ranges) {
+    check_range("the hop's offset", hop.indptr[range.end], hop.num_edges + 1);
+    check_range("the hop's offset", hop.indptr[range.begin], hop.indptr[range.end] + 1);
   }
-  out.count = count;
+  std::vector<Moment> moments = moments_of(ranges, hop.indptr);
+  const i64 grain = std::ssize(moments) / (8 * threads) + 1;
+
+  TimedRelabelled<Id> out;
+  out.indices = Buffer<i32>(hop.num_edges);
+  i32* indices = out.indices.data();
+  Buffer<Id> scratch(hop.num_edges);
+  parallel_ranges(threads, std::ssize(moments), grain, [&](i64 begin, i64 end) {
+    PlaceTable<Id> table;
+    for (i64 m = begin; m < end; ++m) {
+      number_moment(moments[m], known.nodes, hop, num_nodes, table, scratch.data() + moments[m].scratch, indices);
+    }
+  });
+
+  i64 count = num_known;
+  for (Moment& moment : moments) moment.first_new = std::exchange(count, count + moment.num_new);
+  out.nodes = Buffer<Id>(count);
+  out.times = Buffer<i64>(count);
+  parallel_ranges(threads, std::ssize(moments), grain, [&](i64 begin, i64 end) {
+    for (const Moment& moment : std::span(moments).subspan(begin, end - begin)) {
+      const i64 time = moment.ranges[0].time;
+      std::copy_n(scratch.data() + moment.scratch, moment.num_new, out.nodes.data() + moment.first_new);
+      std::fill_n(out.times.data() + moment.first_new, moment.num_new, time);
+      const i32 first = static_cast<i32>(num_known), shift = static_cast<i32>(moment.first_new - num_known);
+      for (const RowRange& range : moment.ranges) {
+        std::copy_n(known.nodes.data() + range.begin, range.end - range.begin, out.nodes.data() + range.begin);
+        std::fill_n(out.times.data() + range.begin, range.end - range.begin, time);
+        for (i64 e = hop.indptr[range.begin], last = hop.indptr[range.end]; e < last; ++e) {
+          indices[e] += indices[e] >= first ? shift : 0;
+        }
+      }
+    }
+  });
   return out;
 }
 
@@ -152,8 +252,7 @@ Buffer<i64> pair_history(const SegmentedGraph<Id>& graph, const u32* by_source, 
 
 #define DISTGNN_INSTANTIATE(Id)                                                                                     \
   template TimedTally tally_at(const SegmentedGraph<Id>&, TimedNodes<Id>, TallyInputs, int);                        \
-  template TimedRelabelled<Id> relabel_timed(TimedNodes<Id>, std::span<const Id>, std::span<const i64>, const i64*, \
-                                             i64);                                                                  \
+  template TimedRelabelled<Id> relabel_timed(TimedNodes<Id>, Csc<Id>, i64, int);                                    \
   template Buffer<u32> order_by_source(Csc<Id>, int);                                                               \
   template Buffer<i64> pair_history(const SegmentedGraph<Id>&, const u32*, TimedNodes<Id>, const Id*, const u8*, int);
 DISTGNN_INSTANTIATE(i32)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from distgnn import Graph, Loader
+from distgnn import Graph, Loader, _native
 from distgnn.errors import ConfigError, DataError
 from distgnn.graph.clock import Clock
 from distgnn.sampling import LaborSampler, NeighborSampler
@@ -151,6 +151,16 @@ def test_threads_and_the_width_of_ids_change_nothing(mode):
     assert arrays_of(one) == arrays_of(sampler_for(graph, threads=3, **MODES[mode]).sample(seeds, 1, times))
     other = sampler_for(wide, **MODES[mode]).sample(seeds, 1, times)
     assert one.input_nodes.tolist() == other.input_nodes.tolist()
+
+
+def test_rows_that_are_all_alike_give_the_same_batches():
+    """Native code finds the rows of a table's foreign keys by arithmetic. Node 110 ends one such stretch."""
+    facts = replace(Edges.random(3, nodes=200, count=480), dst=np.repeat(np.arange(40, 200), 3))
+    facts = replace(facts, relations=np.tile([2, 0, 2], 160) * (facts.dst != 110))
+    edges, seeds = EDGES.joined(facts), np.array([39, 40, 41, 109, 110, 111, 150, 199])
+    graph = edges.graph(200)
+    assert _native.find_stretches(graph.indptr, graph.indices, graph.relations).tolist() == [111, 200, 40, 110]
+    assert_is_a_sample(sampler_for(graph, edge_ids=True).sample(seeds, 1, 30), edges, 1)
 
 
 def test_relations_without_edges_cost_nothing():
