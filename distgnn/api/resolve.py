@@ -137,6 +137,9 @@ def resolve_spec(
     config: Config, store: Outline, device: str, own: Own | None = None, task: Task | None = None
 ) -> TrainerSpec:
     """Check the config against the data, before any worker starts."""
+    if store.timed or store.num_relations > 1:
+        rule = "cpu, since only the CPU samples a graph with relations or times"
+        require(config.gpu.sampling == "cpu", "gpu.sampling", config.gpu.sampling, rule)
     task = task or resolve_task(config, store)
     spec = prediction_spec(config, store, device, own or Own(), task)
     return replace(spec, data=replace(spec.data, order=task.order), optim=config.optim)
@@ -148,7 +151,7 @@ def prediction_spec(config: Config, store: Outline, device: str, own: Own, task:
         store=store,
         sampler=config.sampler,
         values=config.model.edge_weight,
-        degrees=config.model.kind not in ("sage", "gat"),
+        degrees=own.model is not None or config.model.kind not in ("sage", "gat"),
         batch_size=config.train.batch_size,
         seed=config.seed,
         half=config.train.feature_precision == "float16",

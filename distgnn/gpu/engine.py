@@ -19,8 +19,6 @@ from distgnn.sampling.request import HopRequest
 from distgnn.sampling.sampler import Sampler
 from distgnn.sampling.weights import Weights
 
-NEEDS_PLAIN_GRAPH = "gpu.sampling must be cpu for a graph with relations or times, which only the CPU samples."
-
 
 class GpuEngine:
     """`pin` puts an array in pinned memory; without it, the graph is copied to the GPU.
@@ -32,7 +30,7 @@ class GpuEngine:
         self, sampler: Sampler, device: torch.device, pin: Callable[[np.ndarray], Tensor] | None, extract: bool = True
     ) -> None:
         if not sampler.graph.plain:
-            raise ConfigError(NEEDS_PLAIN_GRAPH)
+            raise ConfigError("Only the CPU samples a graph with relations or times. Set gpu.sampling=cpu.")
         self._sampler, self._device, self._extract = sampler, device, extract and pin is not None
         picker = sampler._picker
         large = [*picker.history.stored.native, picker.history.stored.values]

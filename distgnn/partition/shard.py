@@ -15,6 +15,7 @@ from distgnn.sampling.batches import Picked
 from distgnn.sampling.exclusion import Exclusion
 from distgnn.sampling.history import Change
 from distgnn.sampling.request import HopRequest
+from distgnn.sampling.rows import rows_at, stored_rows
 from distgnn.sampling.sampler import Sampler
 
 
@@ -40,7 +41,7 @@ class Shard:
         self._picker = build_sampler(graph)._picker
 
     def pick(self, rows: np.ndarray, request: HopRequest, times: np.ndarray | None) -> Picked:
-        with self._picker.rows_at(request.step) as local:
+        with rows_at(self._picker, request.step) as local:
             picked = local.pick(rows, request, times)
         if self._has_edge_ids or "edge_ids" not in picked.entries:
             return picked
@@ -48,13 +49,13 @@ class Shard:
         return picked._replace(entries={**picked.entries, "edge_ids": ids})
 
     def totals(self, rows: np.ndarray, step: int, excluded: Exclusion | None, times: np.ndarray | None) -> Arrays:
-        with self._picker.rows_at(step) as local:
+        with rows_at(self._picker, step) as local:
             return local.totals(rows, excluded, times)
 
     def history(
         self, rows: np.ndarray, sources: np.ndarray, times: np.ndarray, relations: tuple[int, ...] | None
     ) -> np.ndarray:
-        return self._picker.stored_rows.history(rows, sources, times, relations)
+        return stored_rows(self._picker).history(rows, sources, times, relations)
 
     def change_weights(self, changes: list[Change], consumed: int) -> None:
         self._picker.change_weights([self._to_local(change) for change in changes], consumed)

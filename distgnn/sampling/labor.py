@@ -11,10 +11,9 @@ from distgnn.errors import require
 from distgnn.graph import Graph
 from distgnn.graph.batch import Scheme
 from distgnn.sampling.arguments import checked_flag, checked_int
-from distgnn.sampling.picker import Hop, Picker, PickOptions
+from distgnn.sampling.picker import Hop, Picker, PickOptions, SegmentRule
 from distgnn.sampling.request import HopRequest, step_key
 from distgnn.sampling.sampler import Sampler
-from distgnn.sampling.segments import SegmentRule
 from distgnn.sampling.weights import Weights
 
 MOST_ITERATIONS = 100

@@ -11,10 +11,9 @@ from distgnn.graph.batch import Scheme
 from distgnn.sampling.arguments import checked_fanouts, checked_flag
 from distgnn.sampling.history import Change
 from distgnn.sampling.index import Index, load_index
-from distgnn.sampling.picker import Hop, Picker, PickOptions
+from distgnn.sampling.picker import Hop, Picker, PickOptions, SegmentRule
 from distgnn.sampling.request import HopRequest
 from distgnn.sampling.sampler import Sampler
-from distgnn.sampling.segments import SegmentRule
 from distgnn.sampling.weights import Weights
 
 PICKS = ("auto", "index", "quickselect")

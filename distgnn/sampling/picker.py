@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,12 +14,10 @@ from distgnn.errors import ConfigError, require, require_choice
 from distgnn.graph import Graph
 from distgnn.graph.batch import Array, Scheme
 from distgnn.sampling.arguments import checked_flag, checked_int
-from distgnn.sampling.batches import EDGE_DATA, Picked
+from distgnn.sampling.batches import EDGE_DATA
 from distgnn.sampling.engine import Engine, HostEngine
-from distgnn.sampling.exclusion import Exclusion
 from distgnn.sampling.history import Change, WeightHistory
 from distgnn.sampling.request import HopRequest
-from distgnn.sampling.segments import SegmentRows, SegmentRule
 from distgnn.sampling.weights import Weights
 
 BY_TIME = ("uniform", "latest")
@@ -33,6 +30,18 @@ class Hop(NamedTuple):
     sources: Array
     positions: Array | None
     edge_weights: Array | None
+
+
+class SegmentRule(NamedTuple):
+    """How native code picks from a segment. `labor` is a `LaborKey`'s fields, the iterations and `fixed_fanout`.
+
+    With `shares_work`, a node's picks depend on the other nodes that are asked for with it.
+    """
+
+    want_weights: bool
+    replace: bool = False
+    labor: tuple[Any, ...] | None = None
+    shares_work: bool = False
 
 
 class DeviceEngine(Engine, Protocol):
@@ -108,17 +117,6 @@ class Picker(ABC):
         for change in changes:
             self.history.add(change.by_position(self.graph))
 
-    @contextmanager
-    def rows_at(self, step: int, device: DeviceEngine | None = None) -> Iterator[LocalRows | SegmentRows]:
-        """No other thread changes the weights meanwhile."""
-        with self.history.at(step) as weights:
-            yield LocalRows(self, weights, device) if self.graph.plain else SegmentRows(self, weights)
-
-    @property
-    def stored_rows(self) -> SegmentRows:
-        """The rows under the weights that no step has changed, which a pair's history goes by."""
-        return SegmentRows(self, self.history.stored)
-
     def entries(
         self, engine: Engine, weights: Weights, positions: Array | None, edge_weights: Array | None
     ) -> dict[str, Array]:
@@ -135,34 +133,3 @@ class Picker(ABC):
         if edge_weights is not None:
             entries["edge_weights"] = edge_weights
         return entries
-
-
-@dataclass(frozen=True)
-class LocalRows:
-    """A picker's plain graph as `GraphRows`."""
-
-    picker: Picker
-    weights: Weights
-    device: DeviceEngine | None
-
-    @property
-    def engine(self) -> Engine:
-        return self.picker.host if self.device is None else self.device
-
-    @property
-    def unbiased(self) -> bool:
-        return self.picker.unbiased
-
-    def pick(self, nodes: Array, request: HopRequest, times: np.ndarray | None = None) -> Picked:
-        if self.device is None:
-            hop = self.picker.pick(self.weights, nodes, request)
-        else:
-            hop = self.device.pick(self.picker, self.weights, nodes, request)
-        scheme = self.picker.scheme(self.weights, request.fanout) if self.unbiased else None
-        entries = self.picker.entries(self.engine, self.weights, hop.positions, hop.edge_weights)
-        return Picked(hop.indptr, hop.sources, entries, scheme)
-
-    def totals(
-        self, nodes: Array, excluded: Exclusion | None = None, times: np.ndarray | None = None
-    ) -> dict[str, Array]:
-        return self.weights.totals_of(self.engine, nodes, excluded, self.picker.threads)

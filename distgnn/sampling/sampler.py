@@ -15,6 +15,7 @@ from distgnn.sampling.history import Change
 from distgnn.sampling.pairs import PairQuery, pair_history
 from distgnn.sampling.picker import DeviceEngine, Picker
 from distgnn.sampling.request import HopRequest, hop_requests
+from distgnn.sampling.rows import rows_at, stored_rows
 
 
 class Sampler:
@@ -55,7 +56,7 @@ class Sampler:
         pair_times = self._seed_times(times, len(src))
         assert pair_times is not None
         query = PairQuery(np.stack([src, dst], axis=1), pair_times, counted)
-        return pair_history(self._picker.stored_rows, query, graph.indices.dtype)
+        return pair_history(stored_rows(self._picker), query, graph.indices.dtype)
 
     def set_weights(self, weights: Any, edges: Any = None, *, step: int) -> None:
         """Change the probabilities of `edges` (ids; all edges if None) for `step` and later steps.
@@ -83,7 +84,7 @@ class Sampler:
         ids = as_ids(seeds, "seeds", self.graph.num_nodes).copy()
         times = self._seed_times(times, len(ids))
         picker = self._picker
-        with picker.rows_at(step, engine) as rows:
+        with rows_at(picker, step, engine) as rows:
             if times is not None:
                 assert excluded is None, "with times, the cut at each seed's time does the excluding"
                 return build_timed_batch(picker.host, rows, ids, times, requests, degrees=picker.gives_degrees)

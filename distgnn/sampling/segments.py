@@ -1,9 +1,7 @@
 """Reads the rows of a graph with relations or times, in which a node sees one segment of its row per relation."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,23 +11,9 @@ from distgnn.graph.derived import Arrays
 from distgnn.sampling.batches import Picked, merge_picks
 from distgnn.sampling.engine import HostEngine
 from distgnn.sampling.exclusion import Exclusion
+from distgnn.sampling.picker import Picker, SegmentRule
 from distgnn.sampling.request import HopRequest
 from distgnn.sampling.weights import TOTALS, Weights
-
-if TYPE_CHECKING:
-    from distgnn.sampling.picker import Picker
-
-
-class SegmentRule(NamedTuple):
-    """How native code picks from a segment. `labor` is a `LaborKey`'s fields, the iterations and `fixed_fanout`.
-
-    With `shares_work`, a node's picks depend on the other nodes that are asked for with it.
-    """
-
-    want_weights: bool
-    replace: bool = False
-    labor: tuple[Any, ...] | None = None
-    shares_work: bool = False
 
 
 @dataclass(frozen=True)
