@@ -87,7 +87,7 @@ def test_a_link_store_shows_its_edges_and_their_overlap():
     sizes = " ".join(f"{len(store.splits[name]):,}" for name in ("train", "valid", "test"))
     assert {"task link prediction", f"edges {sizes}"} <= set(lines_of(store, {"cluster.partitions": 2}))
     assert warnings_of(store) == []
-    leaky = replace(store, splits={**store.splits, "test": store.splits["train"][:1, ::-1]})
+    leaky = replace(store, _arrays={**store._arrays, "split/test": store.splits["train"][:1, ::-1]})
     assert re.fullmatch(r"the train and test splits overlap in [12] edges.*", *warnings_of(leaky))
 
 

@@ -122,9 +122,10 @@ def test_lazy_pyg_layers_learn_and_resume():
 
 def test_an_own_model_and_loss_train_links_with_the_decoders_parameters():
     settings = STEP | {"train.task": "link", "link.decoder": "mlp", "link.dim": 6, "link.negatives": 2}
+    settings["train.precision"] = "float64"  # Adam magnifies float32's rounding of a gradient that should be 0
     own = train(None, settings, model=Net, loss=lambda edge, others: (others - edge[:, None]).exp().log1p().mean(1))
     built_in = train(None, settings | {"link.loss": "bpr"}, model=Net)
-    np.testing.assert_allclose(losses(own.run_dir), losses(built_in.run_dir), atol=1e-6)
+    np.testing.assert_allclose(losses(own.run_dir), losses(built_in.run_dir), atol=1e-9)
     assert any(name.startswith("_head.") for name in read_latest(own.run_dir).optimizer)
 
 

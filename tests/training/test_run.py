@@ -28,7 +28,7 @@ def test_a_run_learns_and_leaves_the_documented_folder(whole):
     records_and_results = {"metrics.jsonl", "timings.jsonl", "result.json", "details.json", events}
     assert names == {"config.yaml", "checkpoints/best.safetensors", *steps, *records_and_results}
     assert records(whole.run_dir)[0] == {"step": 1, "epoch": 1, "loss": losses(whole.run_dir)[0]}
-    assert json.loads((whole.run_dir / "result.json").read_text())["test"] == whole.test
+    assert json.loads((whole.run_dir / "result.json").read_text())["test"] == whole.test.all
     assert whole.test["accuracy"] > 0.6
 
 
