@@ -1,4 +1,4 @@
-"""Test scores on Cora and tolokers over several seeds, beside PyG with the same model and recipe, and the papers.
+"""Test scores on public data over several seeds, beside PyG with the same model and recipe, and the papers.
 
 Each score is that of the epoch with the best validation score. PyG gets the arrays of distgnn's store, so both sides
 have the same features and split.
@@ -31,7 +31,7 @@ class Case:
 
 SAMPLED = {"sampler.fanouts": [3, 3]}
 LABOR = SAMPLED | {"sampler.kind": "labor"}
-FILES = {"cora": ["raw"], "tolokers": ["nodes.csv", "edges.csv.gz"]}
+FILES = {"cora": ["raw"], "tolokers": ["nodes.csv", "edges.csv.gz"], "collegemsg": ["messages.csv.gz"]}
 METRICS = {"accuracy": "Accuracy", "auroc": "AUROC"}
 CASES = [
     Case("`cora_gcn`", "cora", "cora_gcn", "accuracy", published="81.5"),  # Kipf and Welling 2017
@@ -42,13 +42,15 @@ CASES = [
     Case("`tolokers_sage`", "tolokers", "tolokers_sage", "auroc", published="82.4 ± 0.4"),  # Platonov et al. 2023
     Case("Tolokers with the defaults", "tolokers", None, "auroc", with_pyg=False),
     Case("`cora_link`", "cora", "cora_link", "auroc", with_pyg=False, published="91.0"),  # Kipf and Welling 2016
+    Case("Collegemsg's timed links with the defaults", "collegemsg", None, "auroc", {"train.task": "link"}, False),
 ]
 
 
 def settings_of(case: Case, folder: Path, scratch: Path, threads: int) -> dict[str, Any]:
     tables = {"nodes": folder / "nodes.csv", "edges": folder / "edges.csv.gz", "label": "label", "undirected": True}
+    sources = {"cora": {"path": folder}, "tolokers": tables, "collegemsg": {"edges": folder / "messages.csv.gz"}}
     return {
-        "data": ({"path": folder} if case.data == "cora" else tables) | {"cache": scratch / "stores"},
+        "data": sources[case.data] | {"cache": scratch / "stores"},
         "cluster": {"mode": "local", "trainer_cpus": threads},
         "eval.metric": case.metric,
         **case.overrides,
@@ -95,13 +97,13 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5, help="how many seeds, counted from 0")
     options = parser.parse_args()
     if options.data is None and options.cora is None:
-        parser.error("--data is needed: docs/data.md has scripts that write both data sets")
+        parser.error("--data is needed: docs/benchmarks.md says what it holds")
     if options.seeds < 2:
         parser.error("--seeds must be at least 2, to give a standard deviation")
     folders = {"cora": options.cora} if options.cora else {name: options.data / name for name in FILES}
     for path in (folder / file for name, folder in folders.items() for file in FILES[name]):
         if not path.exists():
-            parser.error(f"{path} is missing: docs/data.md has scripts that write both data sets")
+            parser.error(f"{path} is missing: docs/benchmarks.md says what --data holds")
     seeds = list(range(options.seeds))
     with tempfile.TemporaryDirectory() as scratch:
         rest = Path(scratch), options.pyg, seeds, options.threads

@@ -6,6 +6,7 @@ import numpy as np
 
 from distgnn import Graph
 from distgnn.graph import Seeds
+from distgnn.graph.outline import NodeType
 from distgnn.sampling.link_config import LinkConfig
 from distgnn.sampling.negatives import WithNegatives
 from distgnn.sampling.schedule import Schedule
@@ -30,6 +31,10 @@ def outline(train, num_nodes, undirected=False, valid=(), test=(), negatives=Non
         num_nodes=num_nodes,
         num_edges=len(edges),
         undirected=undirected,
+        has_reverses=undirected,
+        timed=False,
+        node_types=[NodeType("node", [(0, num_nodes)], 0)],
+        seed_types=(0, 0),
         seeds={"train": Seeds(train), "valid": Seeds(valid), "test": Seeds(test)},
         negatives={} if negatives is None else {"valid": negatives},
         negative_pairs={} if negative_pairs is None else {"valid": negative_pairs},

@@ -73,7 +73,11 @@ def write_the_readers_files():
         write(Path(folder), pa.table(columns), transfers)
     pairs = edges.select(["src", "dst"])
     listed = pa.table({"id": ids[5:9]})
-    for name, table in {"follows": pairs, "pairs": pairs[:9], "ids": listed, "users": listed}.items():
+    messages = pairs.append_column("time", pa.array(sent))
+    users, items, stars = (rng.integers(1, most + 1, len(sent)) for most in (40, 20, 5))
+    ratings = pa.table({"user_id": users, "item_id": items, "time": sent, "stars": stars})
+    tables = {"follows": pairs, "pairs": pairs[:9], "ids": listed, "users": listed}
+    for name, table in (tables | {"messages": messages, "ratings": ratings}).items():
         pyarrow.csv.write_csv(table, f"{name}.csv")
     tiny_ogb(Path("FOLDER"))
     Path("nightly.yaml").write_text("train: {epochs: 2}")

@@ -1,7 +1,7 @@
 """The nodes or pairs that a user lists, by their ids."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,17 +23,21 @@ class ListedIds:
     ids: pa.Array
     source: str
 
-    def rows_in(self, store: Outline) -> np.ndarray:
-        rows = store.rows_of(self.ids)
+    def rows_in(self, store: Outline, node_types: Sequence[int]) -> np.ndarray:
+        """Each id's row in each of these types that has it."""
+        rows = np.column_stack([store.rows_of(self.ids, number) for number in node_types])
         # A new graph may keep blank rows for the run's ids that it lacks.
-        unknown = np.flatnonzero(~np.isin(rows, store.input_rows, kind="table"))
+        is_known = np.isin(rows, store.input_rows, kind="table")
+        unknown = np.flatnonzero(~is_known.any(1))
         if len(unknown) > 0:
-            first = int(unknown[0])
+            first, what = int(unknown[0]), "an id"
+            if len(node_types) < len(store.node_types):
+                what = f"an id of type {store.node_types[node_types[0]].name}"
             raise DataError(
-                f"{self.source}, entry {first + 1:,}: {self.ids[first].as_py()!r} is not an id in {store.name} "
+                f"{self.source}, entry {first + 1:,}: {self.ids[first].as_py()!r} is not {what} in {store.name} "
                 f"({len(unknown):,} such).\nRemove those, or give a graph that has them as data.nodes and data.edges."
             )
-        return rows
+        return rows[is_known]
 
 
 def listed_nodes(nodes: Any, keys: DataConfig, encoding: dict[str, Any] | None) -> ListedIds:

@@ -54,7 +54,7 @@ def predict(
         output: `scores` for `id`, `prediction` and each class's probability; `predictions`; or `embeddings`.
         nodes: Ids, or a file or data frame of them. Default: all nodes.
         split: `train`, `valid` or `test`, for that split's examples, on the graph that they were scored on.
-        pairs, top_k: For a link run: the pairs to score, or how many new links to find for each node.
+        pairs, top_k: The pairs to score, or for a link run how many new links to find for each node.
         model: As given to `train`, if it cannot be imported by name.
         graph: Data in memory, as for `train`.
     """
@@ -84,8 +84,14 @@ def predict(
         chosen = graphs.choose(task, split)
         store = chosen.store
         say(f"data: {store.name}; {len(store.input_rows):,} nodes")
-        rows = None if node_list is None else node_list.rows_in(store)
-        pair_rows = None if pair_lists is None else np.column_stack([ends.rows_in(store) for ends in pair_lists])
+        rows = pair_rows = None
+        if node_list is not None:
+            # Where seeds are pairs, every type has embeddings.
+            of_any_type = output == "embeddings" and store.task != "node"
+            rows = node_list.rows_in(store, range(len(store.node_types)) if of_any_type else store.seed_types[:1])
+        if pair_lists is not None:
+            ends = zip(pair_lists, store.seed_types, strict=True)
+            pair_rows = np.column_stack([ids.rows_in(store, [node_type]) for ids, node_type in ends])
         predictor = stack.enter_context(closing(Predictor(trained, task, own, chosen, cluster, scratch=path.parent)))
         for columns in task.columns(query, rows, pair_rows, predictor):
             append(columns)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from distgnn.api.resolve import prediction_spec
 from distgnn.api.trained import Trained
 from distgnn.cluster import Cluster
 from distgnn.errors import ConfigError, Unrecovered, WorkerLost
-from distgnn.graph import Store
+from distgnn.graph import Seeds, Store
 from distgnn.graph.arrays import id_dtype
 from distgnn.graph.folder import under
 from distgnn.training.recovery import Retries
@@ -76,19 +77,32 @@ class Predictor:
         request = _Request(np.flatnonzero(wanted).astype(id_dtype(len(wanted))), reduce, hidden)
         return lambda some: self._look_up(request, some)
 
+    def answers(self, seeds: Seeds, hidden: bool = False) -> np.ndarray:
+        step, self._computed = self._trained.checkpoint.step, None
+        with progress("predicting", None) as bar:
+            return self._despite_losses(
+                lambda workers: workers.answers(seeds, hidden, step, self._scratch, show=lambda note: bar(0, note))
+            )
+
     def close(self) -> None:
         self._stack.close()
 
     def _look_up(self, request: _Request, nodes: np.ndarray) -> np.ndarray:
+        def look_up(workers: Workers) -> np.ndarray:
+            if self._computed is not request:
+                self._compute(workers, request)
+            return workers.output_rows(nodes)
+
+        return self._despite_losses(look_up)
+
+    def _despite_losses(self, call: Callable[[Workers], np.ndarray]) -> np.ndarray:
         if self._workers is None:
             self._workers = self._stack.enter_context(self._cluster.workers(self._spec))
         while True:
             try:
                 if not self._is_loaded:
                     self._load(self._workers)
-                if self._computed is not request:
-                    self._compute(self._workers, request)
-                rows = self._workers.output_rows(nodes)
+                rows = call(self._workers)
                 self._lookups += 1
                 return rows
             except Unrecovered:

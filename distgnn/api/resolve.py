@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -127,10 +128,20 @@ def resolve_task(config: Config, store: Outline) -> Task:
                 f"{store.name} does not have the {entry.labels} label(s) per node of {entry.name}. Set data.name=null."
             )
     task = choose_task(Options(config.train, config.link, metric), store)
-    for key, value in task.settled_keys().items():
+    _set_keys(config, task.settled_keys())
+    return task
+
+
+def take_task_defaults(config: Config, task: Task, name: str | os.PathLike[str] | None, overrides: Overrides) -> None:
+    """For a new run: set the keys that the task prefers, unless the config file or the overrides have them."""
+    given = ({} if name is None else read_file(name)) | parse_overrides(overrides)
+    _set_keys(config, {key: deepcopy(value) for key, value in task.default_keys().items() if key not in given})
+
+
+def _set_keys(config: Config, values: Mapping[str, Any]) -> None:
+    for key, value in values.items():
         section, name = key.split(".")
         setattr(getattr(config, section), name, value)
-    return task
 
 
 def resolve_spec(

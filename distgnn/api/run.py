@@ -6,19 +6,19 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from distgnn._console import say
 from distgnn.api.first_weights import first_weights
-from distgnn.api.resolve import Resumed, resolve_config, resolve_own, resolve_spec, resolve_task
+from distgnn.api.resolve import Resumed, resolve_config, resolve_own, resolve_spec, resolve_task, take_task_defaults
 from distgnn.api.result import Result
 from distgnn.api.run_data import ids_to_save, store_spec, trained_on, warm_started
 from distgnn.api.saved import read_saved
 from distgnn.cluster import open_cluster
 from distgnn.cluster.stores import StoreSpec
-from distgnn.config import Overrides, differences, to_yaml
+from distgnn.config import Config, Overrides, differences, to_yaml
 from distgnn.errors import ConfigError, RunError, WorkerLost
 from distgnn.graph import Graph, Outline
 from distgnn.graph.store import title_of
@@ -63,7 +63,8 @@ class Run:
             self._config, resumed = resolve_config(config, overrides, self._stack, own, has_graph, self._latest_in)
             folder = None if self._config.run.dir is None else self._lock(self._config.run.dir)
             self._resumed = self._starting_point(folder, resumed)
-            self._open(folder, resolve_own(self._config, own), graph)
+            take_defaults = partial(take_task_defaults, name=config, overrides=overrides)
+            self._open(folder, resolve_own(self._config, own), graph, take_defaults)
 
     def _latest_in(self, location: str) -> Checkpoint | None:
         if not is_url(location) and not checkpoints_in(Path(location)):
@@ -87,7 +88,9 @@ class Run:
             raise _another_run(resumed.location, "; ".join(changed))
         return resumed
 
-    def _open(self, folder: RunFolder | None, own: Own, graph: Any) -> None:
+    def _open(
+        self, folder: RunFolder | None, own: Own, graph: Any, take_defaults: Callable[[Config, Task], None]
+    ) -> None:
         config, resumed = self._config, self._resumed
         self._cluster = self._stack.enter_context(open_cluster(config.cluster))
         device = self._cluster.device(config.train.device)
@@ -108,6 +111,7 @@ class Run:
         say(_describe(store, task))
         if resumed is None:  # a run that has begun cannot change its metric
             task.check(store)
+            take_defaults(config, task)
         _introduce(task, store, config.train.batch_size)
         spec = resolve_spec(config, store, device, own, task)
         initial = first_weights(spec, earlier)

@@ -27,7 +27,7 @@ class Balanced(Shuffled):
         rounds = -(-len(self.seeds) // groups)
         table = np.empty((rounds, groups), np.int64)
         for i, rows in enumerate(self._groups):
-            order = shuffled_rows(self.seeds.nodes[rows, 0], _native.draw(key, i))
+            order = shuffled_rows(self.seeds, _native.draw(key, i), rows)
             table[:, i] = np.resize(rows[order], rounds)
         # Each round has its own order of groups, since a batch may be smaller than a round.
         turns = _native.draw_each(_native.draw(key, groups), np.arange(table.size)).reshape(table.shape)

@@ -1,15 +1,18 @@
 """An order of training edges, each with its negatives."""
 
+from __future__ import annotations
+
 import math
 
 import numpy as np
 
 from distgnn import _native
 from distgnn.graph import Outline, Seeds
+from distgnn.graph.outline import NodeType
 from distgnn.sampling.link_config import LinkConfig
-from distgnn.sampling.schedule import Order
+from distgnn.sampling.schedule import Order, hash_of
 
-ROUNDS = 8
+ROUNDS, REDRAWS = 8, 32
 
 # What a key is for, below the shuffle's stream. Epochs count from 1, so counter 0 of that stream is free.
 NEGATIVES, ENDS, EVALUATION = range(3)
@@ -40,21 +43,82 @@ def permute(key: int, places: np.ndarray, size: int) -> np.ndarray:
     return items
 
 
+def uniform_nodes(node_type: NodeType, bits: np.ndarray) -> np.ndarray:
+    """A node of this type for each random 64-bit number."""
+    return _uniform_in(np.array(node_type.ranges), bits)
+
+
+def _uniform_in(ranges: np.ndarray, bits: np.ndarray) -> np.ndarray:
+    """`ranges` is `[n, 2]`: starts and stops."""
+    totals = np.cumsum(ranges[:, 1] - ranges[:, 0])
+    places = (bits % np.uint64(totals[-1])).astype(np.int64)
+    return places + (ranges[:, 1] - totals)[np.searchsorted(totals, places, side="right")]
+
+
+def example_bits(key: int, seeds: Seeds, count: int) -> np.ndarray:
+    """`[n, count]` random 64-bit numbers for timed pairs. They depend on no other example, and so on no later one."""
+    assert seeds.times is not None
+    hashes = hash_of(key, [*seeds.nodes.T, seeds.times]).view(np.int64)
+    return _native.draw_each(key, (hashes[:, None] ^ np.arange(count)).ravel()).reshape(len(seeds), count)
+
+
+class Candidates:
+    """Nodes, each with the time after which it may be drawn. `times` ascend."""
+
+    def __init__(self, nodes: np.ndarray, times: np.ndarray) -> None:
+        self._nodes, self._times = nodes, times
+
+    @classmethod
+    def existing(cls, store: Outline) -> Candidates:
+        """Each node that can be a link's dst, from its first appearance."""
+        return cls(store.arrivals(), store.first_times[store.arrivals()])
+
+    @classmethod
+    def by_degree(cls, train: Seeds) -> Candidates:
+        """Each training edge's dst, so that a node is drawn as often as it has earlier edges."""
+        assert train.times is not None
+        order = np.argsort(train.times, kind="stable")
+        return cls(train.nodes[order, 1], train.times[order])
+
+    def draw(self, seeds: Seeds, bits: np.ndarray) -> np.ndarray:
+        """`[n, k]` targets for timed pairs, from as many random numbers. With no candidate yet, a pair's own dst."""
+        assert seeds.times is not None
+        counts = np.searchsorted(self._times, seeds.times)[:, None]
+        places = (bits % np.maximum(counts, 1).astype(np.uint64)).astype(np.int64)
+        return np.where(counts > 0, self._nodes[places], seeds.nodes[:, 1:2])
+
+    def draw_others(self, seeds: Seeds, bits: np.ndarray) -> np.ndarray:
+        """As `draw`, but a target that is one of the pair's own ends is drawn again, unless there are hardly others."""
+        targets = self.draw(seeds, bits)
+        for attempt in range(REDRAWS):
+            is_own = (targets == seeds.nodes[:, :1]) | (targets == seeds.nodes[:, 1:2])
+            rows = np.flatnonzero(is_own.any(1))
+            if len(rows) == 0:
+                break
+            again = _native.draw_each(attempt, bits[rows].view(np.int64).ravel()).reshape(len(rows), -1)
+            targets[rows] = np.where(is_own[rows], self.draw(seeds[rows], again), targets[rows])
+        return targets
+
+
 class WithNegatives(Order):
     """Permutes the training edges without a table of their order. A batch's seed is `src, dst, negative, ...`."""
 
     def __init__(self, store: Outline, seed: int, config: LinkConfig) -> None:
         super().__init__(store.seeds["train"], seed)
-        self._indptr, self.undirected, self._config = store.indptr, store.undirected, config
+        self._store, self._config, self.undirected = store, config, store.has_reverses
 
     def batch(self, epoch: int, places: slice, step: int) -> Seeds:
-        rows = permute(self._epoch_key(epoch), np.arange(places.start, places.stop), len(self.seeds))
-        edges = self.seeds.nodes[rows]
+        rows = self._rows(epoch, places)
+        edges, turned = self.seeds.nodes[rows], np.zeros(len(rows), bool)
         if self._config.corrupt == "either":
             turned = draws_below(link_key(self._seed, ENDS, step), np.arange(len(edges)), 2) == 1
-            edges = np.where(turned[:, None], edges[:, ::-1], edges)
-        nodes = np.concatenate([edges, self._negatives(step, edges)], axis=1, dtype=edges.dtype)
+        negatives = self._negatives(step, edges, turned)
+        edges = np.where(turned[:, None], edges[:, ::-1], edges)
+        nodes = np.concatenate([edges, negatives], axis=1, dtype=edges.dtype)
         return Seeds(nodes, edges=self._with_reverses(rows) if self._config.exclude else None)
+
+    def _rows(self, epoch: int, places: slice) -> np.ndarray:
+        return permute(self._epoch_key(epoch), np.arange(places.start, places.stop), len(self.seeds))
 
     def _with_reverses(self, rows: np.ndarray) -> np.ndarray:
         """A directed store lists an edge next to its reverse, if it has that. Naming it takes it off the degrees."""
@@ -67,16 +131,41 @@ class WithNegatives(Order):
             found.append(beside[(beside[:, ::-1] == edges).all(1)])
         return np.concatenate(found)
 
-    def _negatives(self, step: int, edges: np.ndarray) -> np.ndarray:
-        """`[len(edges), link.negatives]` nodes."""
-        count, kind, key = self._config.negatives, self._config.negative_kind, link_key(self._seed, NEGATIVES, step)
-        counters = np.arange(len(edges) * count)
-        if kind == "degree":
-            positions = draws_below(key, counters, int(self._indptr[-1]))
-            nodes = np.searchsorted(self._indptr, positions, side="right") - 1
-        elif kind == "in-batch" and len(edges) > 1:
-            others = counters // count + 1 + draws_below(key, counters, len(edges) - 1)
-            nodes = edges[others % len(edges), 1]
-        else:
-            nodes = draws_below(key, counters, len(self._indptr) - 1)
-        return nodes.reshape(len(edges), count)
+    def _negatives(self, step: int, edges: np.ndarray, turned: np.ndarray) -> np.ndarray:
+        """`[len(edges), link.negatives]` nodes of the type of the end that they replace: the src where `turned`."""
+        size, count, store = len(edges), self._config.negatives, self._store
+        bits = _native.draw_each(link_key(self._seed, NEGATIVES, step), np.arange(size * count)).reshape(size, count)
+        src_type, dst_type = (store.node_types[number] for number in store.seed_types)
+        if self._config.negative_kind == "in-batch" and size > 1:
+            others = (np.arange(size)[:, None] + 1 + (bits % np.uint64(size - 1)).astype(np.int64)) % size
+            takes_src = turned[others] if src_type == dst_type else turned[:, None]
+            return np.where(takes_src, edges[others, 0], edges[others, 1])
+        nodes = np.empty((size, count), np.int64)
+        nodes[~turned] = self._draw(dst_type, bits[~turned])
+        nodes[turned] = self._draw(src_type, bits[turned])
+        return nodes
+
+    def _draw(self, node_type: NodeType, bits: np.ndarray) -> np.ndarray:
+        indptr = self._store.indptr
+        edges = indptr[np.array(node_type.ranges)]
+        if self._config.negative_kind == "degree" and (edges[:, 0] < edges[:, 1]).any():
+            return np.searchsorted(indptr, _uniform_in(edges, bits), side="right") - 1
+        return uniform_nodes(node_type, bits)
+
+
+class WithEarlierNegatives(WithNegatives):
+    """For timed links. A negative exists by its example's time, and that time keeps the example out of its blocks."""
+
+    def __init__(self, store: Outline, seed: int, config: LinkConfig) -> None:
+        super().__init__(store, seed, config)
+        self.forward_relations = store.forward_relations
+        by_degree = config.negative_kind == "degree"
+        self._candidates = Candidates.by_degree(self.seeds) if by_degree else Candidates.existing(store)
+
+    def batch(self, epoch: int, places: slice, step: int) -> Seeds:
+        return self.with_negatives(self.seeds[self._rows(epoch, places)], epoch)
+
+    def with_negatives(self, edges: Seeds, epoch: int) -> Seeds:
+        bits = example_bits(link_key(self._seed, NEGATIVES, epoch), edges, self._config.negatives)
+        nodes = np.concatenate([edges.nodes, self._candidates.draw(edges, bits)], axis=1, dtype=edges.nodes.dtype)
+        return Seeds(nodes, times=edges.times)

@@ -1,12 +1,13 @@
 """Which seeds each step has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from distgnn import _native
 from distgnn.graph import Outline, Seeds
 from distgnn.sampling.exclusion import Exclusion
+from distgnn.sampling.pairs import PairQuery
 
 
 def steps_for(num_seeds: int, batch_size: int) -> int:
@@ -18,9 +19,34 @@ def share_of(items: np.ndarray, rank: int, num_ranks: int) -> np.ndarray:
     return items[len(items) * rank // num_ranks : len(items) * (rank + 1) // num_ranks]
 
 
-def shuffled_rows(nodes: np.ndarray, key: int) -> np.ndarray:
-    # Only a repeated node ties, so the sort need not be stable.
-    return np.argsort(_native.draw_each(key, nodes.astype(np.int64)))
+def hash_of(key: int, columns: Iterable[np.ndarray]) -> np.ndarray:
+    """Random 64 bits for each row of some `[n]` columns of integers."""
+    first, *others = columns
+    bits = _native.draw_each(key, first.astype(np.int64))
+    for column in others:
+        bits = _native.draw_each(key, bits.view(np.int64) ^ column.astype(np.int64))
+    return bits
+
+
+def shuffled_rows(seeds: Seeds, key: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """An order of these rows by a hash of the whole example, so that those of one node do not stay together."""
+    if seeds.edge_ids is not None:
+        columns = [seeds.edge_ids[rows]]
+    elif seeds.times is not None:
+        columns = [*seeds.nodes[rows].T, seeds.times[rows]]
+    else:
+        columns = list(seeds.nodes[rows].T)
+    # Only equal examples tie, so the sort need not be stable.
+    return np.argsort(hash_of(key, columns))
+
+
+def pair_query(seeds: Seeds, relations: tuple[int, ...] | None) -> PairQuery | None:
+    """Asks for the earlier edges between each timed seed's first node and each of its others."""
+    others = seeds.nodes.shape[1] - 1
+    if seeds.times is None or others == 0:
+        return None
+    pairs = np.column_stack([np.repeat(seeds.nodes[:, 0], others), seeds.nodes[:, 1:].ravel()])
+    return PairQuery(pairs, np.repeat(seeds.times, others), relations)
 
 
 class Order:
@@ -28,9 +54,11 @@ class Order:
 
     Attributes:
         undirected: Whether the reverse of each of the seeds' own edges is in the graph too.
+        forward_relations: Those in which a pair's earlier edges count, which leaves out added reverses. None: all.
     """
 
     undirected = False
+    forward_relations: tuple[int, ...] | None = None
 
     def __init__(self, seeds: Seeds, seed: int) -> None:
         self.seeds, self._seed = seeds, seed
@@ -44,7 +72,7 @@ class Order:
 
 
 class Shuffled(Order):
-    """Sorts the seeds by a hash of the run's seed, the epoch and the node's id."""
+    """Sorts the seeds by a hash of the run's seed, the epoch and the example."""
 
     def __init__(self, seeds: Seeds, seed: int) -> None:
         super().__init__(seeds, seed)
@@ -60,7 +88,7 @@ class Shuffled(Order):
         return self.seeds[known[epoch][places]]
 
     def _draw_rows(self, key: int) -> np.ndarray:
-        return shuffled_rows(self.seeds.nodes[:, 0], key)
+        return shuffled_rows(self.seeds, key)
 
 
 def shuffled_training_seeds(store: Outline, seed: int) -> Order:
@@ -97,3 +125,6 @@ class Schedule:
     def exclusion(self, seeds: Seeds) -> Exclusion | None:
         """What keeps the own edges of a step's seeds out of its blocks."""
         return None if seeds.edges is None else Exclusion(seeds.edges, self._order.undirected)
+
+    def pair_query(self, seeds: Seeds) -> PairQuery | None:
+        return pair_query(seeds, self._order.forward_relations)

@@ -15,7 +15,7 @@ OPTIMIZERS = ("adam", "adamw", "sgd")
 @dataclass
 class TrainConfig:
     task: str = "node"
-    """`node`: predict each node's class, labels or number. `link`: predict edges. Or a task's `module:Class`."""
+    """`node` or `edge`: predict each one's class, labels or number. `link`: predict edges. Or `module:Class`."""
     epochs: int = 10
     """Passes over the training nodes or edges."""
     batch_size: int = 1024
@@ -38,9 +38,8 @@ class TrainConfig:
     """A run folder (its best model) or a checkpoint, whose weights a new run starts from."""
 
     def check(self) -> None:
-        require(
-            self.task in ("node", "link") or is_name(self.task), "train.task", self.task, "node, link or module:Class"
-        )
+        is_known = self.task in ("node", "edge", "link") or is_name(self.task)
+        require(is_known, "train.task", self.task, "node, edge, link or module:Class")
         require(self.epochs >= 1, "train.epochs", self.epochs, "at least 1")
         require(self.batch_size >= 1, "train.batch_size", self.batch_size, "at least 1")
         require_choice("train.device", self.device, ["auto", "cpu", "cuda"])

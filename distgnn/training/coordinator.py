@@ -192,16 +192,15 @@ class Coordinator:
         return self._evaluate(task, final=True)
 
     def _evaluate(self, task: Task, final: bool) -> Scored:
-        fanouts = self._plan.eval.fanouts
-        if final or not fanouts:
-            fanouts = [-1] * len(self._plan.spec.data.sampler.fanouts)  # all neighbours
+        sampled = self._plan.eval.fanouts
+        fanouts = None if final or not sampled else tuple(sampled)
         with progress("evaluating", None) as bar:
 
             def after_each_piece(note: str) -> None:
                 bar(0, note)
                 self._stop_if_asked()
 
-            return self._workers.score(task, final, tuple(fanouts), self.step, self._folder.path, after_each_piece)
+            return self._workers.score(task, final, fanouts, self.step, self._folder.path, after_each_piece)
 
     # Checkpoints
 

@@ -1,14 +1,19 @@
 """A trainer's part in scoring and predicting. It is driven in bounded pieces, so that each has a deadline."""
 
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from distgnn._system import release_freed_memory
 from distgnn.features.source import RowSource
+from distgnn.graph import Seeds
 from distgnn.partition import PartitionSpec
 from distgnn.partition.client import Partitions
+from distgnn.training.answers import Answers
 from distgnn.training.device import Device
 from distgnn.training.final_outputs import FinalOutputs
 from distgnn.training.group import Group
@@ -37,20 +42,28 @@ class Evaluator:
         self._work: Reporting[Any] | None = None
         self._outputs: FinalOutputs | None = None
 
-    def start_scoring(self, task: Task, final: bool, fanouts: tuple[int, ...], step: int, folder: Path) -> None:
-        """Validate, or if `final` measure every metric on the validation and test splits."""
-        self._work = self._score(task, final, self._inference(fanouts, step, folder))
+    def start_scoring(self, task: Task, final: bool, fanouts: tuple[int, ...] | None, step: int, folder: Path) -> None:
+        """Validate, or if `final` measure every metric on both splits. Without `fanouts`, the scores are exact."""
+        self._work = self._score(task, final, *self._prepare(fanouts, step, folder))
 
     def start_outputs(self, nodes: np.ndarray, reduce: Reduce | None, hidden: bool, step: int, folder: Path) -> None:
-        """Compute the outputs of these distinct nodes over all neighbours, for `rows` to hand out."""
-        if self._outputs is not None and self._group.rank == 0:
-            self._outputs.release()
-        self._outputs = None
-        inference = self._inference((-1,) * len(self._data.sampler.fanouts), step, folder)
+        """Compute the exact outputs of these distinct nodes, for `rows` to hand out."""
+        inference, _ = self._prepare(None, step, folder)
 
         def work() -> Reporting[None]:
-            self._group.barrier()  # so that the earlier outputs are gone before new ones are written
+            self._release_outputs()
             self._outputs = yield from inference.run(self._replica.model, self._features, nodes, reduce, hidden)
+
+        self._work = work()
+
+    def start_answers(self, seeds: Seeds, hidden: bool, step: int, folder: Path) -> None:
+        """Compute the task's exact answers to these seeds."""
+        _, answers = self._prepare(None, step, folder)
+
+        def work() -> Reporting[np.ndarray | None]:
+            self._release_outputs()
+            found = yield from answers.run(seeds, hidden=hidden)
+            return found if self._group.rank == 0 else None
 
         self._work = work()
 
@@ -67,39 +80,73 @@ class Evaluator:
             except StopIteration as end:
                 return Progress(finished=True, result=end.value)
 
-    def _inference(self, fanouts: tuple[int, ...], step: int, folder: Path) -> Inference:
+    def _release_outputs(self) -> None:
+        if self._outputs is not None and self._group.rank == 0:
+            self._outputs.release()
+        self._outputs = None
+        self._group.barrier()  # so that they are gone before new ones are written
+
+    def _prepare(self, fanouts: tuple[int, ...] | None, step: int, folder: Path) -> tuple[Inference, Answers]:
         self._replica.set_training(False)
         release_freed_memory()
+        data, partitions, group, device = self._data, self._partitions, self._group, self._device
+        fanouts = fanouts or exact_fanouts(data)
         scratch, out_dim = self._scratch or folder, self._replica.task.out_dim
-        return Inference(self._data, self._partitions, self._group, self._device, fanouts, step, scratch, out_dim)
+        inference = Inference(data, partitions, group, device, fanouts, step, scratch, out_dim)
+        answers = Answers(
+            data.store, self._replica, self._features, inference, partitions, group, device, fanouts, step
+        )
+        return inference, answers
 
-    def _score(self, task: Task, final: bool, inference: Inference) -> Reporting[Scored]:
+    def _score(self, task: Task, final: bool, inference: Inference, answers: Answers) -> Reporting[Scored]:
         store = self._data.store
         splits = [name for name in (SCORED_SPLITS if final else ["valid"]) if len(store.seeds[name]) > 0]
         if not splits:
             return Scored(task)
-        model = _ScoredModel(self._replica, self._features, inference, task.scored_nodes(store, splits), self._group)
+
+        nodes = cache(partial(task.scored_nodes, store, splits))
+
+        def compute(reduce: Reduce | None) -> Reporting[FinalOutputs]:
+            return inference.run(self._replica.model, self._features, nodes(), reduce)
+
+        model = _ScoredModel(splits, self._replica.head, compute, answers, self._group)
         is_first = self._group.rank == 0
         scored = yield from task.score(model, store, splits if is_first else [], every_metric=final)
         model.release()
         return scored
 
 
+def exact_fanouts(data: PartitionSpec) -> tuple[int, ...]:
+    """All neighbours, unless the sampler takes the latest: which those are is part of what the model computes."""
+    sampler = data.sampler
+    if data.store.timed and sampler.takes_latest:
+        return tuple(sampler.fanouts)
+    return (-1,) * len(sampler.fanouts)
+
+
 class _ScoredModel:
     """A replica as a task's scoring sees it. It keeps one table of outputs at a time."""
 
     def __init__(
-        self, replica: Replica, features: RowSource, inference: Inference, nodes: np.ndarray, group: Group
+        self,
+        splits: list[str],
+        head: nn.Module | None,
+        compute: Callable[[Reduce | None], Reporting[FinalOutputs]],
+        answers: Answers,
+        group: Group,
     ) -> None:
-        self.nodes, self.head = nodes, replica.head
-        self._model, self._features, self._inference, self._group = replica.model, features, inference, group
+        self.splits, self.head = splits, head
+        self._compute, self._answers, self._group = compute, answers, group
         self._outputs: FinalOutputs | None = None
+
+    def answers(self, seeds: Seeds, reduce: Reduce | None = None) -> Reporting[np.ndarray]:
+        return self._answers.run(seeds, reduce)
 
     def outputs(self, reduce: Reduce | None = None) -> Reporting[Lookup]:
         if self._outputs is not None:
             self.release()
             self._group.barrier()  # or a new table could replace the one that is still being read
-        self._outputs = yield from self._inference.run(self._model, self._features, self.nodes, reduce)
+        self._outputs = yield from self._compute(reduce)
         return self._outputs.rows
 
     def release(self) -> None:

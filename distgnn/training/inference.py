@@ -13,6 +13,7 @@ from torch import Tensor
 
 from distgnn.errors import ConfigError, RunError
 from distgnn.features.source import RowSource
+from distgnn.graph import Outline
 from distgnn.nn.layerwise import narrowed
 from distgnn.partition.client import Partitions
 from distgnn.partition.peers import Pending
@@ -47,6 +48,7 @@ class _Pass:
     hops: range
     chunk_edges: int
     note: str
+    time: int | None
 
 
 class Inference:
@@ -78,6 +80,7 @@ class Inference:
         nodes: np.ndarray,
         reduce: Callable[[Tensor], Tensor] | None = None,
         hidden: bool = False,
+        time: int | None = None,
     ) -> Reporting[FinalOutputs]:
         """Compute the outputs of `nodes`, which are distinct, and at least one.
 
@@ -85,15 +88,16 @@ class Inference:
             reduce: Turns each chunk's `[n, out_dim]` outputs into the floats that are kept, so that all nodes' outputs
                 never exist at once.
             hidden: Stop at what the model's last layer would read.
+            time: When all of them are asked, in a timed graph. Default: after the last edge.
         """
         layers, is_layered = len(self._fanouts), hasattr(model, "forward_layer")
-        if hidden and not is_layered:
-            raise ConfigError("output=embeddings needs a model with forward_layer(i, block, x). Add that method.")
+        if hidden:
+            require_layers(model)
         if is_layered:
-            passes = yield from self._plan_layers(nodes, first_hop=1 if hidden else 0)
+            passes = yield from self._plan_layers(nodes, time, first_hop=1 if hidden else 0)
             forward_layer = model.forward_layer if hidden else narrowed(model)
         else:
-            passes = [self._plan(nodes, range(layers), "batches")]
+            passes = [self._plan(nodes, range(layers), "batches", time)]
 
         def compute(layer: int, loaded: Loaded) -> Tensor:
             blocks, x = self._device.inputs(loaded, model)
@@ -102,7 +106,7 @@ class Inference:
             output = output.to(self._device.dtype)
             if layer < len(passes) - 1:
                 return output
-            self._check_finite(output)
+            check_finite(output, self._step)
             return output if reduce is None else reduce(output)
 
         previous = None
@@ -117,22 +121,17 @@ class Inference:
                 previous, source = outputs, self._device.source_of(table)
         return FinalOutputs(outputs, table, nodes, self._store.num_nodes)
 
-    def _check_finite(self, output: Tensor) -> None:
-        if not output.isfinite().all():
-            raise RunError(
-                f"The model's output is not finite after step {self._step}. Start a new run with a lower optim.lr."
-            )
-
-    def _plan_layers(self, nodes: np.ndarray, first_hop: int) -> Reporting[list[_Pass]]:
+    def _plan_layers(self, nodes: np.ndarray, time: int | None, first_hop: int) -> Reporting[list[_Pass]]:
         """One pass per layer, the input layer first."""
         layers, passes = len(self._fanouts), []
         for hop in range(first_hop, layers):
-            passes.append(self._plan(nodes, range(hop, hop + 1), f"layer {layers - hop} of {layers - first_hop}"))
+            note = f"layer {layers - hop} of {layers - first_hop}"
+            passes.append(self._plan(nodes, range(hop, hop + 1), note, time))
             if hop < layers - 1:
                 nodes = yield from self._with_sources(passes[-1])
         return passes[::-1]
 
-    def _plan(self, nodes: np.ndarray, hops: range, note: str) -> _Pass:
+    def _plan(self, nodes: np.ndarray, hops: range, note: str, time: int | None) -> _Pass:
         chunk_edges = CHUNK_EDGES
         if self._spread is not None:
             nodes = self._spread.by_partition(nodes)
@@ -141,7 +140,7 @@ class Inference:
             nodes = by_cluster(self._data.graph, nodes, torch.get_num_threads())
         if hops.start == 0:
             chunk_edges = chunk_edges * USUAL_WIDTH // max(USUAL_WIDTH, self._out_dim)
-        return _Pass(nodes, hops, max(1, chunk_edges), note)
+        return _Pass(nodes, hops, max(1, chunk_edges), note, time)
 
     def _with_sources(self, each: _Pass) -> Reporting[np.ndarray]:
         """The nodes whose rows a pass reads."""
@@ -178,10 +177,7 @@ class Inference:
         """Call `use(place in the pass's nodes, chunk)`. All trainers yield equally often, whatever their shares."""
         chunks, rank, size = self._chunks(each), self._group.rank, self._group.size
         mine = chunks[len(chunks) * rank // size : len(chunks) * (rank + 1) // size]
-        calls = (
-            self._partitions.evaluation_batch(i * size + rank, each.nodes[chunk], self._fanouts, each.hops, self._step)
-            for i, chunk in enumerate(mine)
-        )
+        calls = (self._sample(i * size + rank, each, each.nodes[chunk]) for i, chunk in enumerate(mine))
         loaded = run_ahead(map(load, calls), 1)
         rounds = -(-len(chunks) // size)
         for i in range(rounds):
@@ -190,12 +186,31 @@ class Inference:
             if (i + 1) % CHUNKS_PER_REPORT == 0:
                 yield f"{note}, {(i + 1) / rounds:.0%}"
 
+    def _sample(self, turn: int, each: _Pass, nodes: np.ndarray) -> Pending[Sampled]:
+        times = None if each.time is None else np.full(len(nodes), each.time)
+        return self._partitions.evaluation_batch(turn, nodes, self._fanouts, each.hops, self._step, times)
+
     def _chunks(self, each: _Pass) -> list[slice]:
         nodes = each.nodes
         if len(each.hops) > 1:
             cuts = np.arange(0, len(nodes), CHUNK_SEEDS)
         else:
-            degrees, fanout = self._store.indptr[1:][nodes] - self._store.indptr[nodes], self._fanouts[each.hops.start]
-            cost = np.cumsum(NODE_COST + (degrees if fanout < 0 else np.minimum(degrees, fanout)))
+            cost = np.cumsum(NODE_COST + most_picks(self._store, nodes, self._fanouts[each.hops.start]))
             cuts = np.searchsorted(cost, np.arange(each.chunk_edges, cost[-1], each.chunk_edges))
         return [slice(start, stop) for start, stop in pairwise(np.unique([0, *cuts, len(nodes)]).tolist())]
+
+
+def most_picks(store: Outline, nodes: np.ndarray, fanout: int) -> np.ndarray:
+    """How many in-edges one hop can take of each node."""
+    degrees = store.indptr[1:][nodes] - store.indptr[nodes]
+    return degrees if fanout < 0 else np.minimum(degrees, min(fanout * store.num_relations, store.num_edges))
+
+
+def require_layers(model: Any) -> None:
+    if not hasattr(model, "forward_layer"):
+        raise ConfigError("output=embeddings needs a model with forward_layer(i, block, x). Add that method.")
+
+
+def check_finite(output: Tensor, step: int) -> None:
+    if not output.isfinite().all():
+        raise RunError(f"The model's output is not finite after step {step}. Start a new run with a lower optim.lr.")

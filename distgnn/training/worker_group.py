@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from distgnn._console import say
+from distgnn.graph import Seeds
 from distgnn.graph.derived import Arrays
 from distgnn.partition import Partition
 from distgnn.sampling.history import Change
@@ -90,9 +91,18 @@ class Workers(ABC):
         return [change for part in parts for change in part]
 
     def score(
-        self, task: Task, final: bool, fanouts: tuple[int, ...], step: int, scratch: Path, show: Callable[[str], None]
+        self,
+        task: Task,
+        final: bool,
+        fanouts: tuple[int, ...] | None,
+        step: int,
+        scratch: Path,
+        show: Callable[[str], None],
     ) -> Scored:
-        """Validate, or if `final` measure every metric on both splits. `show` is given a note after each piece."""
+        """Validate, or if `final` measure every metric on both splits. Without `fanouts`, the scores are exact.
+
+        `show` is given a note after each piece.
+        """
         self.on_trainers(lambda trainer: trainer.evaluator.start_scoring(task, final, fanouts, step, scratch))
         return self._finish_evaluation(show)
 
@@ -105,9 +115,14 @@ class Workers(ABC):
         scratch: Path,
         show: Callable[[str], None],
     ) -> None:
-        """Compute the outputs of these distinct nodes over all neighbours, for `output_rows` to hand out."""
+        """Compute the exact outputs of these distinct nodes, for `output_rows` to hand out."""
         self.on_trainers(lambda trainer: trainer.evaluator.start_outputs(nodes, reduce, hidden, step, scratch))
         self._finish_evaluation(show)
+
+    def answers(self, seeds: Seeds, hidden: bool, step: int, scratch: Path, show: Callable[[str], None]) -> np.ndarray:
+        """The task's exact answers to these seeds. What `compute_outputs` left is gone afterwards."""
+        self.on_trainers(lambda trainer: trainer.evaluator.start_answers(seeds, hidden, step, scratch))
+        return self._finish_evaluation(show)
 
     def output_rows(self, nodes: np.ndarray) -> np.ndarray:
         rows = self.on_trainers(lambda trainer: trainer.evaluator.rows(nodes))[0]

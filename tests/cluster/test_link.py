@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
-from distgnn import train
+from distgnn import predict, train
 from distgnn.config import parse_overrides
 from distgnn.training.folder.run_files import read_latest
 from tests.link_support import LINKS
 from tests.support import losses
+from tests.timed_support import events, keys_for, read
 
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("in_tmp_path")]
 
@@ -35,3 +36,13 @@ def test_link_losses_agree_with_one_process_across_a_kill_and_a_change_of_shape(
     )
     np.testing.assert_allclose(losses(resumed.run_dir), losses(expected.run_dir), rtol=0, atol=1e-9)
     assert resumed.test == pytest.approx(expected.test, abs=1e-6)
+
+
+def test_timed_links_train_and_predict_as_in_one_process(tmp_path):
+    settings = keys_for("link", tmp_path, events(np.random.default_rng(0)))
+    expected = train(None, settings)
+    result = train(None, settings | {"cluster.mode": "ray", "cluster.partitions": 2, "cluster.trainers": 2})
+    np.testing.assert_allclose(losses(result.run_dir), losses(expected.run_dir), rtol=0, atol=1e-9)
+    assert result.test == pytest.approx(expected.test, abs=1e-6)
+    ours, theirs = (read(predict(run.run_dir, "out.parquet", split="test"))["score"] for run in (result, expected))
+    assert ours == pytest.approx(theirs, abs=1e-9)

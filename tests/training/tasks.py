@@ -10,9 +10,9 @@ from tests.support import to_the_end
 class TableModel:
     """`widths` are those of the tables that it was asked for, and `most_rows` is the largest lookup."""
 
-    def __init__(self, table, nodes, head=None):
+    def __init__(self, table, nodes, head=None, splits=("valid",)):
         self.table, self.nodes, self.head = torch.as_tensor(table), nodes, head
-        self.widths, self.most_rows = [], 0
+        self.splits, self.widths, self.most_rows = splits, [], 0
 
     def outputs(self, reduce=None):
         yield from ()
@@ -29,7 +29,7 @@ class TableModel:
 
 
 def scored(task, store, table, splits=("valid", "test"), every_metric=True):
-    model = TableModel(table, task.scored_nodes(store, list(splits)), task.build_head())
+    model = TableModel(table, task.scored_nodes(store, list(splits)), task.build_head(), splits)
     return to_the_end(task.score(model, store, list(splits), every_metric))
 
 

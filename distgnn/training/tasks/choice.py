@@ -7,19 +7,29 @@ from distgnn._names import imported, is_name
 from distgnn.errors import require
 from distgnn.graph import Outline
 from distgnn.training.tasks.classes import Classes
+from distgnn.training.tasks.edges import EdgeClasses, EdgeLabels, EdgeNumber, EdgeTask, EdgeTwoClasses
 from distgnn.training.tasks.labels import SeveralLabels
 from distgnn.training.tasks.links import Links
 from distgnn.training.tasks.metric_names import check_metric
 from distgnn.training.tasks.nodes import NodeTask
 from distgnn.training.tasks.number import Number
 from distgnn.training.tasks.task import Options, Task
+from distgnn.training.tasks.timed_links import TimedLinks
 from distgnn.training.tasks.two_classes import TwoClasses
 
-BUILT_IN: dict[str, type[Task]] = {task.kind: task for task in (Classes, TwoClasses, SeveralLabels, Number, Links)}
+# By `train.task`: the tasks for a number, for several labels, for two classes and for more.
+LABELLED: dict[str, tuple[type[Task], ...]] = {
+    "node": (Number, SeveralLabels, TwoClasses, Classes),
+    "edge": (EdgeNumber, EdgeLabels, EdgeTwoClasses, EdgeClasses),
+}
+BASE_CLASSES: dict[str, type[Task]] = {"node": NodeTask, "edge": EdgeTask}
+BUILT_IN: dict[str, type[Task]] = {
+    task.kind: task for task in (*LABELLED["node"], *LABELLED["edge"], Links, TimedLinks)
+}
 
 
 def store_kind(name: str) -> str:
-    """The kind of store that `train.task` needs: "node" or "link"."""
+    """The kind of store that `train.task` needs: "node", "edge" or "link"."""
     return _base_class(name).reads
 
 
@@ -32,16 +42,20 @@ def check_options(options: Options, samples_on_cpu: bool) -> None:
 
 
 def choose_task(options: Options, store: Outline) -> Task:
-    """`train.task=node` leaves the choice to the labels."""
-    if options.train.task != "node":
-        return _task_class(options.train.task).fit(store, options)
+    """`train.task=node` and `edge` leave the choice to the labels."""
+    name = options.train.task
+    if name == "link" and store.timed:
+        return TimedLinks.fit(store, options)
+    if name not in LABELLED:
+        return _task_class(name).fit(store, options)
+    number, several_labels, two_classes, classes = LABELLED[name]
     if store.regression:
-        return Number.fit(store, options)
+        return number.fit(store, options)
     if store.multilabel:
-        return SeveralLabels.fit(store, options)
+        return several_labels.fit(store, options)
     if store.num_classes == 2:
-        return TwoClasses.fit(store, options)
-    return Classes.fit(store, options)
+        return two_classes.fit(store, options)
+    return classes.fit(store, options)
 
 
 def task_from(description: Mapping[str, Any]) -> Task:
@@ -51,7 +65,7 @@ def task_from(description: Mapping[str, Any]) -> Task:
 
 
 def _base_class(name: str) -> type[Task]:
-    return NodeTask if name == "node" else _task_class(name)
+    return BASE_CLASSES.get(name) or _task_class(name)
 
 
 def _task_class(name: str) -> type[Task]:

@@ -31,20 +31,22 @@ class Classes(Classification):
 
     @property
     def title(self) -> str:
-        return f"{self.out_dim:,} classes" if self.names else "none, as there are no labels"
+        return f"{self.num_outputs:,} classes" if self.names else "none, as there are no labels"
 
     def doubts(self, store: Outline) -> Iterator[str]:
         yield from super().doubts(store)
         for name, seeds in store.seeds.items():
             if np.count_nonzero(self.tally(seeds).positives) == 1:
-                yield f"all {name} nodes have the same label"
+                yield f"all {name} {self.wording.seeds} have the same label"
 
     def _are_valid(self, seeds: Seeds) -> bool:
         labels = seeds.labels
-        return bool(((labels >= 0) & (labels < self.out_dim)).all())
+        return bool(((labels >= 0) & (labels < self.num_outputs)).all())
 
     def tally(self, seeds: Seeds) -> Tally:
-        counts = np.bincount(seeds.labels if self.names else [], minlength=self.out_dim)  # `inspect` needs no labels
+        counts = np.bincount(
+            seeds.labels if self.names else [], minlength=self.num_outputs
+        )  # `inspect` needs no labels
         return Tally(counts, len(seeds) - counts)
 
     def default_metric(self, store: Outline) -> str:
@@ -75,23 +77,23 @@ class Classes(Classification):
         return (losses if weights is None else losses * weights[targets]).sum(), count
 
     def score(self, model: Model, store: Outline, splits: list[str], every_metric: bool) -> Reporting[Scored]:
-        is_small = len(model.nodes) * self.out_dim <= MOST_SCORES_RANKED
+        num_seeds = sum(len(store.seeds[name]) for name in model.splits)
+        is_small = num_seeds * self.num_outputs <= MOST_SCORES_RANKED
         ranking = self.ranking_metrics(every_metric and (self.ranks or is_small))
         rankings = {name: metrics.Ranking(ranking) for name in splits}
-        for columns in self.column_parts(self.out_dim, len(model.nodes)) if ranking else [slice(0, 0)]:
-            table_of = yield from model.outputs(partial(self._class_and_log_odds, columns))
+        for columns in self.column_parts(self.num_outputs, num_seeds) if ranking else [slice(0, 0)]:
+            table_of = yield from self.split_outputs(model, store, partial(self._class_and_log_odds, columns))
             for name in splits:
-                seeds = store.seeds[name]
-                table, labels = table_of(seeds.nodes[:, 0]), seeds.labels
+                table, labels = table_of(name), store.seeds[name].labels
                 for place, number in enumerate(range(columns.start, columns.stop), 1):
                     rankings[name].add(table[:, place], labels == number)
 
         scored = Scored(self)
         for name in splits:
             seeds = store.seeds[name]
-            predicted = table_of(seeds.nodes[:, 0])[:, 0].astype(np.int64)
-            counts = metrics.Counts.of_classes(predicted, seeds.labels, self.out_dim)
-            found = {"accuracy": metrics.accuracy(predicted, seeds.labels, self.out_dim), "f1": counts.macro_f1()}
+            predicted = table_of(name)[:, 0].astype(np.int64)
+            counts = metrics.Counts.of_classes(predicted, seeds.labels, self.num_outputs)
+            found = {"accuracy": metrics.accuracy(predicted, seeds.labels, self.num_outputs), "f1": counts.macro_f1()}
             self.record(scored, name, rankings[name], found, counts, every_metric)
         return scored
 
@@ -115,7 +117,7 @@ class Classes(Classification):
         commonest = self.tally(store.seeds["train"]).positives.argmax()
         if self.metric == "accuracy":
             return float(np.mean(seeds.labels == commonest))
-        return metrics.Counts.of_classes(np.full(len(seeds), commonest), seeds.labels, self.out_dim).macro_f1()
+        return metrics.Counts.of_classes(np.full(len(seeds), commonest), seeds.labels, self.num_outputs).macro_f1()
 
     def predictions(self, rows: np.ndarray, predictor: Predictor, with_scores: bool) -> Iterator[Columns]:
         if with_scores:
@@ -127,7 +129,8 @@ class Classes(Classification):
         return node_columns(predictor.store, rows, partial(predictor.outputs, reduce=_predicted_class), columns_of)
 
     def columns_of(self, outputs: np.ndarray, with_scores: bool) -> Columns:
-        return {"prediction": self.as_given(outputs.argmax(1)), **self.score_columns(self.probabilities(outputs))}
+        scores = self.score_columns(self.probabilities(outputs)) if with_scores else {}
+        return {"prediction": self.as_given(outputs.argmax(1)), **scores}
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         """In float64, in which few confident ones round to 1."""

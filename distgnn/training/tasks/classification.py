@@ -73,7 +73,7 @@ class Classification(NodeTask):
         task = cls(metric="", names=store.class_names, label_type=label_type, balanced=options.train.balanced_seeds)
         for name, seeds in store.seeds.items():
             if len(seeds) > 0 and not task._are_valid(seeds):
-                raise damaged(store.path, f"a {name} node's label is out of range")
+                raise damaged(store.path, f"a {name} {cls.reads}'s label is out of range")
         task = replace(task, metric=options.metric or task.default_metric(store))
         train, given = store.seeds["train"], options.train.class_weights
         if given is None and not task.balanced:
@@ -84,29 +84,32 @@ class Classification(NodeTask):
 
     def _checked_weights(self, given: list[float] | None) -> np.ndarray:
         if given is None:
-            return np.ones(self.out_dim)
-        key, listed = "train.class_weights", ", ".join(self.names[:10]) + (", ..." if self.out_dim > 10 else "")
+            return np.ones(self.num_outputs)
+        key, listed = "train.class_weights", ", ".join(self.names[:10]) + (", ..." if self.num_outputs > 10 else "")
         require(
-            len(given) == self.out_dim, key, given, f"balanced, or {self.out_dim} numbers, for the classes {listed}"
+            len(given) == self.num_outputs,
+            key,
+            given,
+            f"balanced, or {self.num_outputs} numbers, for the classes {listed}",
         )
         require(all(0 < weight < math.inf for weight in given), key, given, "numbers that are above 0 and finite")
         return np.array(given, np.float64)
 
     def split_figures(self, store: Outline) -> Rows:
         counts = np.stack([self.tally(seeds).positives for seeds in store.seeds.values()])
-        sizes, shown = [len(seeds) for seeds in store.seeds.values()], np.arange(self.out_dim)
-        if self.out_dim > MOST_ROWS:  # the most and the least frequent
+        sizes, shown = [len(seeds) for seeds in store.seeds.values()], np.arange(self.num_outputs)
+        if self.num_outputs > MOST_ROWS:  # the most and the least frequent
             shown = np.delete(np.argsort(-counts.sum(0), kind="stable"), slice(MOST_ROWS // 2, -MOST_ROWS // 2))
         rows = [[f"{self.word} {short(self.names[c])}", *map(with_share, counts[:, c].tolist(), sizes)] for c in shown]
-        if self.out_dim > MOST_ROWS:
-            rows.insert(MOST_ROWS // 2, [f"({self.out_dim - MOST_ROWS:,} more)", "", "", ""])
+        if self.num_outputs > MOST_ROWS:
+            rows.insert(MOST_ROWS // 2, [f"({self.num_outputs - MOST_ROWS:,} more)", "", "", ""])
         return rows
 
     def doubts(self, store: Outline) -> Iterator[str]:
         train, valid, test = (self.tally(seeds).positives for seeds in store.seeds.values())
         unseen = [self.names[c] for c in np.flatnonzero((train == 0) & (valid + test > 0))]
         if unseen and len(store.seeds["train"]) > 0:
-            yield f"{self.words} that are scored but have no training node: {listing(unseen)}"
+            yield f"{self.words} that are scored but have no training {self.reads}: {listing(unseen)}"
 
     @abstractmethod
     def _are_valid(self, seeds: Seeds) -> bool:
@@ -138,13 +141,14 @@ class Classification(NodeTask):
         key, split = "eval.metric", self.split_without_ranking(store)
         if self.ranks and split is not None:
             raise ConfigError(
-                f"{key} is {self.metric!r}, but must be accuracy, since the {split} nodes all have the same label."
+                f"{key} is {self.metric!r}, but must be accuracy, since the {split} {self.wording.seeds} all have the "
+                "same label."
             )
         if family(self.metric) == "precision@K":
             for name in SCORED_SPLITS:
                 size = len(store.seeds[name])
                 fits = size == 0 or cutoff(self.metric) <= size
-                require(fits, key, self.metric, f"given a K of at most {size}, the {name} nodes")
+                require(fits, key, self.metric, f"given a K of at most {size}, the {name} {self.wording.seeds}")
 
     def split_without_ranking(self, store: Outline) -> str | None:
         """The name of a scored split in which no class has both positive and negative nodes."""
@@ -180,7 +184,7 @@ class Classification(NodeTask):
 
     @cached_property
     def _offsets(self) -> np.ndarray:
-        return np.zeros(self.out_dim) if self.offsets is None else np.array(self.offsets)
+        return np.zeros(self.num_outputs) if self.offsets is None else np.array(self.offsets)
 
     @cached_property
     def _weights(self) -> np.ndarray | None:

@@ -14,7 +14,7 @@ from distgnn.graph.arrays import row_slices
 from distgnn.training.tasks import metrics
 from distgnn.training.tasks.classification import RARE, Classification, Tally
 from distgnn.training.tasks.own_loss import checked_losses
-from distgnn.training.tasks.query import Columns, Lookup
+from distgnn.training.tasks.query import Columns
 from distgnn.training.tasks.task import Model, Options, Reporting, Scored, Step
 
 if TYPE_CHECKING:
@@ -47,17 +47,17 @@ class SeveralLabels(Classification):
 
     @property
     def title(self) -> str:
-        return f"{self.out_dim:,} labels per node"
+        return f"{self.num_outputs:,} labels per {self.reads}"
 
     def _parts(self, seeds: Seeds) -> Iterator[tuple[slice, np.ndarray]]:
-        for rows in row_slices(len(seeds), self.out_dim):
+        for rows in row_slices(len(seeds), self.num_outputs):
             yield rows, seeds.labels_of(rows)
 
     def _are_valid(self, seeds: Seeds) -> bool:
         return all(labels.min() >= -1 and labels.max() <= 1 for _, labels in self._parts(seeds))
 
     def tally(self, seeds: Seeds) -> Tally:
-        positives, negatives = np.zeros(self.out_dim, np.int64), np.zeros(self.out_dim, np.int64)
+        positives, negatives = np.zeros(self.num_outputs, np.int64), np.zeros(self.num_outputs, np.int64)
         for _, labels in self._parts(seeds):
             positives += (labels == 1).sum(0)
             negatives += (labels == 0).sum(0)
@@ -90,11 +90,11 @@ class SeveralLabels(Classification):
         draws = np.zeros(len(train))
         for group in self.groups(train):
             draws[group] += 1 / len(group)
-        of_positives, of_negatives = np.zeros(self.out_dim), np.zeros(self.out_dim)
+        of_positives, of_negatives = np.zeros(self.num_outputs), np.zeros(self.num_outputs)
         for rows, labels in self._parts(train):
             of_positives += draws[rows] @ (labels == 1)
             of_negatives += draws[rows] @ (labels == 0)
-        tally, boosts = self.tally(train), np.ones(self.out_dim)
+        tally, boosts = self.tally(train), np.ones(self.num_outputs)
         return np.divide(of_positives * tally.negatives, of_negatives * tally.positives, out=boosts, where=tally.mixed)
 
     def loss(self, step: Step) -> tuple[Tensor, float]:
@@ -117,17 +117,13 @@ class SeveralLabels(Classification):
         return (losses * weights).sum(), count
 
     def score(self, model: Model, store: Outline, splits: list[str], every_metric: bool) -> Reporting[Scored]:
-        def read(outputs_of: Lookup, name: str, columns: slice) -> tuple[np.ndarray, np.ndarray]:
-            seeds = store.seeds[name]
-            return outputs_of(seeds.nodes[:, 0]), seeds.labels_of(ALL, columns)
-
-        parts = self.column_parts(self.out_dim, len(model.nodes))
+        parts = self.column_parts(self.num_outputs, sum(len(store.seeds[name]) for name in model.splits))
         task, search, outputs_of = self, metrics.ThresholdSearch(), None
         if self.metric == "f1" and self.threshold_logit is None:
             for columns in parts:
-                outputs_of = yield from model.outputs(partial(_only, columns))
+                outputs_of = yield from self.split_outputs(model, store, partial(_only, columns))
                 if "valid" in splits:
-                    outputs, labels = read(outputs_of, "valid", columns)
+                    outputs, labels = outputs_of("valid"), store.seeds["valid"].labels_of(ALL, columns)
                     search.add(outputs - self._offsets[columns], labels)
             task = replace(self, threshold_logit=search.best())
 
@@ -135,9 +131,9 @@ class SeveralLabels(Classification):
         counted: dict[str, list[metrics.Counts]] = {name: [] for name in splits}
         for columns in parts:
             if outputs_of is None or len(parts) > 1:
-                outputs_of = yield from model.outputs(partial(_only, columns))
+                outputs_of = yield from self.split_outputs(model, store, partial(_only, columns))
             for name in splits:
-                outputs, labels = read(outputs_of, name, columns)
+                outputs, labels = outputs_of(name), store.seeds[name].labels_of(ALL, columns)
                 counted[name].append(metrics.Counts.of_labels(task._predicted(outputs, columns), labels))
                 for logits, wanted in zip((outputs - self._offsets[columns]).T, labels.T, strict=True):
                     rankings[name].add(logits, wanted)

@@ -60,34 +60,43 @@ class Negatives:
 
 
 class FreeTargets:
-    """For some sources, the nodes other than themselves to which no split has an edge from them.
+    """For some sources, the other nodes of a dst's type to which no split has an edge from them.
 
     It reads only the splits, since the graph may be on other hosts.
     """
 
     def __init__(self, store: Outline, sources: np.ndarray) -> None:
-        self._num_nodes = size = store.num_nodes
-        is_source = np.zeros(size, bool)
+        self._targets = store.node_types[store.seed_types[1]].nodes()
+        self._size = size = len(self._targets)
+        place = np.full(store.num_nodes, -1)  # among the targets
+        place[self._targets] = np.arange(size)
+        is_source = np.zeros(store.num_nodes, bool)
         is_source[sources] = True
-        keys = [np.flatnonzero(is_source) * (size + 1)]  # a pair's key is src * size + dst
+
+        def keys_of(src: np.ndarray, dst: np.ndarray) -> np.ndarray:
+            """A pair's key is src * size + the place of dst."""
+            matters = is_source[src] & (place[dst] >= 0)
+            return src[matters].astype(np.int64) * size + place[dst[matters]]
+
+        keys = [keys_of(sources, sources)]
         for seeds in store.seeds.values():
             for part in slices(len(seeds)):
                 edges = seeds.nodes[part]
                 for src, dst in (edges.T, edges.T[::-1]) if store.undirected else (edges.T,):
-                    keys.append(src[is_source[src]].astype(np.int64) * size + dst[is_source[src]])
+                    keys.append(keys_of(src, dst))
         taken = np.unique(np.concatenate(keys))
         # With its place among its src's taken targets subtracted, a key counts the free targets before it.
         places = np.arange(len(taken)) - np.searchsorted(taken, taken - taken % size)
         self._free_before = taken - places
 
     def count(self, sources: np.ndarray) -> np.ndarray:
-        first = sources.astype(np.int64) * self._num_nodes
-        taken = np.searchsorted(self._free_before, first + self._num_nodes) - np.searchsorted(self._free_before, first)
-        return self._num_nodes - taken
+        first = sources.astype(np.int64) * self._size
+        taken = np.searchsorted(self._free_before, first + self._size) - np.searchsorted(self._free_before, first)
+        return self._size - taken
 
     def pick(self, sources: np.ndarray, bits: np.ndarray) -> np.ndarray:
         """`[n, k]` uniform free targets, from as many random 64-bit numbers."""
-        first = sources.astype(np.int64)[:, None] * self._num_nodes
+        first = sources.astype(np.int64)[:, None] * self._size
         nth = (bits % self.count(sources).astype(np.uint64)[:, None]).astype(np.int64)
         skipped = np.searchsorted(self._free_before, first + nth, "right") - np.searchsorted(self._free_before, first)
-        return nth + skipped
+        return self._targets[nth + skipped]

@@ -31,11 +31,13 @@ from distgnn.training.tasks.task import (
     Step,
     Task,
     Wording,
-    node_columns,
+    embedding_columns,
 )
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
+    from torch import Tensor
+
+    from distgnn.nn.link_decoders import Decoder
 
 # Every result has hits@K for those of these that are below the number of negatives.
 USUAL_CUTOFFS = (1, 10, 100)
@@ -71,6 +73,9 @@ class Links(Task):
     @classmethod
     def fit(cls, store: Outline, options: Options) -> Self:
         link = options.link
+        # Either the graph lacks the held-out edges, or their times hide them.
+        is_fit = store.timed != cls.holds_out_edges
+        require(is_fit, "train.task", options.train.task, "a subclass of TimedLinks if, and only if, edges have times")
         decoder = link.decoder or ("complex" if _is_directed(store) else "dot")
         return cls(metric=options.metric or "auroc", link=replace(link, decoder=decoder))
 
@@ -135,18 +140,25 @@ class Links(Task):
     def order(self, store: Outline, seed: int) -> Order:
         return WithNegatives(store, seed, self.link)
 
-    def build_head(self) -> nn.Module:
+    def build_head(self) -> Decoder:
         from distgnn.nn.link_decoders import ComplexDecoder, DotDecoder, MLPDecoder
 
         if self.link.decoder == "mlp":
             return MLPDecoder(self.link.dim, self.link.decoder_layers)
         return ComplexDecoder(self.link.dim) if self.link.decoder == "complex" else DotDecoder()
 
-    def loss(self, step: Step) -> tuple[Tensor, float]:
+    def answers(self, step: Step) -> Tensor:
+        """The scores of the links from each seed's first node to each of its others."""
         assert step.head is not None
+        return step.head(*self._ends(step))
+
+    def _ends(self, step: Step) -> tuple[Tensor, ...]:
+        """`[n, 1, dim]` for the sources, and `[n, k - 1, dim]` for their targets."""
         count, size = step.seeds.nodes.shape
-        src, others = step.outputs.reshape(count, size, self.out_dim).split([1, size - 1], dim=1)
-        scores = step.head(src, others)
+        return step.outputs.reshape(count, size, self.out_dim).split([1, size - 1], dim=1)
+
+    def loss(self, step: Step) -> tuple[Tensor, float]:
+        scores, count = self.answers(step), len(step.seeds)
         losses = (step.own_loss or self._losses)(scores[:, 0], scores[:, 1:])
         return checked_losses(losses, scores, [count]).sum(), count
 
@@ -184,13 +196,17 @@ class Links(Task):
         embeddings = yield from model.outputs()
         scorer, scored = PairScorer(model.head, embeddings, self.out_dim), Scored(self)
         for name in splits:
-            negatives, names = self._negatives(store, name), [self.metric]
-            if every_metric:
-                hits = [f"hits@{k}" for k in USUAL_CUTOFFS if k < negatives.count]
-                names = list(dict.fromkeys([self.metric, "auroc", "mrr", *hits]))
+            negatives = self._negatives(store, name)
+            names = self._metrics(negatives.count, every_metric)
             if negatives.count > 0:
                 scored.scores[name] = yield from scorer.measure(names, name, store.seeds[name].nodes, negatives)
         return scored
+
+    def _metrics(self, num_negatives: int, every_metric: bool) -> list[str]:
+        if not every_metric:
+            return [self.metric]
+        hits = [f"hits@{k}" for k in USUAL_CUTOFFS if k < num_negatives]
+        return list(dict.fromkeys([self.metric, "auroc", "mrr", *hits]))
 
     def guessing(self, store: Outline, split: str) -> float:
         if self.metric == "auroc":
@@ -227,15 +243,17 @@ class Links(Task):
             negatives = edges[:0] if query.split == "train" else self._negatives(store, query.split).pairs()
             labels = np.repeat(np.array([1, 0], np.int8), [len(edges), len(negatives)])
             return scored_pairs(predictor, np.concatenate([edges, negatives]), self.out_dim, labels)
-        rows = store.input_rows if rows is None else rows
         if query.top_k is not None:
             return best_links(predictor, rows, query.top_k, self.out_dim)
-        return node_columns(store, rows, predictor.outputs, lambda outputs: {"embedding": outputs})
+        return embedding_columns(store, rows, predictor)
 
 
 def _is_directed(store: Outline) -> bool:
-    """Whether some training edge lacks its reverse. If none does, the edges and their reverses hash to the same sum."""
-    if store.undirected:
+    """Whether some training edge lacks its reverse. If none does, the edges and their reverses hash to the same sum.
+
+    Between two types, a pair comes in only one order.
+    """
+    if store.undirected or store.seed_types[0] != store.seed_types[1]:
         return False
     edges, difference = store.seeds["train"].nodes, 0
     for part in slices(len(edges)):

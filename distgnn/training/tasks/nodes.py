@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
-from distgnn._console import say
+from distgnn._console import progress, say
 from distgnn.errors import require
-from distgnn.graph import Outline
-from distgnn.graph.arrays import id_dtype
+from distgnn.graph import Outline, Seeds
+from distgnn.graph.arrays import id_dtype, slices
 from distgnn.sampling.schedule import Order, shuffled_training_seeds
-from distgnn.training.tasks.query import Columns, Predictor, Query
-from distgnn.training.tasks.task import Task, Wording, node_columns
+from distgnn.training.tasks.query import Columns, Predictor, Query, Reduce
+from distgnn.training.tasks.task import Model, Reporting, Task, Wording, id_columns, node_columns
 
 # A table of outputs holds at most this many numbers, unless it is no wider than a hidden layer tends to be. Outputs
 # beyond that are computed in several passes.
@@ -25,7 +25,7 @@ TABLE_NUMBERS, LAYER_WIDTH = 1 << 25, 256
 
 @dataclass(frozen=True, kw_only=True)
 class NodeTask(Task):
-    """`names` has one for each of the model's outputs."""
+    """`names` has one for each of a seed's outputs."""
 
     reads: ClassVar[str] = "node"
     wording: ClassVar[Wording] = Wording(seed="labelled node", seeds="nodes", nodes="nodes", seeds_have="nodes have")
@@ -34,6 +34,10 @@ class NodeTask(Task):
 
     @property
     def out_dim(self) -> int:
+        return self.num_outputs
+
+    @property
+    def num_outputs(self) -> int:
         return len(self.names)
 
     def order(self, store: Outline, seed: int) -> Order:
@@ -44,6 +48,19 @@ class NodeTask(Task):
         for name in splits:
             needed[store.seeds[name].nodes] = True
         return np.flatnonzero(needed).astype(id_dtype(store.num_nodes))
+
+    def split_outputs(
+        self, model: Model, store: Outline, reduce: Reduce | None = None
+    ) -> Reporting[Callable[[str], np.ndarray]]:
+        """Run inference, and return what gives a split's outputs, with a row for each of its seeds."""
+        seeds = store.seeds[model.splits[0]]
+        if seeds.nodes.shape[1] == 1 and seeds.times is None:
+            outputs_of = yield from model.outputs(reduce)
+            return lambda name: outputs_of(store.seeds[name].nodes[:, 0])
+        answers = {}
+        for name in model.splits:
+            answers[name] = yield from model.answers(store.seeds[name], reduce)
+        return lambda name: answers[name]
 
     def check_query(self, query: Query, layers: int) -> None:
         require(not query.has_pairs, "pairs", "given", "left out, unless a link run is asked for scores")
@@ -58,6 +75,10 @@ class NodeTask(Task):
             rows = store.rows_of_nodes(store.seeds[query.split].nodes[:, 0])
         elif rows is None:
             rows = store.input_rows
+            rows = rows[store.types_of(rows) == store.seed_types[0]]
+        if store.timed:
+            seeds = Seeds(rows[:, None], times=store.node_times[rows])
+            return self.answer_columns(seeds, lambda some: id_columns(store, some.nodes[:, 0]), query, predictor)
         earlier = np.count_nonzero(store.nodes_of(rows) < store.num_nodes - store.num_rows)
         if earlier > 0:
             say(
@@ -68,6 +89,20 @@ class NodeTask(Task):
             return node_columns(store, rows, partial(predictor.outputs, hidden=True), lambda x: {"embedding": x})
         return self.predictions(rows, predictor, with_scores=query.output == "scores")
 
+    def answer_columns(
+        self, seeds: Seeds, keys_of: Callable[[Seeds], Columns], query: Query, predictor: Predictor
+    ) -> Iterator[Columns]:
+        """For seeds that are more than a node: each one's keys, and what the query asks of it."""
+        hidden = query.output == "embeddings"
+        rows_per_pass = max(1, TABLE_NUMBERS // max(self.num_outputs, LAYER_WIDTH if hidden else 8))
+        with progress("writing", len(seeds)) as bar:
+            for part in list(slices(len(seeds), rows_per_pass)) or [slice(0, 0)]:  # an empty file has its columns too
+                some = seeds[part]
+                answers = predictor.answers(some, hidden)
+                found = {"embedding": answers} if hidden else self.columns_of(answers, query.output == "scores")
+                yield {**keys_of(some), **found}
+                bar(part.stop)
+
     def predictions(self, rows: np.ndarray, predictor: Predictor, with_scores: bool) -> Iterator[Columns]:
         rows_per_pass = max(1, TABLE_NUMBERS // self.out_dim) if self.out_dim > LAYER_WIDTH else None
         columns_of = partial(self.columns_of, with_scores=with_scores)
@@ -75,4 +110,4 @@ class NodeTask(Task):
 
     @abstractmethod
     def columns_of(self, outputs: np.ndarray, with_scores: bool) -> Columns:
-        """The `prediction` for `[n, out_dim]` outputs, and any scores."""
+        """The `prediction` for `[n, num_outputs]` outputs, and any scores."""

@@ -58,7 +58,7 @@ class Number(NodeTask):
     def doubts(self, store: Outline) -> Iterator[str]:
         for name, seeds in store.seeds.items():
             if len(seeds) > 0 and seeds.labels.min() == seeds.labels.max():
-                yield f"all {name} nodes have the same label"
+                yield f"all {name} {self.wording.seeds} have the same label"
 
     def numbers(self, outputs: np.ndarray) -> np.ndarray:
         """`[n]` predictions from `[n, 1]` outputs, in float64, which keeps a small signal on a large mean."""
@@ -77,11 +77,11 @@ class Number(NodeTask):
         return checked_losses(losses, outputs, [len(labels)]).sum(), len(labels)
 
     def score(self, model: Model, store: Outline, splits: list[str], every_metric: bool) -> Reporting[Scored]:
-        outputs_of = yield from model.outputs()
+        outputs_of = yield from self.split_outputs(model, store)
         scored = Scored(self)
         for name in splits:
             seeds = store.seeds[name]
-            errors = metrics.errors(self.numbers(outputs_of(seeds.nodes[:, 0])), seeds.labels)
+            errors = metrics.errors(self.numbers(outputs_of(name)), seeds.labels)
             scored.scores[name] = {self.metric: errors[self.metric]} | (errors if every_metric else {})
         return scored
 

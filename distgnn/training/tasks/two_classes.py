@@ -43,22 +43,23 @@ class TwoClasses(Classes):
         if 0 < positives < RARE * len(train):
             yield (
                 f"the positive class, {short(self.names[1])}, has only {with_share(positives, len(train))} of the "
-                "training nodes; judge by average precision rather than accuracy, and try train.class_weights=balanced"
+                f"training {self.wording.seeds}; judge by average precision rather than accuracy, and try "
+                "train.class_weights=balanced"
             )
 
     def score(self, model: Model, store: Outline, splits: list[str], every_metric: bool) -> Reporting[Scored]:
-        outputs_of = yield from model.outputs()
+        outputs_of = yield from self.split_outputs(model, store)
         task = self
         if self.metric == "f1" and self.threshold_logit is None and "valid" in splits:
             valid = store.seeds["valid"]
             search = metrics.ThresholdSearch()
-            search.add(self._log_odds(outputs_of(valid.nodes[:, 0])), valid.labels)
+            search.add(self._log_odds(outputs_of("valid")), valid.labels)
             task = replace(self, threshold_logit=search.best())
 
         scored = Scored(task, details=metrics.threshold_details(task.threshold_logit))
         for name in splits:
             seeds = store.seeds[name]
-            outputs, labels = outputs_of(seeds.nodes[:, 0]), seeds.labels
+            outputs, labels = outputs_of(name), seeds.labels
             ranking = metrics.Ranking(self.ranking_metrics(every_metric))
             ranking.add(self._log_odds(outputs), labels)
             predicted = task._predicted(outputs)

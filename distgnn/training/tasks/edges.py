@@ -1,0 +1,173 @@
+"""A class, several labels or a number for each row of the edge table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from distgnn.errors import ConfigError, require
+from distgnn.graph import Outline, Seeds
+from distgnn.sampling.link_config import LinkConfig
+from distgnn.sampling.schedule import Order
+from distgnn.training.tasks.classes import Classes
+from distgnn.training.tasks.labels import SeveralLabels
+from distgnn.training.tasks.nodes import NodeTask
+from distgnn.training.tasks.number import Number
+from distgnn.training.tasks.pair_history import HISTORY_DIM, TIMED_PAIR_DEFAULTS, history_columns
+from distgnn.training.tasks.query import Columns, Predictor, Query
+from distgnn.training.tasks.task import Options, Step, Wording, after_all_edges, embedding_columns, time_column
+from distgnn.training.tasks.two_classes import TwoClasses
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeTask(NodeTask):
+    """Goes before a node task among a class's bases. That task then gets the head's outputs in place of a node's.
+
+    Attributes:
+        dim: The width of the model's output, an embedding of each end.
+        num_features: The width of an edge's own encoded columns.
+        num_relations: Of those that the head tells apart, or 0 where all examples have the same.
+        span: The time that the training edges cover, in ticks. None without times.
+    """
+
+    reads: ClassVar[str] = "edge"
+    wording: ClassVar[Wording] = Wording(
+        seed="labelled edge", seeds="edges", nodes="ends", seeds_have="edges have an end with"
+    )
+
+    dim: int = LinkConfig.dim
+    num_features: int = 0
+    num_relations: int = 0
+    span: int | None = None
+
+    @classmethod
+    def check_options(cls, options: Options, samples_on_cpu: bool) -> None:
+        replace(options.link, dim=LinkConfig.dim).check_unused()
+
+    @classmethod
+    def fit(cls, store: Outline, options: Options) -> Self:
+        train = store.seeds["train"]
+        return replace(
+            super().fit(store, options),  # type: ignore[safe-super]
+            dim=options.link.dim,
+            num_features=0 if train.features is None else train.features.shape[1],
+            num_relations=0 if train.relations is None else store.num_relations,
+            span=None if store.clock is None else store.clock.span,
+        )
+
+    def default_keys(self) -> dict[str, Any]:
+        return {} if self.span is None else TIMED_PAIR_DEFAULTS
+
+    @property
+    def out_dim(self) -> int:
+        return self.dim
+
+    @property
+    def nodes_per_seed(self) -> int:
+        return 2
+
+    def order(self, store: Outline, seed: int) -> Order:
+        order = super().order(store, seed)
+        order.forward_relations = store.forward_relations
+        return order
+
+    def build_head(self) -> nn.Module:
+        from distgnn.nn.link_decoders import PairHead
+
+        own_dim = self.num_features + self.num_relations + (0 if self.span is None else HISTORY_DIM)
+        return PairHead(self.dim, own_dim, self.num_outputs)
+
+    def answers(self, step: Step) -> Tensor:
+        assert step.head is not None
+        src, dst = step.outputs.reshape(len(step.seeds), 2, self.dim).unbind(1)
+        return step.head(src, dst, step.tensor(self._own_columns(step)).to(src.dtype))
+
+    def _own_columns(self, step: Step) -> np.ndarray:
+        seeds = step.seeds
+        columns = [np.zeros((len(seeds), self.num_features)) if seeds.features is None else seeds.features]
+        if self.num_relations > 0:
+            assert seeds.relations is not None
+            columns.append(seeds.relations[:, None] == np.arange(self.num_relations))
+        if self.span is not None:
+            columns.append(history_columns(step, self.span)[:, 0])
+        return np.concatenate(columns, axis=1)
+
+    def loss(self, step: Step) -> tuple[Tensor, float]:
+        return super().loss(replace(step, outputs=self.answers(step)))  # type: ignore[safe-super]
+
+    def check_query(self, query: Query, layers: int) -> None:
+        require(query.top_k is None, "top_k", query.top_k, "left out, unless a link run is asked for scores")
+        if query.output == "embeddings":
+            require(query.split is None, "split", query.split, "left out for embeddings, since the splits are edges")
+            require(not query.has_pairs, "pairs", "given", "left out for embeddings")
+        elif query.has_nodes:
+            raise ConfigError("This run labels edges. Leave out the list of nodes, or ask for output=embeddings.")
+        elif query.has_pairs:
+            require(query.split is None, "split", query.split, "left out where pairs are given")
+            if self.num_features > 0 or self.num_relations > 0:
+                raise ConfigError(
+                    "This run reads each edge's own columns, and pairs has none. Add the new rows to the edge table, "
+                    "and name that with data.edges."
+                )
+
+    def columns(
+        self, query: Query, rows: np.ndarray | None, pairs: np.ndarray | None, predictor: Predictor
+    ) -> Iterator[Columns]:
+        store = predictor.store
+        if query.output == "embeddings":
+            return embedding_columns(store, rows, predictor)
+        if pairs is not None:
+            return self.answer_columns(after_all_edges(store, pairs), partial(_ends, store), query, predictor)
+
+        def keys_of(seeds: Seeds) -> Columns:
+            return {**_ends(store, seeds), **time_column(store, seeds.times)}
+
+        seeds = _all_rows(store) if query.split is None else store.seeds[query.split]
+        return self.answer_columns(seeds, keys_of, query, predictor)
+
+
+def _ends(store: Outline, seeds: Seeds) -> Columns:
+    """Under the names that the edge table gave them."""
+    names = store.encoding.get("columns", {})
+    return {names.get(end) or end: store.ids(nodes) for end, nodes in zip(("src", "dst"), seeds.nodes.T, strict=True)}
+
+
+def _all_rows(store: Outline) -> Seeds:
+    """In the table's order."""
+    parts = [seeds for seeds in (*store.seeds.values(), store.unsplit_seeds) if len(seeds) > 0]
+    if not parts:
+        return store.unsplit_seeds
+
+    def joined(name: str) -> Any:
+        arrays = [getattr(seeds, name) for seeds in parts]
+        return None if arrays[0] is None else np.concatenate(arrays)
+
+    seeds = Seeds(joined("nodes"), times=joined("times"), features=joined("features"), relations=joined("relations"))
+    return seeds[np.argsort(joined("edge_ids"), kind="stable")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeClasses(EdgeTask, Classes):
+    kind: ClassVar[str] = "edge-classes"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeTwoClasses(EdgeTask, TwoClasses):
+    kind: ClassVar[str] = "edge-binary"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeLabels(EdgeTask, SeveralLabels):
+    kind: ClassVar[str] = "edge-labels"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeNumber(EdgeTask, Number):
+    kind: ClassVar[str] = "edge-number"
