@@ -9,6 +9,9 @@ from pathlib import Path
 
 from distgnn._files import write_atomically
 from distgnn.cluster.copies import prune
+from distgnn.data.tables.frames import delete_frame, idle_frames
+from distgnn.errors import DataError
+from distgnn.graph.folder import read_manifest
 
 RECORDS = ".runs"
 # How long after its last start a run keeps its store, if its folder is on S3 or another host and so cannot be seen.
@@ -32,6 +35,20 @@ def prune_earlier_versions(store: Path) -> None:
     if earlier:
         used = _used_stores(store.parent)
         prune(folder for folder in earlier if folder.name not in used)
+
+
+def prune_frames(store: Path) -> None:
+    """Delete the cache's idle copies of tables in memory, unless this store or one that a run uses was made of them."""
+    cache = store.parent
+    with suppress(OSError, DataError):  # what a damaged store was made of is unknown, so all stays
+        idle = idle_frames(cache / "tables")
+        if not idle:
+            return
+        used = [cache / name for name in {store.name, *_used_stores(cache)} if (cache / name).exists()]
+        inputs = {Path(stamp[0]).name for folder in used for stamp in read_manifest(folder).get("input", [])}
+        for frame in idle:
+            if frame.name not in inputs:
+                delete_frame(frame)
 
 
 def _used_stores(cache: Path) -> set[str]:

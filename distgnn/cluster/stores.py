@@ -14,7 +14,7 @@ from distgnn._console import say
 from distgnn._files import user_cache
 from distgnn.cluster.copies import hold, prune
 from distgnn.cluster.earlier_stores import agrees_with, was_made_from
-from distgnn.cluster.store_users import keep_for_run, prune_earlier_versions
+from distgnn.cluster.store_users import keep_for_run, prune_earlier_versions, prune_frames
 from distgnn.cluster.trained_on import TrainedOn, Verdict
 from distgnn.data.config import DataConfig
 from distgnn.data.draws import id_hashes
@@ -102,6 +102,7 @@ class StoreSpec:
         self.keep(store)
         if store.path.parent == self.local_cache and self.own is None and str(store.path) != self.config.path:
             prune_earlier_versions(store.path)
+            prune_frames(store.path)
         return store
 
     def keep(self, store: Outline) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from distgnn.data.config import DataConfig
 from distgnn.data.contents import Contents
 from distgnn.data.draws import Purpose, deal_to_each, draw, id_hashes
-from distgnn.data.labels import Labels
+from distgnn.data.labels import FEW_CLASSES, Labels
 from distgnn.graph.store import SPLITS
 
 
@@ -31,6 +31,11 @@ def split_nodes(contents: Contents, labels: Labels, given: Mapping[str, np.ndarr
         if labels.kind == "class" and len(labels.names) == 2:  # a split that lacks one of them cannot be scored
             for members in (labels.values[nodes] == 0, labels.values[nodes] == 1):
                 periods[members] = deal_to_each(bits[members], shares)
+        elif labels.kind == "class" and len(labels.names) <= FEW_CLASSES:  # nor can a class be learned from no node
+            classes = labels.values[nodes]
+            for untrained in np.setdiff1d(classes[classes >= 0], classes[periods == 0]):
+                members = np.flatnonzero(classes == untrained)
+                periods[members[bits[members].argmax()]] = 0
         splits["train"] = nodes[:0]
         splits = {name: np.append(splits[name], nodes[periods == period]) for period, name in enumerate(SPLITS)}
     else:

@@ -86,7 +86,8 @@ def has_moved(rows: np.ndarray, fitted: Scaling) -> bool:
         known = scaled[np.isfinite(rows[:, column]), column]
         if len(known) > 0:
             shifted = abs(known.mean()) > 1 + 3 / np.sqrt(len(known))  # a few rows may lie far out by chance
-            moved.append(shifted or (len(known) >= 30 and (known.std() > 3 or 0 < known.std() < 0.15)))
+            shrunk = known.std() < 0.15 and known.min() < known.max()  # a rare flag may well be 0 throughout
+            moved.append(shifted or (len(known) >= 30 and (shrunk or known.std() > 3)))
     return sum(moved) > len(moved) / 2
 
 

@@ -114,6 +114,8 @@ LEAKS = {
     "words": np.where(LABELS, "bad", "good"),
     "slip": np.r_[1 - LABELS[:1], LABELS[1:]],
     "status": np.array(["open", "closed", "blocked", "reported"])[2 * LABELS + (NOISE > 0)],
+    "partial": [None if i % 2 else label for i, label in enumerate(LABELS)],
+    "partial_words": np.where(np.arange(COUNT) % 2, "", np.where(LABELS, "bad", "good")),
     "refund": LABELS * np.exp(NOISE),
     "reported_on": [f"2024-03-{1 + i % 28:02}" if label else None for i, label in enumerate(LABELS)],
 }
@@ -130,6 +132,7 @@ def test_a_column_that_restates_the_label_is_left_out_and_named(tmp_path, name):
 def test_a_number_that_repeats_a_regression_label_is_left_out(tmp_path):
     price = np.exp(NOISE)
     columns = {"price": price, "paid": price.round(3), "log_price": NOISE, "size": NOISE + RNG.normal(size=COUNT) / 9}
+    columns |= {"cents": (100 * price).round(1), "euros": (0.92 * price).round(3)}
     nodes = {name: cells for name, cells in table(columns).items() if name != "label"}
     assert used(prepared(tmp_path, nodes, PAIR, label=["price"])) == ["size"]
 
@@ -167,3 +170,16 @@ def test_later_rows_that_lack_a_needed_column_are_refused(tmp_path, lost, messag
 def test_a_column_on_another_scale_is_named(tmp_path, column, factor):
     notes = later(tmp_path, store_of(tmp_path, {"income": column}), {"income": factor * column}).notes
     assert any(note.startswith("warning: income is on another scale") for note in notes) == (factor != 1.1)
+
+
+def test_a_rare_flag_that_no_later_row_has_is_on_the_same_scale(tmp_path):
+    store = store_of(tmp_path, {"flag": (np.arange(COUNT) % 97 == 0).astype(int)})
+    assert not [note for note in later(tmp_path, store, {"flag": [0] * 100}).notes if "scale" in note]
+
+
+def test_free_text_keeps_to_its_width_and_the_commonest_words(tmp_path, monkeypatch):
+    monkeypatch.setattr(vocabulary, "MOST_WIDTH", 16)
+    monkeypatch.setattr(vocabulary, "LEAST_WIDTH", 16)
+    store = store_of(tmp_path, {"about": [f"common{i % 5} rare{i % 101} rarer{i % 149}" for i in range(COUNT)]})
+    assert store.features.shape[1] == 16
+    assert {f"common{i}" for i in range(5)} <= set(store.encoding["features"][0]["categories"])

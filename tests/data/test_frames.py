@@ -7,7 +7,8 @@ import pyarrow.csv
 import pytest
 
 import distgnn
-from distgnn.data.tables import read_columns
+from distgnn.cluster.store_users import keep_for_run
+from distgnn.data.tables import frames, read_columns
 from distgnn.errors import ConfigError, DataError
 from tests.data.tables import EDGES, NODES, all_ids, prepared
 
@@ -48,7 +49,22 @@ def test_a_frame_is_known_by_its_content(tmp_path):
     first = prepare(arrow(NODES), arrow(EDGES), cache=tmp_path)
     assert prepare(arrow(NODES), arrow(EDGES), cache=tmp_path).path == first.path
     assert prepare(arrow(NODES.replace("31", "32")), arrow(EDGES), cache=tmp_path).fingerprint != first.fingerprint
-    assert len(list(tmp_path.glob("tables/*"))) == 3
+    assert len(list(tmp_path.glob("tables/*.parquet"))) == 3
+
+
+def test_idle_frames_go_unless_a_run_was_trained_on_them(tmp_path, monkeypatch):
+    def saved():
+        return set(tmp_path.glob("tables/nodes.*"))
+
+    keep_for_run(prepare(arrow(NODES), arrow(EDGES), cache=tmp_path).path, str(tmp_path))
+    of_run = saved()
+    prepare(arrow(NODES.replace("31", "32")), arrow(EDGES), cache=tmp_path)
+    idle = saved() - of_run
+    monkeypatch.setattr(frames, "IDLE_SECONDS", -1)
+    prepare(arrow(NODES.replace("31", "33")), arrow(EDGES), cache=tmp_path)
+    assert len(idle) == 1
+    assert len(saved() - idle) == len(saved()) == 2
+    assert of_run < saved()
 
 
 def test_a_column_of_mixed_types_is_named():

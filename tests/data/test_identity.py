@@ -51,6 +51,12 @@ def test_each_split_gets_both_of_two_classes(tmp_path):
     assert [store.labels[nodes].sum() for nodes in store.splits.values()] == [1, 1, 1]
 
 
+def test_each_of_a_few_classes_has_a_training_node(tmp_path):
+    nodes = edge_table([(i, i // 2 if i < 20 else 10) for i in range(50)], "id,label")
+    store = prepared(tmp_path, nodes, "src,dst\n0,1\n", valid_share=0.4, test_share=0.4)
+    assert set(store.labels[store.splits["train"]]) == set(range(11))
+
+
 def test_link_splits_negatives_and_signatures_follow_ids(tmp_path):
     def pairs(store, edges):
         return {frozenset(store.ids(edge).to_pylist()) for edge in edges}

@@ -60,6 +60,7 @@ def test_every_line_is_a_row_or_is_counted(tmp_path, text, rows, skipped):
         ('src,dst\na,b\n"c \\"d\\"",e\n', "line 3: a quote.*data.quotes=backslash"),
         ('src,dst,memo\na,b,"\nb,c,x\nc,d,"\n', "line 2: a quote.*look like rows"),
         ('src,dst\nann,"bo\nu1,u2\nu2,u3\nu3,u1"\n', "line 2: a quote.*look like rows"),
+        ('src,dst,memo\n1,2,"x\n3,4,5"\n4,5,"real\nlines\nof text"\n', "line 2: a quote.*look like rows"),
         ("# a,b\nc,d\nd,c\n", "line 1 may be a comment or a row"),
         ("src,dst\na,b\nc,\0\n", "line 3: this is not text"),
     ],

@@ -140,6 +140,9 @@ def test_a_first_row_that_may_be_an_edge_is_never_lost(tmp_path):
     with pytest.raises(DataError, match=r"may be a header or an edge. Set data\.header"):
         prepared(tmp_path, edges="ann,bo\nu9,7\n")
     assert named_edges(prepared(tmp_path, edges="ann,bo\nu9,7\n", header=False)) == [("ann", "bo"), ("u9", "7")]
+    with pytest.raises(DataError, match="may be a header or an edge"):
+        prepared(tmp_path, None, "ann,bo\ncy,di\ned,flo\nflo,gil\n")
+    assert prepared(tmp_path, None, "follower,followed\ncy,di\ndi,flo\n").num_edges == 2
 
 
 @pytest.mark.parametrize("name", ["karate", "west0067", "jagmesh7"])

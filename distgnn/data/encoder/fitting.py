@@ -16,11 +16,12 @@ from distgnn.data.encoder.vocabulary import categories_of, fit_vocabulary
 from distgnn.data.scaling import Stream, fit_scaling
 from distgnn.data.tables.binary_files import array_rows
 from distgnn.data.tables.names import is_like_label
-from distgnn.data.tables.values import BadCell, Values
+from distgnn.data.tables.values import BadCell, Values, flags
 from distgnn.errors import DataError
 
 MOST_FEATURES = 100_000
 LEAK_ROWS = 100_000  # the training rows on which a column is compared with the label
+WORD_ROWS = 200_000  # the training rows in which words are counted
 TEXT_KINDS = ("category", "words")
 Feature = dict[str, Any]
 
@@ -110,7 +111,7 @@ def _fit_column(
 ) -> Feature:
     feature: Feature = {"column": name, "kind": kind}
     if kind in TEXT_KINDS:
-        return feature | _fit(lambda mask: fit_vocabulary(_cells(values, name, mask), kind, len(mask)), rows)
+        return feature | _fit(partial(_fit_terms, values, name, kind), rows)
     if numbers is None:
         width = max(1, values.width(name))
         require_narrow(width, values.table.given)
@@ -130,6 +131,18 @@ def _fit_numbers(stream: Stream, count: int, scale: bool, mask: np.ndarray) -> F
     return fit_scaling(stream, mask[:count], scale)
 
 
+def _fit_terms(values: Values, name: str, kind: str, mask: np.ndarray) -> Feature:
+    chosen = _thinned(mask[: values.spool.count], WORD_ROWS) if kind == "words" else mask
+    return fit_vocabulary(_cells(values, name, chosen), kind, len(mask))
+
+
+def _thinned(mask: np.ndarray, most: int) -> np.ndarray:
+    """The mask of at most so many of its rows, evenly spaced."""
+    rows, thinned = np.flatnonzero(mask), np.zeros_like(mask)
+    thinned[rows[:: 1 + len(rows) // most]] = True
+    return thinned
+
+
 def _cells(values: Values, name: str, mask: np.ndarray) -> Iterator[pa.Array]:
     start = 0
     for batch in values.spool.batches([name]):
@@ -143,11 +156,11 @@ def _restates_label(
     """`numbers` is None for a column of text."""
     if rows.labels is None:
         return False
-    mask, chosen = np.zeros(values.spool.count, bool), np.flatnonzero(rows.train[: values.spool.count])
-    mask[chosen[:: 1 + len(chosen) // LEAK_ROWS]] = True
+    mask = _thinned(rows.train[: values.spool.count], LEAK_ROWS)
     if numbers is None:
         starts = [pc.utf8_slice_codeunits(categories_of(cells), 0, 200) for cells in _cells(values, name, mask)]
-        column = pa.concat_arrays(starts).dictionary_encode().indices.to_numpy().astype(np.float64)
+        texts = pa.concat_arrays(starts)
+        column = np.where(flags(pc.equal(texts, "")), np.nan, texts.dictionary_encode().indices.to_numpy())
     else:
         column = numbers[mask]
     labels = rows.labels[: len(mask)][mask]

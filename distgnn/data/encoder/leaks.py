@@ -4,12 +4,20 @@ import numpy as np
 
 LEAST_EVIDENCE = 5  # rows that always guessing gets wrong; with fewer, a column may agree by chance
 SLIPS = 0.05  # the share of those that a copy may get wrong too
+LEAST_FILLED = 40  # cells, for a column with gaps to be judged by these alone
 
 
 def gives_away(column: np.ndarray, labels: np.ndarray, is_text: bool, is_named_alike: bool) -> bool:
     """`column` has numbers, or a code for each text, and NaN for none. Both hold the labelled training rows."""
     if labels.dtype.kind == "f":
         return not is_text and _repeats_numbers(column, labels, is_named_alike)
+    filled = ~np.isnan(column)
+    if LEAST_FILLED <= filled.sum() < len(column) and _restates_classes(column[filled], labels[filled], is_text):
+        return True
+    return _restates_classes(column, labels, is_text)
+
+
+def _restates_classes(column: np.ndarray, labels: np.ndarray, is_text: bool) -> bool:
     _, groups, sizes = np.unique(column, return_inverse=True, return_counts=True)
     num_classes = 2 if labels.ndim == 2 else len(np.unique(labels))
     # A recoding has a value for each class, and perhaps gaps. A status may have a few words for each.
@@ -34,12 +42,19 @@ def _decides(groups: np.ndarray, labels: np.ndarray) -> bool:
 
 
 def _repeats_numbers(column: np.ndarray, labels: np.ndarray, is_named_alike: bool) -> bool:
-    """The label itself, perhaps rounded; or, under a name like log_price for price, anything in the same order."""
+    """The label, rounded or in another unit; or, under a name like log_price for price, anything in the same order."""
     column, labels = column[~np.isnan(column)], labels[~np.isnan(column)]
     if len(np.unique(labels)) < LEAST_EVIDENCE:
         return False
-    usual = labels == np.median(labels)  # two columns that are mostly 0 agree there by chance
-    if np.mean(np.abs(column - labels)[~usual] <= 0.01 * np.median(np.abs(labels - np.median(labels)))) >= 1 - SLIPS:
-        return True
-    rises = np.diff(column[np.argsort(labels)])
-    return is_named_alike and rises.any() and min(np.mean(rises > 0), np.mean(rises < 0)) <= SLIPS * np.mean(rises != 0)
+    factors, both = [1.0], (column != 0) & (labels != 0)
+    if labels.min() >= 0 and both.any():  # an amount, which may be there again in cents or another currency
+        factors.append(np.median(labels[both] / column[both]))
+    distances = np.abs(labels - np.median(labels))
+    unusual = distances > 0  # two columns that are mostly 0 agree there by chance
+    for factor in factors:
+        agrees = np.abs(factor * column - labels)[unusual] <= 0.01 * np.median(distances[unusual])
+        if agrees.mean() >= 1 - SLIPS:
+            return True
+    steps = np.diff(column[np.argsort(labels)])
+    rises, falls = (steps > 0).sum(), (steps < 0).sum()
+    return is_named_alike and steps.any() and min(rises, falls) <= SLIPS * (rises + falls)

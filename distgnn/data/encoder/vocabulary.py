@@ -64,7 +64,11 @@ def fit_vocabulary(parts: Iterable[pa.Array], kind: str, num_nodes: int) -> Voca
     known = pc.sum(totals.filter(recurs & (pc.field("values") != ""))["counts_sum"], min_count=0).as_py()
     empty = pc.sum(totals.filter(pc.field("values") == "")["counts_sum"], min_count=0).as_py()
     unknown = (max(empty, rows - known) + 1) / (rows + 2)
-    width = max(LEAST_WIDTH, min(MOST_WIDTH, MOST_VALUES // num_nodes), 4 * math.isqrt(len(terms)) + 4)
+    width = max(LEAST_WIDTH, min(MOST_WIDTH, MOST_VALUES // num_nodes))
+    if kind == "words":  # the rarest words go, whereas categories get the width that tells them all apart
+        terms = terms[: max(width, (width // 4) ** 2)]
+    else:
+        width = max(width, 4 * math.isqrt(len(terms)) + 4)
     if len(terms) <= width:
         return {"categories": sorted(terms), "unknown": unknown}
     return {"categories": terms, "unknown": unknown, "width": width // 4 * 4}

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from distgnn.data.config import DataConfig
-from distgnn.data.tables.dialect import COLONS, Dialect
+from distgnn.data.tables.dialect import COLONS, SAMPLE_ROWS, Dialect
 from distgnn.data.tables.files import LONGEST_ROW, batch_bytes, text_blocks
 from distgnn.errors import DataError
 
@@ -142,21 +142,28 @@ class CsvRows:
     def _refuse_swallowed_rows(self, rows: list[bytes], lines: np.ndarray) -> None:
         """Two stray quotes can pass for one cell with line breaks. Its lines then look like rows, unlike real text's.
 
-        One cell shows that if it is long. Short ones do if most of their lines also have digits where the row has.
+        One cell shows that if it is long, or if its lines start as other rows do. Otherwise, most cells' lines must
+        have digits where their row has.
         """
-        spans, alike, long = np.diff(lines) - 1, [], []
+        spans, alike, sure = np.diff(lines) - 1, [], []
+        starts = {self._start_of(row) for row in rows[:SAMPLE_ROWS]} - {b""}
         for i in np.flatnonzero(spans):
             split = [line.split(self._separator) for line in rows[i].splitlines()]
-            if len(split) > 3 and all(len(cells) == self._dialect.width for cells in split):
-                long.append(lines[i])
+            is_regular = all(len(cells) == self._dialect.width for cells in split)
+            if is_regular and (len(split) > 3 or all(self._start_of(cells[0]) in starts for cells in split[1:])):
+                sure.append(lines[i])
             if len(split[0]) >= self._dialect.width:
                 digits = [bool(re.search(rb"\d", cells[0])) for cells in split if len(cells) >= self._dialect.width]
                 alike += [lines[i]] * digits[1:].count(digits[0])
-        if long or 2 * len(alike) > spans.sum():
+        if sure or 2 * len(alike) > spans.sum():
             raise DataError(
-                f'{self._path}, line {(long or alike)[0]}: a quote (") opens a cell whose lines look like rows. Set '
+                f'{self._path}, line {(sure or alike)[0]}: a quote (") opens a cell whose lines look like rows. Set '
                 "data.quotes=none if they are, or data.quotes=doubled if they are one cell."
             )
+
+    def _start_of(self, row: bytes) -> bytes:
+        """Its first cell, with any number as 0."""
+        return re.sub(rb"\d+", b"0", row.partition(self._separator)[0])
 
     def _fitted(self, row: bytes, count: int, line: int) -> bytes:
         """A row may have more or fewer separators at its end, but no cell too many, and none too few for the header."""

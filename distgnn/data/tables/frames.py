@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from distgnn.errors import DataError
+
+IDLE_SECONDS = 7 * 24 * 3600
 
 
 def is_frame(value: Any) -> bool:
@@ -27,6 +30,7 @@ def save_frame(frame: Any, name: str, folder: Path) -> str:
             pyarrow.parquet.write_table(table.cast(pa.schema(fields, table.schema.metadata)), written)
             with written.open("rb") as file:
                 path = folder / f"{name}.{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}.parquet"
+            _mark_of_use(path).touch()  # the file's own times must stay, as they name its stores
             if not path.exists():
                 written.replace(path)
     except OSError as error:
@@ -34,6 +38,21 @@ def save_frame(frame: Any, name: str, folder: Path) -> str:
     except (ValueError, TypeError, OverflowError, pa.ArrowNotImplementedError) as error:
         raise DataError(f"The table of {name} cannot be read ({error}). Give each column one name and type.") from None
     return str(path)
+
+
+def idle_frames(folder: Path) -> list[Path]:
+    """The saved tables that no program has passed for a while."""
+    marks = [mark for mark in folder.glob(".*.used") if time.time() - mark.stat().st_mtime > IDLE_SECONDS]
+    return [folder / mark.stem.removeprefix(".") for mark in marks]
+
+
+def delete_frame(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    _mark_of_use(path).unlink(missing_ok=True)
+
+
+def _mark_of_use(path: Path) -> Path:
+    return path.with_name(f".{path.name}.used")
 
 
 def _without_views(kind: pa.DataType) -> pa.DataType:

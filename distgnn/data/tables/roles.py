@@ -1,6 +1,7 @@
 """Infers which columns hold ids, where that is safe."""
 
 import re
+from collections import Counter
 from itertools import combinations
 
 import numpy as np
@@ -85,7 +86,9 @@ def require_one_kind(edges: Table, ends: list[str], id_name: str | None) -> None
 
 def require_sure_header(edges: Table, ends: list[str], ids: pa.Array) -> None:
     spelled = [cell for cell in edges.header or () if plain_name(cell) in ends]
-    if spelled and not set(ends) & KNOWN and (find(pa.array(spelled), ids) >= 0).any():
+    if not spelled or set(ends) & KNOWN:
+        return
+    if (find(pa.array(spelled), ids) >= 0).any() or _starts_like_a_lone_edge(edges, ends):
         raise DataError(
             f"{edges.given} starts with {' and '.join(spelled)}, which may be a header or an edge. Set data.header to "
             "true or to false."
@@ -96,7 +99,10 @@ def infer_id(nodes: TableSpool, edges: Table, ends: list[str]) -> str | None:
     """The column that has the edges' ends, or None where these are row numbers."""
     wanted = pa.chunked_array([chunk for name in ends for chunk in _text(edges.head[name]).chunks], pa.string())
     named = id_by_name(nodes.table.names) or [name for name in ends if name in nodes.schema.names]
-    shares = {name: _share(wanted, nodes.column(name)) for name in dict.fromkeys(named + id_candidates(nodes.table))}
+    shares = {name: _share(wanted, nodes.column(name)) for name in named}
+    if named and shares[named[0]] == 1:  # the other candidates may be gigabytes of text
+        return named[0]
+    shares |= {name: _share(wanted, nodes.column(name)) for name in id_candidates(nodes.table) if name not in shares}
     first_row = 0 if edges.matrix_size is None else 1
     by_row = _share(wanted, pa.chunked_array([np.arange(nodes.count) + first_row]))
     most = max(shares.values(), default=0)
@@ -116,6 +122,16 @@ def infer_id(nodes: TableSpool, edges: Table, ends: list[str]) -> str | None:
         return None
     problem = f"{' and '.join(best)} each have" if best else "no column has"
     raise ConfigError(f"In {nodes.table.given}, {problem} the ids that {edges.given} uses. Set data.id.")
+
+
+def _starts_like_a_lone_edge(edges: Table, ends: list[str]) -> bool:
+    """Whether a header such as ann,bo is like the rows: ids without digits, of which many are in no other row."""
+    if ends_by_name(ends) or any(name in KNOWN or name in THINGS or is_identifier(name) for name in edges.names):
+        return False
+    src, dst = (edges.head[name].to_pylist() for name in ends)
+    counts = Counter(src + dst)
+    lone = [one for one, other in zip(src, dst, strict=True) if counts[one] == counts[other] == 1]
+    return len(lone) > 1 + 0.01 * len(src) and not any(re.search(r"\d", cell or "") for cell in counts)
 
 
 def _similar_pairs(names: list[str]) -> list[list[str]]:
