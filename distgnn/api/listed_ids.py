@@ -18,14 +18,20 @@ from distgnn.graph import Outline
 
 @dataclass(frozen=True)
 class ListedIds:
-    """`source` names the list in messages."""
+    """`source` names the list in messages. If a header was guessed, these ids stand under its cell at `position`."""
 
     ids: pa.Array
     source: str
+    guessed_header: Sequence[str] = ()
+    position: int = 0
 
     def rows_in(self, store: Outline, node_types: Sequence[int]) -> np.ndarray:
         """Each id's row in each of these types that has it."""
-        rows = np.column_stack([store.rows_of(self.ids, number) for number in node_types])
+        ids, header = self.ids, _as_text(list(self.guessed_header))
+        all_types = range(len(store.node_types))
+        if len(header) > 0 and any((store.rows_of(header, number) >= 0).any() for number in all_types):
+            ids = pa.concat_arrays([header.slice(self.position, 1), ids])  # it names a node, so it is the first row
+        rows = np.column_stack([store.rows_of(ids, number) for number in node_types])
         # A new graph may keep blank rows for the run's ids that it lacks.
         is_known = np.isin(rows, store.input_rows, kind="table")
         unknown = np.flatnonzero(~is_known.any(1))
@@ -34,7 +40,7 @@ class ListedIds:
             if len(node_types) < len(store.node_types):
                 what = f"an id of type {store.node_types[node_types[0]].name}"
             raise DataError(
-                f"{self.source}, entry {first + 1:,}: {self.ids[first].as_py()!r} is not {what} in {store.name} "
+                f"{self.source}, entry {first + 1:,}: {ids[first].as_py()!r} is not {what} in {store.name} "
                 f"({len(unknown):,} such).\nRemove those, or give a graph that has them as data.nodes and data.edges."
             )
         return rows[is_known]
@@ -45,28 +51,28 @@ def listed_nodes(nodes: Any, keys: DataConfig, encoding: dict[str, Any] | None) 
     if not _is_table(nodes):
         return ListedIds(_as_text(_as_list(nodes)), "the listed nodes")
     id_column = (encoding or {}).get("columns", {}).get("id") or "id"
-    (ids,) = _read(nodes, 1, keys, id_column)
-    return ListedIds(ids, "the listed nodes" if is_frame(nodes) else os.fspath(nodes))
+    (ids,), header = _read(nodes, 1, keys, id_column)
+    return ListedIds(ids, "the listed nodes" if is_frame(nodes) else os.fspath(nodes), header)
 
 
 def listed_pairs(pairs: Any, keys: DataConfig) -> list[ListedIds]:
     """The sources and the targets. `pairs` is a file, a data frame, a sequence or an `[n, 2]` array."""
     if _is_table(pairs):
-        src, dst = _read(pairs, 2, keys)
+        (src, dst), header = _read(pairs, 2, keys)
     else:
-        rows = _as_list(pairs)
+        rows, header = _as_list(pairs), []
         if not all(isinstance(row, list | tuple) and len(row) == 2 for row in rows):
             raise DataError("pairs must be a file, a data frame, a list of (src, dst) ids, or an [n, 2] array.")
         src, dst = _as_text([row[0] for row in rows]), _as_text([row[1] for row in rows])
     name = os.fspath(pairs) if isinstance(pairs, str | os.PathLike) else "pairs"
-    return [ListedIds(src, f"{name}, src"), ListedIds(dst, f"{name}, dst")]
+    return [ListedIds(src, f"{name}, src", header), ListedIds(dst, f"{name}, dst", header, position=1)]
 
 
 def _is_table(given: Any) -> bool:
     return isinstance(given, str | os.PathLike) or is_frame(given)
 
 
-def _read(table: Any, count: int, keys: DataConfig, id_column: str = "id") -> list[pa.Array]:
+def _read(table: Any, count: int, keys: DataConfig, id_column: str = "id") -> tuple[list[pa.Array], list[str]]:
     if is_frame(table):
         return read_columns(table, count, id_name=id_column)
     spelling = DataConfig(quotes=keys.quotes, text_encoding=keys.text_encoding)

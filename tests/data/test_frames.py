@@ -41,8 +41,8 @@ def prepare(nodes, edges, **keys):
 def test_a_frame_gives_the_store_and_the_ids_of_its_file(tmp_path, form):
     nodes, edges = arrow(NODES), arrow(EDGES)
     assert prepare(FORMS[form](nodes), FORMS[form](edges)).fingerprint == prepared(tmp_path).fingerprint
-    assert read_columns(FORMS[form](nodes), 1)[0].to_pylist() == nodes["id"].to_pylist()
-    assert read_columns(FORMS[form](edges), 2)[1].to_pylist() == edges["dst"].to_pylist()
+    assert read_columns(FORMS[form](nodes), 1)[0][0].to_pylist() == nodes["id"].to_pylist()
+    assert read_columns(FORMS[form](edges), 2)[0][1].to_pylist() == edges["dst"].to_pylist()
 
 
 def test_a_frame_is_known_by_its_content(tmp_path):

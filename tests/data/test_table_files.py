@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pytest
 
+from distgnn.api.listed_ids import listed_nodes, listed_pairs
 from distgnn.data.config import DataConfig
 from distgnn.data.prepare import prepare_store
 from distgnn.data.tables import csv_rows, read_columns
@@ -141,7 +142,7 @@ def test_a_first_row_that_may_be_an_edge_is_never_lost(tmp_path):
         prepared(tmp_path, edges="ann,bo\nu9,7\n")
     assert named_edges(prepared(tmp_path, edges="ann,bo\nu9,7\n", header=False)) == [("ann", "bo"), ("u9", "7")]
     with pytest.raises(DataError, match="may be a header or an edge"):
-        prepared(tmp_path, None, "ann,bo\ncy,di\ned,flo\nflo,gil\n")
+        prepared(tmp_path, None, "ann,bo\ncy,di\ned,flo\ngil,hal\nhal,ida\n")
     assert prepared(tmp_path, None, "follower,followed\ncy,di\ndi,flo\n").num_edges == 2
 
 
@@ -229,5 +230,17 @@ def test_what_is_no_table_is_refused(tmp_path, content, message):
     ],
 )
 def test_lists_of_ids_and_pairs_are_read_as_text(tmp_path, content, expected):
-    found = read_columns(write(tmp_path / "list", content), len(expected))
+    found, _ = read_columns(write(tmp_path / "list", content), len(expected))
     assert [column.to_pylist() for column in found] == expected
+
+
+def test_a_first_line_that_names_a_node_is_no_header(tmp_path):
+    store = prepared(tmp_path)
+
+    def ids_of(listed):
+        return store.ids(listed.rows_in(store, [0])).to_pylist()
+
+    for text in ("ann\n7\n", "ann,Oslo\n7,Lima\n", "name,town\nann,Oslo\n7,Lima\n"):
+        assert ids_of(listed_nodes(write(tmp_path / "list", text), DataConfig(), None)) == ["ann", "7"]
+    pairs = listed_pairs(write(tmp_path / "list", "ann,bo\nu9,7\n"), DataConfig())
+    assert [ids_of(ends) for ends in pairs] == [["ann", "u9"], ["bo", "7"]]

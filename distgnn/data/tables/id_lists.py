@@ -17,20 +17,23 @@ from distgnn.data.tables.table import Table, id_column
 from distgnn.errors import DataError
 
 
-def read_columns(source: Any, count: int, config: DataConfig | None = None, id_name: str = "id") -> list[pa.Array]:
+def read_columns(
+    source: Any, count: int, config: DataConfig | None = None, id_name: str = "id"
+) -> tuple[list[pa.Array], list[str]]:
     """Read a path or a data frame of ids (`count` 1) or pairs (2) as text: the columns named so, or else the first.
 
-    Rows cut from the node table have their ids under `id_name`, wherever that stands.
+    Rows cut from the node table have their ids under `id_name`, wherever that stands. Also returns the columns'
+    header if that is only a guess, since the graph may show it to be a row.
     """
     config, defaults = config or DataConfig(), ["id"] if count == 1 else ["src", "dst"]
     with tempfile.TemporaryDirectory() as scratch:
         path = save_frame(source, "ids", Path(scratch)) if is_frame(source) else fspath(source)
         table = Table(path, config, defaults, expected=[id_name])
         named = id_by_name(table.names) if count == 1 else ends_by_name(table.names)
-        names = named or table.names[:count]
         if count == 1 and id_name in table.names:
-            names = [id_name]
-        elif table.header is not None and not _sure_of_header(table, names):
+            named = [id_name]
+        names = named or table.names[:count]
+        if not named and table.header is not None and not _looks_like_header(table, names):
             table = Table(path, config, defaults, header=False)
             names = table.names[:count]
         if len(names) < count:
@@ -38,10 +41,11 @@ def read_columns(source: Any, count: int, config: DataConfig | None = None, id_n
         batches = [table.empty(names), *table.batches(names)]
         for reason, lines in table.skipped.items():
             say(f"{path}: left out {lines:,} {reason}")
-        return [pa.concat_arrays([id_column(table, batch, name) for batch in batches]) for name in names]
+        columns = [pa.concat_arrays([id_column(table, batch, name) for batch in batches]) for name in names]
+        return columns, [] if named or table.header is None else table.header[:count]
 
 
-def _sure_of_header(table: Table, names: list[str]) -> bool:
+def _looks_like_header(table: Table, names: list[str]) -> bool:
     if set(table.names) & KNOWN or all(name.endswith("_id") for name in names) or len(table.names) > len(names):
         return True
     # Among names such as alice and bob, one more is an id. Taking it for a header would lose it without a word.
