@@ -38,6 +38,8 @@ def merge_relations(block: Block) -> Block:
         return block
     if block.scheme is None and block.edge_weights is None:  # the entries count as they are
         return replace(block, relations=None)
+    if block.degrees is None:
+        raise ValueError("Taking all relations alike needs block.degrees. Build the sampler with degrees=True.")
     groups = _group_numbers(block, _MORE_THAN_ANY_RELATION)
     weights = block.counts.double() / block.degrees.index_select(0, groups // _MORE_THAN_ANY_RELATION)
     if block.edge_weights is None:

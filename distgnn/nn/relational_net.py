@@ -104,12 +104,10 @@ class RelationalNet(nn.Module):
         activate = getattr(nn.functional, self.activation)
         if i == len(self.layers) - 1:
             return self.output(activate(h))
-        if not self.training or self.dropout == 0:
-            return activate(h)
-        names, site = node_names(block)[: block.num_dst], 2 * i + 1
+        p, names, site = self.dropout if self.training else 0, node_names(block)[: block.num_dst], 2 * i + 1
         if self.activation == "relu":
-            return Rectifier(self.dropout, names, block.key, site)(h)
-        return direct.dropout(activate(h), None, names, block.key, site, self.dropout)
+            return Rectifier(p, names, block.key, site)(h)
+        return direct.dropout(activate(h), None, names, block.key, site, p) if p > 0 else activate(h)
 
     def _arranged(self, block: Block) -> ArrangedBlock:
         """A run arranges its blocks while they are on the host. Any other block on a GPU must be read back for it."""
