@@ -129,7 +129,7 @@ def test_an_edges_label_is_learnt_from_its_own_columns(label, metric, bound):
         "tags": np.array(["c", "a|c", "b", "a|b"])[(x + y > 0) + 2 * (x > y)],
         "price": 100 + x + y,
     }
-    edges = write("edges.parquet", {"src": EDGES["src"], "dst": EDGES["dst"], "x": x, "y": y, label: labels[label]})
+    edges = write("edges.parquet", {"src": EDGES["src"], "dst": EDGES["dst"], "a": x, "b": y, label: labels[label]})
     keys = {"train.task": "edge", "data.edges": edges, "data.label": label, "link.dim": 16, "optim.lr": 0.03}
     result = train(None, QUICK | keys | {"train.epochs": 6})
     assert result.test[metric] < bound if metric == "rmse" else result.test[metric] > bound
