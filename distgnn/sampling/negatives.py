@@ -10,7 +10,7 @@ from distgnn import _native
 from distgnn.graph import Outline, Seeds
 from distgnn.graph.outline import NodeType
 from distgnn.sampling.link_config import LinkConfig
-from distgnn.sampling.schedule import Order, hash_of
+from distgnn.sampling.schedule import Order, forward_relations, hash_of
 
 ROUNDS, REDRAWS = 8, 32
 
@@ -158,7 +158,7 @@ class WithEarlierNegatives(WithNegatives):
 
     def __init__(self, store: Outline, seed: int, config: LinkConfig) -> None:
         super().__init__(store, seed, config)
-        self.forward_relations = store.forward_relations
+        self.forward_relations = forward_relations(store)
         by_degree = config.negative_kind == "degree"
         self._candidates = Candidates.by_degree(self.seeds) if by_degree else Candidates.existing(store)
 

@@ -40,6 +40,14 @@ def shuffled_rows(seeds: Seeds, key: int, rows: np.ndarray | slice = slice(None)
     return np.argsort(hash_of(key, columns))
 
 
+def forward_relations(store: Outline) -> tuple[int, ...]:
+    """Those that link an example's src to its dst: not the added reverses, and the target alone if there is one."""
+    schema = store.encoding.get("schema", {})
+    if schema.get("target") is not None:
+        return (schema["target"],)
+    return tuple(range(schema.get("num_given_relations", 1)))
+
+
 def pair_query(seeds: Seeds, relations: tuple[int, ...] | None) -> PairQuery | None:
     """Asks for the earlier edges between each timed seed's first node and each of its others."""
     others = seeds.nodes.shape[1] - 1

@@ -14,7 +14,7 @@ from distgnn.graph import Outline, Seeds
 from distgnn.graph.arrays import id_dtype, slices
 from distgnn.partition.client import Partitions
 from distgnn.partition.peers import Pending
-from distgnn.sampling.schedule import pair_query
+from distgnn.sampling.schedule import forward_relations, pair_query
 from distgnn.training.device import Device, Loaded
 from distgnn.training.group import Group
 from distgnn.training.inference import CHUNKS_PER_REPORT, Inference, Reporting, check_finite, most_picks, require_layers
@@ -143,7 +143,7 @@ class Answers:
         return lambda: (seeds, loaded(), history())
 
     def _history(self, turn: int, seeds: Seeds) -> Pending[np.ndarray | None]:
-        query = pair_query(seeds, self._store.forward_relations)
+        query = pair_query(seeds, forward_relations(self._store))
         if query is None:
             return lambda: None
         return self._partitions.pair_history(turn, query)

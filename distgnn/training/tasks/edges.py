@@ -12,7 +12,7 @@ import numpy as np
 from distgnn.errors import ConfigError, require
 from distgnn.graph import Outline, Seeds
 from distgnn.sampling.link_config import LinkConfig
-from distgnn.sampling.schedule import Order
+from distgnn.sampling.schedule import Order, forward_relations
 from distgnn.training.tasks.classes import Classes
 from distgnn.training.tasks.labels import SeveralLabels
 from distgnn.training.tasks.nodes import NodeTask
@@ -75,7 +75,7 @@ class EdgeTask(NodeTask):
 
     def order(self, store: Outline, seed: int) -> Order:
         order = super().order(store, seed)
-        order.forward_relations = store.forward_relations
+        order.forward_relations = forward_relations(store)
         return order
 
     def build_head(self) -> nn.Module:

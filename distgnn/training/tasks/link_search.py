@@ -9,6 +9,7 @@ import torch
 from distgnn.graph import Store
 from distgnn.graph.arrays import slices
 from distgnn.nn.link_decoders import Decoder
+from distgnn.sampling.schedule import forward_relations
 
 # A tile has at most this many sources, and its intermediate results about this many numbers.
 TILE_SOURCES, TILE = 1024, 1 << 22
@@ -78,7 +79,7 @@ def forward_edges(store: Store, positions: np.ndarray | slice, dst: np.ndarray) 
     src, relations = store.graph.indices[positions], store.graph.relations
     if relations is None:
         return src, dst
-    is_forward = np.isin(relations[positions], store.forward_relations)
+    is_forward = np.isin(relations[positions], forward_relations(store))
     return src[is_forward], dst[is_forward]
 
 
