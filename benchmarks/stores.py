@@ -9,7 +9,8 @@ import numpy as np
 
 from benchmarks.harness import load
 from distgnn.data.config import DataConfig
-from distgnn.data.contents import Contents, Edges, Request
+from distgnn.data.contents import Contents, Request
+from distgnn.data.edge_streams import Edges
 from distgnn.data.labels import labels_of_array
 from distgnn.data.node_split import split_nodes
 from distgnn.data.writer import write_store

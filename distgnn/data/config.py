@@ -13,7 +13,9 @@ from distgnn.errors import ConfigError, require, require_choice
 SOURCE_KEYS = ("path", "edges", "generate", "name")
 TEXT_KEYS = ("header", "decimal", "quotes", "text_encoding")
 FEATURE_KEYS = ("features", "categorical", "edge_features", "structural", "scale")
-TABLE_KEYS = ("nodes", "src", "dst", "id", "label", "features", "categorical", "time", "node_time", *TEXT_KEYS)
+COLUMN_KEYS = ("src", "dst", "id", "label", "features", "categorical", "relation", "node_time")
+TABLE_KEYS = ("nodes", "bipartite", *COLUMN_KEYS, *TEXT_KEYS)
+CUT_KEYS = ("train_until", "valid_until", "test_until")
 LABEL_KEYS = ("label", "label_kind", "unlabelled", "positive")
 PLACE_KEYS = ("cache", "root", "mirror", "random_edge_seed")  # these never change what is stored
 LISTS = ("label", "unlabelled", "features", "categorical", "edge_features")
@@ -41,8 +43,14 @@ class DataConfig:
     """The edge table's column of targets. Default: inferred."""
     id: str | None = None
     """The node table's column of ids. Default: inferred."""
+    bipartite: bool | None = None
+    """Whether an edge's two ends are different kinds of node. Default: inferred."""
+    relation: str | None = None
+    """The edge table's column of edge types."""
+    target: str | None = None
+    """Of a PyG `HeteroData`, the node type or the edge type, as `user__rates__movie`, to predict. Default: inferred."""
     label: list[str] = field(default_factory=list)
-    """The column to predict, several columns of 0 and 1, or a `.npy` file."""
+    """The column to predict, several columns of 0 and 1, or a `.npy` file. For `train.task=edge`, of the edge table."""
     label_kind: str | None = None
     """`class`, `number` (regression) or `several` (lists such as `a|b`). Default: inferred."""
     unlabelled: list[str] = field(default_factory=list)
@@ -54,7 +62,7 @@ class DataConfig:
     categorical: list[str] = field(default_factory=list)
     """Node columns whose values are categories even if they look like numbers."""
     edge_features: list[str] = field(default_factory=list)
-    """Edge columns to sum up as node features, or `none`. Default: an edge table's numeric and boolean ones."""
+    """The edge columns that models get, or `none`. Default: those that are safe to use."""
     structural: bool | None = None
     """Add features made from degrees. Default: only if there are no others."""
     scale: bool = True
@@ -76,21 +84,21 @@ class DataConfig:
     split: str | None = None
     """A table's column of `train`, `valid` and `test`, or `random`; or the folder under `split/`. Default: inferred."""
     valid_share: float | None = None
-    """The share to validate on; of a given training split, if any. Default: 0.2 of the nodes, or 0.05 of the edges."""
+    """The share to validate on; of a given training split, if any. Default: 0.2, or 0.05 for links."""
     test_share: float | None = None
-    """The share to test on. Default: 0.2 of the nodes, or 0.1 of the edges."""
+    """The share to test on. Default: 0.2, or 0.1 for links."""
     split_seed: int = 0
     """Keys a random split, and the non-edges that links are scored against."""
     time: str | None = None
-    """The edge table's column of times, as numbers or ISO dates. Setting it splits by time."""
+    """The edge table's column of times, as numbers or dates, or `none`. Default: inferred."""
     node_time: str | None = None
-    """The node table's column of times. Default: the one named like `data.time`, or else a node's first edge."""
+    """The node table's column of the times at which nodes appeared. Default: each one's first edge."""
     train_until: float | int | str | None = None
     """Training sees only what is before this time. Default: from the shares."""
     valid_until: float | int | str | None = None
     """Validation sees only what is before this time."""
     test_until: float | int | str | None = None
-    """Testing sees only what is before this time. Default: everything."""
+    """No example sees anything from this time on."""
     random_edge_seed: int | None = None
     """Add generated edge data: `prob`, uniform in [0, 1) with half set to 0, and `mask`, which is `prob > 0.2`."""
     cache: str | None = None
@@ -100,6 +108,8 @@ class DataConfig:
         """`has_own` says that the data is already in memory."""
         if self.edges is None:
             self.refuse(TABLE_KEYS, "it describes tables, but data.edges is not set")
+            if self.time != "none":
+                self.refuse(["time"], "it names a column, but data.edges is not set")
         if not has_own and all(getattr(self, key) is None for key in SOURCE_KEYS):
             raise ConfigError(
                 "No data is given. Set data.edges and data.nodes to tables, data.path to a store or to a folder in "
@@ -134,11 +144,9 @@ class DataConfig:
         require(0 <= self.split_seed < 2**63, "data.split_seed", self.split_seed, "at least 0 and below 2**63")
         for key in ("valid_share", "test_share"):
             require(0 <= (getattr(self, key) or 0) < 1, f"data.{key}", getattr(self, key), "at least 0 and below 1")
-        if self.time is None:
-            cut_keys = ("node_time", "train_until", "valid_until", "test_until")
-            self.refuse(cut_keys, "it needs data.time, the edge table's column of times")
-        cuts = [cut is not None for cut in (self.train_until, self.valid_until, self.test_until)]
-        if any(cuts) and not all(cuts[:2]):
+        if self.time == "none":
+            self.refuse(("node_time", *CUT_KEYS), "data.time=none ignores time")
+        if (self.train_until is None) != (self.valid_until is None):
             raise ConfigError("Time cuts need both data.train_until and data.valid_until. Set both, or no cut at all.")
 
     def given(self) -> dict[str, Any]:

@@ -2,21 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from distgnn.data.config import DataConfig
+from distgnn.data.draws import Purpose, draw, id_hashes
+from distgnn.data.edge_streams import Edges
 from distgnn.data.labels import Labels
-from distgnn.graph.arrays import slices
-
-# Two names in `Edges.data` that no column can have.
-EDGE_ID = "\0id"  # the edge's place in the input; needed only where that is not its place in the stream
-PERIOD = "\0period"  # int8: the position in SPLITS of the first split that may see the edge, or NEVER
-NEVER = 3
-EDGE_BYTES_AT_ONCE = 32 << 20
+from distgnn.data.schema import Schema
+from distgnn.graph.clock import END_OF_TIME, Clock
 
 
 @dataclass(frozen=True)
@@ -33,47 +29,28 @@ class Request:
     def reads_labels(self) -> bool:
         return self.task == "node" and not self.scoring
 
-
-class Edges(NamedTuple):
-    """Some of the edges: `[n]` rows of nodes, and `[n, ...]` data by name."""
-
-    src: np.ndarray
-    dst: np.ndarray
-    data: Mapping[str, np.ndarray]
-
-    def where(self, keep: np.ndarray) -> "Edges":
-        return Edges(self.src[keep], self.dst[keep], {name: values[keep] for name, values in self.data.items()})
+    @property
+    def uses_times(self) -> bool:
+        """Whether to take the times of a graph in memory."""
+        return self.config.time != "none" and (self.like is None or "time" in self.like)
 
 
-class EdgeSpool:
-    """Edges kept in a file, to be read any number of times. It yields at least once."""
+@dataclass
+class Timeline:
+    """Times are ticks, with END_OF_TIME for none.
 
-    def __init__(self, path: Path, stream: Iterable[Edges] = ()) -> None:
-        self._path, self.count = path, 0
-        self.names: list[str] = []
-        self._record = np.dtype([("src", np.int32), ("dst", np.int32)])
-        path.write_bytes(b"")
-        for edges in stream:
-            self.add(edges)
+    Attributes:
+        first_times: When each node appeared.
+        node_times: When each node is asked. One without a time is asked after the last edge.
+        train_until: Training sees nothing from this time on.
+        horizon: No example sees anything from this time on.
+    """
 
-    def add(self, edges: Edges) -> None:
-        columns = [edges.src, edges.dst, *edges.data.values()]
-        if self.count == 0:
-            self.names = list(edges.data)
-            self._record = np.dtype([(f"{i}", array.dtype, array.shape[1:]) for i, array in enumerate(columns)])
-        records = np.empty(len(edges.src), self._record)
-        for i, array in enumerate(columns):
-            records[f"{i}"] = array
-        with self._path.open("ab") as file:
-            file.write(records.view(np.uint8).data)
-        self.count += len(records)
-
-    def __iter__(self) -> Iterator[Edges]:
-        with self._path.open("rb") as file:
-            for part in slices(max(1, self.count), max(1, EDGE_BYTES_AT_ONCE // self._record.itemsize)):
-                records = np.fromfile(file, self._record, part.stop - part.start)
-                src, dst, *data = (records[name] for name in self._record.names or ())
-                yield Edges(src, dst, dict(zip(self.names, data, strict=True)))
+    clock: Clock
+    first_times: np.ndarray
+    node_times: np.ndarray
+    train_until: int = END_OF_TIME
+    horizon: int = END_OF_TIME
 
 
 class Links(NamedTuple):
@@ -99,13 +76,31 @@ class Contents:
     mean_of: str | None = None  # edge data whose mean over a node's in-edges stands in for features
     generated: bool = False
     ids: pa.Array | None = None  # without them, a node's id is its row
-    labels: Labels | None = None
+    labels: Labels | None = None  # by node, or for the edge task by edge id
     splits: Mapping[str, np.ndarray] | None = None  # of nodes, as `split_nodes` sets them
     links: Links | None = None  # where the data set comes with them
-    timed: bool = False  # whether PERIOD comes from time cuts, rather than from a given split
+    schema: Schema = field(default_factory=Schema)
+    timeline: Timeline | None = None  # with it, the edges have TIME
     inferred: dict[str, Any] = field(default_factory=dict)  # values for keys that the config leaves open
     encoding: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def all_ids(self) -> pa.Array:
         return pa.array(np.arange(self.num_nodes)) if self.ids is None else self.ids
+
+    def id_hashes(self) -> np.ndarray:
+        """A counter for each node, which depends on its type and its id alone."""
+        hashes, type_of = id_hashes(self.all_ids()), self.schema.type_of
+        return hashes if type_of is None else hashes + type_of.astype(np.uint64)
+
+    def node_hashes(self) -> np.ndarray:
+        """Bits that may be added up for a pair. With `id_hashes`, 12 and 34 would add up as 14 and 32 do."""
+        return draw(0, Purpose.ID, self.id_hashes())
+
+    def nodes_of_type(self, number: int) -> np.ndarray:
+        type_of = self.schema.type_of
+        return np.arange(self.num_nodes) if type_of is None else np.flatnonzero(type_of == number)
+
+    def is_plain(self, task: str) -> bool:
+        """Whether the store needs no schema, and models take no features of edges."""
+        return not self.schema.is_typed and self.timeline is None and task != "edge"

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.data.contents import Contents, Edges, Request
-from distgnn.data.draws import Purpose, draw, id_hashes
+from distgnn.data.contents import Contents, Request
+from distgnn.data.edge_streams import Edges
+from distgnn.data.draws import Purpose, draw
 from distgnn.data.scaling import apply_scaling, fit_scaling, signed_log
 from distgnn.errors import ConfigError, suggest
 from distgnn.graph.arrays import slices
@@ -21,8 +22,15 @@ Recipe = dict[str, Any]
 def choose_recipe(contents: Contents, request: Request) -> Recipe | None:
     config, known, is_bare = request.config, contents.edge_data, contents.features is None
     columns = contents.edge_features
+    is_bare = is_bare or 0 in (contents.schema.widths or ())  # some type has no features
+    if contents.timeline is not None:  # a summary of a node's edges would hold the future
+        if not is_bare or request.task == "node" or config.structural is False:
+            return None
+        return {"columns": [], "structural": False, "signatures": "id", "scaling": None}
     if asked := config.listed("edge_features"):
         columns = [] if asked == ["none"] else [name if name in known else plain_name(name) for name in asked]
+        if "edge_features" in contents.encoding:  # the encoder has checked them, and also takes text
+            columns = [name for name in columns if name in known]
     elif contents.mean_of is not None and request.task == "node" and not config.structural:
         return None
     for name in set(columns) - set(known):
@@ -32,14 +40,14 @@ def choose_recipe(contents: Contents, request: Request) -> Recipe | None:
         )
     structural = is_bare if config.structural is None else config.structural
     if not (columns or structural):
-        if is_bare:
+        if contents.features is None:
             raise ConfigError(f"{contents.name} has no features, and data.structural is false. Set it to true.")
         return None
     if columns:
         contents.notes.append(f"features from edges: count, and sum, mean and max of {', '.join(columns)}")
     if structural:
         contents.notes.append("structural features: each node's degrees, and its neighbours' mean degree")
-    signatures = "id" if structural and is_bare and request.task == "link" else False
+    signatures = "id" if structural and is_bare and request.task != "node" else False
     return {"columns": columns, "structural": structural, "undirected": contents.undirected, "signatures": signatures}
 
 
@@ -69,22 +77,55 @@ def append(
     scale: bool,
 ) -> Iterator[np.ndarray]:
     """The `given` features, then the recipe's. Its first use fits the scaling."""
-    summaries, start = _summarize(edges, contents.num_nodes, recipe), 0
+    summaries, start = None, 0
+    if contents.timeline is None:
+        summaries = _summarize(edges, contents.num_nodes, recipe)
     if "scaling" not in recipe:
         recipe["scaling"] = fit_scaling(partial(iter, [summaries]), train, scale)
-    ids = contents.all_ids() if recipe["signatures"] == "id" else None  # store 2 keyed them by row
-    blank = (np.empty((part.stop - part.start, 0), np.float32) for part in slices(contents.num_nodes, 1 << 16))
-    for rows in given or blank:
+    keys = contents.id_hashes() if recipe["signatures"] == "id" else None  # store 2 keyed them by row
+    for rows in given or _blank_rows(contents.num_nodes):
         part = slice(start, start + len(rows))
-        blocks, start = [rows, apply_scaling(summaries[part], recipe["scaling"])], part.stop
+        blocks, start = [rows], part.stop
+        if summaries is not None:
+            blocks.append(apply_scaling(summaries[part], recipe["scaling"]))
         if recipe["signatures"]:  # degrees alone cannot say which nodes are near each other, but sums of signs can
-            bits = draw(0, Purpose.SIGNATURE, np.arange(part.start, part.stop) if ids is None else id_hashes(ids[part]))
+            bits = draw(0, Purpose.SIGNATURE, np.arange(part.start, part.stop) if keys is None else keys[part])
             blocks.append(np.unpackbits(bits.view(np.uint8)).reshape(-1, SIGNATURE_WIDTH).astype(np.float32) * 2 - 1)
         yield np.hstack(blocks)
 
 
 def width_of(recipe: Recipe) -> int:
-    return len(recipe["scaling"]["mean"]) + recipe["scaling"]["gaps"] + (SIGNATURE_WIDTH if recipe["signatures"] else 0)
+    scaling = recipe["scaling"] or {"mean": [], "gaps": False}
+    return len(scaling["mean"]) + scaling["gaps"] + (SIGNATURE_WIDTH if recipe["signatures"] else 0)
+
+
+def by_type(
+    given: Iterator[np.ndarray] | None, contents: Contents, recipe: Recipe | None, widths: list[int]
+) -> Iterator[np.ndarray]:
+    """Close the gap between each type's own columns and the recipe's, and put the widths that result in `widths`.
+
+    Only a type without columns of its own keeps the signatures. One that has nothing at all gets a constant.
+    """
+    schema, start = contents.schema, 0
+    for rows in given or _blank_rows(contents.num_nodes):
+        total = rows.shape[1]
+        first_derived = total - (width_of(recipe) if recipe else 0)
+        first_signature = total - (SIGNATURE_WIDTH if recipe and recipe["signatures"] else 0)
+        kept = [
+            [*range(own), *range(first_derived, first_signature if own else total)]
+            for own in schema.widths or [first_derived]
+        ]
+        widths[:] = [max(1, len(columns)) for columns in kept]
+        types = np.zeros(len(rows)) if schema.type_of is None else schema.type_of[start : start + len(rows)]
+        packed = np.zeros((len(rows), max(widths)), np.float32)
+        for number, columns in enumerate(kept):
+            packed[types == number, : widths[number]] = rows[types == number][:, columns] if columns else 1
+        start += len(rows)
+        yield packed
+
+
+def _blank_rows(count: int) -> Iterator[np.ndarray]:
+    return (np.empty((part.stop - part.start, 0), np.float32) for part in slices(count, 1 << 16))
 
 
 def _summarize(edges: Callable[[], Iterator[Edges]], num_nodes: int, recipe: Recipe) -> np.ndarray:

@@ -7,14 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from distgnn import _native
-from distgnn.data.contents import EDGE_ID, Edges
+from distgnn.data.edge_streams import EDGE_ID, ENCODED, RELATION, TIME, Edges
 from distgnn.graph.arrays import as_bytes, id_dtype, take
 
 BUCKET_BYTES = 32 << 20
+SORTED_BY = (TIME, RELATION)  # the last one first
 
 
 class EdgeSorter:
     """A node's in-edges keep the input's order. With `undirected`, the reverses that the input lacks follow them.
+
+    Edges that have a RELATION or a TIME are sorted by those, and keep that order only among equals.
 
     An edge of the input is the reverse of one other, if it has the same data. With `by_ends`, as in store 1 and 2, it
     is the reverse of all that join its nodes the other way.
@@ -66,6 +69,9 @@ class EdgeSorter:
                     keep = keep.copy()
                     keep[~keep] = ~_are_listed(self._hashes(take(records, order[~keep])), self._hashes(given))
                 order, indptr = order[keep], np.concatenate([[0], np.cumsum(keep)])[indptr]
+            keys = [records[f"data{self._names.index(name)}"] for name in SORTED_BY if name in self._names]
+            if keys:
+                order = order[np.lexsort([key[order] for key in (*keys, records["dst"])])]
             records = take(records, order)
             data = {name: records[f"data{i}"] for i, name in enumerate(self._names)}
             yield slice(first, first + count), np.diff(indptr), Edges(records["src"], records["dst"], data)
@@ -105,12 +111,24 @@ def _are_listed(wanted: np.ndarray, listed: np.ndarray) -> np.ndarray:
 
 
 def sum_repeats(degrees: np.ndarray, edges: Edges) -> tuple[np.ndarray, Edges]:
-    """Merge the repeats in what `EdgeSorter.rows` yields, at the first one's place. Numbers add up, and masks unite."""
-    order = np.lexsort((edges.src, edges.dst))
-    starts = np.flatnonzero(np.diff(edges.src[order], prepend=-1) | np.diff(edges.dst[order], prepend=-1))
+    """Merge the repeats in what `EdgeSorter.rows` yields, at the first one's place. Numbers add up, and masks unite.
+
+    Edges at different times, or of different relations, are no repeats.
+    """
+    same = {name: edges.data[name] for name in SORTED_BY if name in edges.data}
+    keys = [*same.values(), edges.src, edges.dst]
+    order, is_first = np.lexsort(keys), np.arange(len(edges.src)) == 0
+    for key in keys:
+        is_first[1:] |= np.diff(key[order]) != 0
+    starts = np.flatnonzero(is_first)
     data = {"count": np.diff(starts, append=len(order)).astype(np.float32)}
     for name, values in edges.data.items():
+        if name in same:
+            data[name] = values[order[starts]]
+            continue
         sums = np.add.reduceat(values[order], starts, dtype=np.float64)
+        if name == ENCODED:
+            sums /= data["count"][:, None]
         data[name] = sums.astype(values.dtype if values.dtype.kind in "bf" else np.int64)
     data[EDGE_ID] = np.minimum.reduceat(edges.data[EDGE_ID][order], starts)
     back = np.argsort(order[starts])

@@ -28,6 +28,9 @@ class Labels(NamedTuple):
             return ~np.isnan(self.values)
         return (self.values if self.kind == "class" else self.values.max(axis=1)) >= 0
 
+    def known_at(self, rows: np.ndarray) -> np.ndarray:
+        return self._replace(values=self.values[rows]).known
+
     @classmethod
     def blank(cls, kind: str, names: list[str], count: int) -> "Labels":
         if kind == "several":
@@ -49,7 +52,7 @@ class Labels(NamedTuple):
         names = ", ".join(name[:40] for name in self.names[:10]) + (", ..." if len(self.names) > 10 else "")
         if self.kind == "class" and len(self.names) == 2:
             return f"2 classes ({names}), of which the second is the positive one"
-        count = f"{len(self.names):,} classes" if self.kind == "class" else f"any of {len(self.names):,} per node"
+        count = f"{len(self.names):,} classes" if self.kind == "class" else f"any of {len(self.names):,} at once"
         return "numbers, for regression" if self.kind == "number" else f"{count} ({names})"
 
 

@@ -1,4 +1,4 @@
-"""Splits edges for link prediction. A pair of nodes goes to one split, with its reverse and its repeats."""
+"""Splits untimed edges for link prediction. A pair of nodes goes to one split, with its reverse and its repeats."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from distgnn.data.config import DataConfig
-from distgnn.data.contents import EDGE_ID, NEVER, PERIOD, Contents, Edges, EdgeSpool, Links
-from distgnn.data.draws import Purpose, deal, deal_to_each, draw, id_hashes
+from distgnn.data.contents import Contents, Links
+from distgnn.data.edge_streams import EDGE_ID, NEVER, PERIOD, Edges, EdgeSpool
+from distgnn.data.draws import Purpose, deal, deal_to_each, draw
 from distgnn.data.edge_sorter import EdgeSorter
+from distgnn.data.tables.names import EDGE_LABELS
 from distgnn.errors import DataError
 from distgnn.graph.arrays import slices
 from distgnn.graph.folder import FolderWriter
@@ -16,7 +18,6 @@ from distgnn.graph.store import SPLITS
 
 MOST_NODES = 2**31 - 1  # so that a pair fits in one number
 LEAST_NON_EDGES = 20
-EDGE_LABELS = ("label", "labels", "edge_label", "y")
 
 # `key` is lower id * nodes + higher id. `ways` has bit 0 for an edge from lower to higher, and bit 1 for the reverse.
 PAIR = np.dtype([("key", np.int64), ("ways", np.uint8), ("period", np.int8)])
@@ -24,21 +25,15 @@ PAIR = np.dtype([("key", np.int64), ("ways", np.uint8), ("period", np.int8)])
 
 def write_links(store: FolderWriter, contents: Contents, edges: EdgeSpool, config: DataConfig) -> np.ndarray:
     """Write the splits and their negatives, and return the sorted keys of the pairs that the graph must lack."""
-    if contents.num_nodes > MOST_NODES:
-        raise DataError(f"{contents.name} has {contents.num_nodes:,} nodes, but link prediction takes {MOST_NODES:,}.")
+    require_pairs_fit(contents)
     if contents.links is not None:
         config.refuse(("valid_share", "test_share", "split_seed"), "the split is given, unless data.split=random")
         return _write_given(store, contents, contents.links)
-    for name in () if config.listed("edge_features") else set(EDGE_LABELS) & set(contents.edge_data):
-        if any((some.data[name] <= 0).any() for some in edges):
-            raise DataError(
-                f"{contents.name} has edges whose {name} is 0 or less, and so may not be links. Remove those; or if "
-                "all are links, set data.edge_features to none or to the columns to sum up."
-            )
+    require_only_links(contents, edges, config)
     pairs, held = _Pairs(contents, edges, store.scratch), []
-    hashes = draw(0, Purpose.ID, id_hashes(contents.all_ids()))  # or 12 and 34 would add up as 14 and 32 do
+    hashes = contents.node_hashes()
     given = [name for period, name in enumerate(SPLITS) if period in pairs.periods] if PERIOD in edges.names else None
-    shares = (0.0, 0.0) if contents.timed and config.train_until is None else config.shares("link", given)
+    shares = config.shares("link", given)
     for some in pairs:
         ends = np.column_stack(np.divmod(some["key"], contents.num_nodes)).astype(np.int32)
         first, second = hashes[ends.T]
@@ -54,13 +49,15 @@ def write_links(store: FolderWriter, contents: Contents, edges: EdgeSpool, confi
     counts = {name: store.arrays[f"split/{name}"].rows for name in SPLITS}
     if counts["train"] == 0:
         raise DataError(f"{contents.name} has no training edge between two nodes. Check its edges and its split.")
-    how = "at random" if given is None else "by time" if contents.timed else "as given"
+    how = "at random" if given is None else "as given"
     contents.notes.append(f"edges split {how}: {', '.join(f'{count:,} {name}' for name, count in counts.items())}")
-    if others := edges.count - sum(counts.values()):
+    if others := pairs.num_edges - sum(counts.values()):
         contents.notes.append(f"{others:,} more edges are no examples: self-loops, repeats of a pair, or in no split")
 
     wanted = counts["valid"] + counts["test"]
-    non_edges = _non_edges(pairs, np.argsort(hashes).astype(np.int32), wanted, config.split_seed)
+    of_type = {number: contents.nodes_of_type(number) for number in contents.schema.seed_types}
+    pools = [nodes[np.argsort(hashes[nodes])].astype(np.int32) for nodes in of_type.values()]
+    non_edges = _non_edges(pairs, pools, contents.num_nodes, wanted, config.split_seed)
     if len(non_edges) < min(wanted, LEAST_NON_EDGES):
         raise DataError(f"Nearly all nodes of {contents.name} are linked, so there are no links to predict.")
     cut = counts["valid"]
@@ -70,6 +67,20 @@ def write_links(store: FolderWriter, contents: Contents, edges: EdgeSpool, confi
     store.add("negative_pairs/valid", non_edges[:cut])
     store.add("negative_pairs/test", non_edges[cut:])
     return np.concatenate(held)
+
+
+def require_pairs_fit(contents: Contents) -> None:
+    if contents.num_nodes > MOST_NODES:
+        raise DataError(f"{contents.name} has {contents.num_nodes:,} nodes, but a task on edges takes {MOST_NODES:,}.")
+
+
+def require_only_links(contents: Contents, edges: EdgeSpool, config: DataConfig) -> None:
+    for name in () if config.listed("edge_features") else set(EDGE_LABELS) & set(contents.edge_data):
+        if any((some.data[name] <= 0).any() for some in edges):
+            raise DataError(
+                f"{contents.name} has edges whose {name} is 0 or less, and so may not be links. Remove those, or set "
+                "train.task=edge; or if all are links, set data.edge_features to none or to the columns to use."
+            )
 
 
 def add_listed_pairs(contents: Contents, listed: Mapping[str, np.ndarray], as_split: bool) -> None:
@@ -126,8 +137,10 @@ class _Pairs:
     def __init__(self, contents: Contents, spool: EdgeSpool, scratch: Path) -> None:
         self._path, self.count, disputed = scratch / "pairs", 0, 0
         self.periods: set[int] = set()
+        self.num_edges = 0
         sorter = EdgeSorter(scratch, contents.num_nodes, spool.count, undirected=False)
-        for edges in spool:
+        for edges in map(contents.schema.of_target, spool):
+            self.num_edges += len(edges.src)
             src, dst, data = edges.where(edges.src != edges.dst)
             marks = {"ways": 1 + (src > dst).view(np.uint8), "period": data.get(PERIOD, np.zeros(len(src), np.int8))}
             sorter.add(Edges(np.maximum(src, dst), np.minimum(src, dst), marks))
@@ -138,10 +151,10 @@ class _Pairs:
                 starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
                 pairs, periods = np.empty(len(starts), PAIR), edges.data["period"][order]
                 pairs["key"], pairs["period"] = keys[order[starts]], np.minimum.reduceat(periods, starts)
-                if not contents.timed:  # a column may put one pair in two splits, and then the later one holds it out
-                    last = np.maximum.reduceat(np.where(periods == NEVER, -1, periods), starts)
-                    disputed += int((last > pairs["period"]).sum())
-                    pairs["period"] = np.maximum(last, pairs["period"])
+                # A column may put one pair in two splits, and then the later one holds it out.
+                last = np.maximum.reduceat(np.where(periods == NEVER, -1, periods), starts)
+                disputed += int((last > pairs["period"]).sum())
+                pairs["period"] = np.maximum(last, pairs["period"])
                 own = periods <= np.repeat(pairs["period"], np.diff(starts, append=len(keys)))
                 pairs["ways"] = np.bitwise_or.reduceat(edges.data["ways"][order] * own, starts)
                 file.write(pairs.view(np.uint8).data)
@@ -156,19 +169,24 @@ class _Pairs:
                 yield np.fromfile(file, PAIR, part.stop - part.start)
 
 
-def _non_edges(pairs: _Pairs, nodes: np.ndarray, wanted: int, seed: int) -> np.ndarray:
-    """Distinct, uniform pairs of different nodes with no edge either way. `nodes` are all, in an order set by ids."""
-    num_nodes = len(nodes)
-    possible = num_nodes * (num_nodes - 1) // 2 - pairs.count
+def _non_edges(pairs: _Pairs, pools: list[np.ndarray], num_nodes: int, wanted: int, seed: int) -> np.ndarray:
+    """Distinct, uniform pairs of different nodes with no edge either way.
+
+    `pools` has the nodes of the ends' one type, or of each of their two types, in an order set by ids.
+    """
+    sources, targets, ways = pools[0], pools[-1], 2 if len(pools) == 1 else 1
+    ordered = len(sources) * len(targets)
+    possible = (ordered if len(pools) == 2 else (ordered - len(sources)) // 2) - pairs.count
     wanted, ends, drawn = min(wanted, possible), np.empty((0, 2), np.int32), 0
     for _ in range(50):
         if len(ends) >= wanted:
             break
-        hit_rate = 2 * (possible - len(ends)) / num_nodes**2
+        hit_rate = ways * (possible - len(ends)) / ordered
         count = int(min(1.02 * (wanted - len(ends)) / hit_rate, 2 * wanted + 2**20)) + 64
         bits = draw(seed, Purpose.NON_EDGE, np.arange(drawn, drawn + 2 * count))
         drawn += len(bits)
-        ends = np.concatenate([ends, nodes[bits % np.uint64(num_nodes)].reshape(-1, 2)])
+        src, dst = sources[bits[::2] % np.uint64(len(sources))], targets[bits[1::2] % np.uint64(len(targets))]
+        ends = np.concatenate([ends, np.column_stack([src, dst])])
         keys, first = np.unique(pair_keys(ends[:, 0], ends[:, 1], num_nodes), return_index=True)
         free = ends[first, 0] != ends[first, 1]
         for some in pairs:

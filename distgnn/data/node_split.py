@@ -12,15 +12,15 @@ from distgnn.data.labels import FEW_CLASSES, Labels
 from distgnn.graph.store import SPLITS
 
 
-def split_nodes(contents: Contents, labels: Labels, given: Mapping[str, np.ndarray] | None, config: DataConfig) -> None:
+def split_nodes(contents: Contents, labels: Labels, given: Mapping[str, np.ndarray] | None, config: DataConfig, by_time: bool = False) -> None:
     """Set the labels and the splits. `given` has the rows in each split, where the data or its times say so."""
     if labels.kind != "class" or len(labels.names) != 2:
         config.refuse(["positive"], "the labels are not two classes")
-    known, how = labels.known, "by time" if contents.timed else "as given"
+    known, how = labels.known, "by time" if by_time else "as given"
     if given is None or config.split == "random":
         splits = {"train": np.flatnonzero(known), "valid": np.empty(0, np.int64), "test": np.empty(0, np.int64)}
         shares, how = config.shares("node"), "at random, by id"
-    elif contents.timed and config.train_until is None:  # the shares have set the cuts
+    elif by_time and config.train_until is None:  # the shares have set the cuts
         splits, shares = dict(given), (0.0, 0.0)
     else:
         splits, shares = dict(given), config.shares("node", [name for name in SPLITS if known[given[name]].any()])
@@ -65,6 +65,8 @@ def split_mask(contents: Contents, name: str) -> np.ndarray:
 
 
 def training_mask(contents: Contents) -> np.ndarray:
-    """The nodes to fit on: the training nodes, or all where there are none."""
-    mask = split_mask(contents, "train")
+    """The nodes to fit on: the training nodes, or where there are none, all that training's time has."""
+    mask, timeline = split_mask(contents, "train"), contents.timeline
+    if not mask.any() and timeline is not None:
+        mask = timeline.first_times < timeline.train_until
     return mask if mask.any() else ~mask

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from distgnn.data.contents import Contents, Edges, Request
+from distgnn.data.contents import Contents, Request
+from distgnn.data.edge_streams import Edges
 from distgnn.data.labels import labels_of_array
 from distgnn.data.link_split import add_listed_pairs
 from distgnn.data.node_split import split_nodes

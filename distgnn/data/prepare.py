@@ -16,11 +16,12 @@ from filelock import FileLock
 
 from distgnn._console import say
 from distgnn._files import user_cache
-from distgnn.data.config import LABEL_KEYS, SOURCE_KEYS, DataConfig
+from distgnn.data.config import CUT_KEYS, LABEL_KEYS, SOURCE_KEYS, DataConfig
 from distgnn.data.contents import Contents, Request
 from distgnn.data.download import find_or_download
 from distgnn.data.draws import id_hashes
 from distgnn.data.encoder.fitting import shortened
+from distgnn.data.hetero import HeteroInput, is_hetero
 from distgnn.data.in_memory import as_dataset, content_hash, read_dataset, read_generated, read_store
 from distgnn.data.ogb_catalog import lookup
 from distgnn.data.ogb_reader import has_split_of_edges, ogb_files, read_ogb
@@ -31,7 +32,7 @@ from distgnn.graph import Store
 from distgnn.graph.folder import read_manifest, write_folder
 from distgnn.storage.manifest import MANIFEST
 
-RULES = 6  # raise it when the same input and keys come to give another store, so that cached ones are not reused
+RULES = 7  # raise it when the same input and keys come to give another store, so that cached ones are not reused
 # The keys of an encoding that say what each feature stands for. The others only scale it.
 MEANING_KEYS = ("column", "kind", "categories", "gaps", "width", "columns", "structural", "undirected", "signatures")
 
@@ -64,15 +65,17 @@ def prepare_store(
     """Return the store for `task`, and print its notes.
 
     Args:
-        own: A `Dataset`, a PyG `Data` or a `Store`, in place of the config's source.
+        own: A `Dataset`, a PyG `Data` or `HeteroData`, or a `Store`, in place of the config's source.
         need_labels: False accepts data that cannot be trained on, to be looked at.
         warm: An earlier run's encoding, whose features and order of classes are kept.
         ids: An earlier run's ids, which keep their rows.
         masks: The edge data that the sampler takes as mask or prob. Where it is 0, an edge gives no features.
     """
-    require_choice("train.task", task, ("node", "link"))
+    require_choice("train.task", task, ("node", "link", "edge"))
     if task == "link":
-        config.refuse((*LABEL_KEYS, "node_time"), "train.task=link predicts whether there is an edge, and no label")
+        config.refuse(LABEL_KEYS, "train.task=link predicts whether there is an edge; for a label on it, set train.task=edge")
+    if task == "edge":
+        config.refuse(["repeats"], "train.task=edge predicts each row of the edge table")
     store = _open(Request(config.absolute(), task, need_labels, warm, ids=ids), own, masks, show_notes)
     if need_labels and len(store.splits["train"]) == 0:
         raise DataError(f"{store.name} has nothing to train on. Set data.label, or check the labels and the split.")
@@ -146,6 +149,8 @@ def _locate(request: Request, own: Any) -> tuple[Request, Input | Store]:
     key, *replaced = ([] if own is None else ["graph"]) + [key for key in SOURCE_KEYS if getattr(config, key)]
     if replaced and replaced != ["name"]:  # a name goes on setting the defaults
         say(f"{'the given graph' if key == 'graph' else f'data.{key}'} is read in place of data.{replaced[0]}")
+    if key != "graph" or not is_hetero(own):
+        config.refuse(["target"], "it names a type of a PyG HeteroData")
     if key == "edges":
         _require_outside(config, table_inputs(config))
         label = Path(str(config.edges)).name.partition(".")[0]
@@ -156,9 +161,14 @@ def _locate(request: Request, own: Any) -> tuple[Request, Input | Store]:
         config.refuse(["unknown_nodes"], "only an edge table can name unknown nodes")
         if key in ("graph", "generate") and config.split != "random":
             config.refuse(["split"], "this graph has no splits to choose from, but data.split=random draws one")
+    if key == "graph" and is_hetero(own):
+        typed = HeteroInput(own)
+        return request, Input("memory", typed.content_hash(), typed.read)
     if key == "graph":
         data = as_dataset(own)
         return request, Input("memory", content_hash(data), partial(read_dataset, data))
+    require(request.task != "edge", "train.task", request.task, "node or link, as these edges have no labels")
+    config.refuse(("time", *CUT_KEYS), "these edges have no times")
     if config.generate is not None and key == "generate":
         return request, Input("generated", "generated", partial(read_generated, config.generate))
 
@@ -182,15 +192,18 @@ def _from_store(request: Request, store: Store) -> Input | Store:
     config, manifest = request.config, read_manifest(store.path)
     if request.like is not None:
         _require_encoded_alike(request, request.like, store)
-    if request.task == "link" and (store.task == "node" or request.scoring):
+    has_all_edges = store.task == "link" and store.timed
+    if request.task == "link" and (store.task == "node" or request.scoring) and not has_all_edges:
         if not request.scoring and config.split != "random":
             config.refuse(["split", "unknown_nodes"], "the edges of a store are split at random")
         return Input(store.path.name, store.fingerprint, partial(read_store, store))
-    if store.task != request.task and request.need_labels:
-        raise ConfigError(f"The store {store.path} was prepared for links. Set train.task=link.")
+    if store.task != request.task and (request.need_labels or request.scoring and "edge" in (store.task, request.task)):
+        raise ConfigError(f"The store {store.path} was prepared for {store.task}s. Set train.task={store.task}.")
     # Store 1 and 2 record only their split.
     keys = manifest.get("keys", config.given() | {"split": manifest.get("split") or config.split})
     keys["undirected"] = store.undirected
+    if not store.timed and store.num_rows == store.num_nodes:
+        keys["time"] = "none"
     for key, asked in config.given().items():
         stored = keys.get(key)
         if not request.scoring and key not in (*SOURCE_KEYS, "nodes") and asked not in (stored, [stored]):
@@ -203,7 +216,7 @@ def _from_store(request: Request, store: Store) -> Input | Store:
 
 def _require_encoded_alike(request: Request, like: dict[str, Any], store: Store) -> None:
     """A store cannot be encoded again. A warm start can learn another scaling, but not other columns or classes."""
-    wanted, found = ([encoding.get(key) for key in ("features", "derived")] for encoding in (like, store.encoding))
+    wanted, found = _inputs_of(like), _inputs_of(store.encoding)
     remedy = "Name its original data instead"
     if not request.scoring:
         remedy += ", or prepare it with the same train.init_from"
@@ -213,10 +226,18 @@ def _require_encoded_alike(request: Request, like: dict[str, Any], store: Store)
             wanted, found = [wanted, earlier["names"]], [found, store.class_names]
     if wanted != found:
         raise ConfigError(f"The store {store.path} is encoded otherwise than the run's. {remedy}.")
-    if request.ids is not None:
-        rows = store.rows_of(request.ids)
-        if ((rows >= 0) & (rows != np.arange(len(rows)))).any():
+    ranges = like.get("schema", {}).get("ranges") or [(0, 0, len(request.ids or ()))]
+    for node_type, start, stop in ranges if request.ids is not None else ():
+        rows = store.rows_of(request.ids[start:stop], node_type)
+        if ((rows >= 0) & (rows != np.arange(start, stop))).any():
             raise ConfigError(f"The store {store.path} numbers the nodes otherwise than the run's. {remedy}.")
+
+
+def _inputs_of(encoding: dict[str, Any]) -> list[Any]:
+    """What a model's inputs stand for."""
+    schema, clock = encoding.get("schema", {}), encoding.get("time", {}).get("clock", {})
+    fitted = [encoding.get(key) for key in ("features", "derived", "edge_features")]
+    return [*fitted, schema.get("types"), schema.get("relations"), clock.get("ticks_per_unit"), clock.get("is_date")]
 
 
 def _without_statistics(fitted: Any) -> Any:

@@ -1,6 +1,7 @@
-"""The one writer of stores. It holds edges out, applies time cuts and derives features, in bounded memory."""
+"""The one writer of stores. It holds edges out, adds reverses and derives features, in bounded memory."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -9,47 +10,63 @@ import numpy as np
 from distgnn._console import progress
 from distgnn.data import edge_features
 from distgnn.data.config import FEATURE_KEYS, is_array_file
-from distgnn.data.contents import EDGE_ID, NEVER, PERIOD, Contents, Edges, EdgeSpool, Request
+from distgnn.data.contents import Contents, Request
+from distgnn.data.edge_examples import write_edge_examples
 from distgnn.data.edge_sorter import EdgeSorter, sum_repeats
+from distgnn.data.edge_streams import EDGE_ID, ENCODED, NEVER, PERIOD, RELATION, TIME, Edges, EdgeSpool
 from distgnn.data.link_split import among, pair_keys, write_links
 from distgnn.data.node_split import split_mask, training_mask
 from distgnn.data.renumbering import renumber
+from distgnn.data.schema import Relation
+from distgnn.data.times import ALWAYS
 from distgnn.errors import ConfigError, DataError
 from distgnn.graph.arrays import id_dtype
+from distgnn.graph.clock import END_OF_TIME
 from distgnn.graph.folder import FolderWriter
 from distgnn.graph.node_ids import to_arrays
 from distgnn.graph.store import FORMAT, SPLITS, VERSION
 
-View = Callable[[], Iterator[Edges]]  # the edges of one copy of the graph
+View = Callable[[], Iterator[Edges]]  # the edges that the graph gets, without added reverses
+ARRAY_NAMES = {EDGE_ID: "edge_ids", TIME: "times", RELATION: "relations", ENCODED: "edge/features"}
+PLAIN_SCHEMA = {"types": ["node"], "relations": [["edge", 0, 0]], "edge_width": 0}
 
 
 def write_store(store: FolderWriter, contents: Contents, request: Request) -> None:
     if contents.num_nodes == 0:
         raise DataError(f"{contents.name} has no nodes. Check the input.")
-    if request.ids is not None:
-        store.add("input_rows", renumber(contents, request.ids, store.scratch))
+    if request.like is not None:
+        _require_schema_of_run(contents, request.like)
+    type_of = contents.schema.type_of
+    if request.ids is not None or (type_of is not None and (np.diff(type_of) < 0).any()):
+        store.add("input_rows", renumber(contents, request, store.scratch))
     for name, array in ({} if contents.ids is None else to_arrays(contents.ids)).items():
         store.add(name, array)
     encoding = _encoding(contents, request)
     edges = contents.edges
-    if not isinstance(edges, EdgeSpool) and (request.task == "link" or contents.timed or encoding["derived"]):
+    if not isinstance(edges, EdgeSpool) and (request.task != "node" or encoding["derived"]):
         edges = EdgeSpool(store.scratch / "edges", edges)  # they are read more than once
 
-    periods, held = [NEVER], None
+    view: View = partial(_with_ids, edges, contents)
     if request.task == "node":
-        periods = _write_nodes(store, contents, request, encoding)
+        _write_nodes(store, contents, request)
+    elif request.task == "edge" or contents.timeline is not None:
+        assert isinstance(edges, EdgeSpool)
+        known_from = write_edge_examples(store, contents, edges, request)
+        view = partial(_delayed, edges, contents, request.task, known_from)
     elif request.scoring:
         for name in SPLITS:
             store.add(f"split/{name}", np.empty((0, 2), np.int32))
     else:
         assert isinstance(edges, EdgeSpool)
-        periods, held = [0], write_links(store, contents, edges, request.config)
-    if encoding["derived"] or contents.features is None:
+        view = partial(_training_edges, edges, contents, write_links(store, contents, edges, request.config))
+    if request.task != "link":
+        _write_labels(store, contents, encoding)
+    if contents.timeline is None and (encoding["derived"] or contents.features is None):
         store.meta["masks"] = request.masks  # only features that are made from edges depend on them
-    store.add("indptr", np.zeros(1, np.int64))
-    for copy, period in enumerate(periods):
-        view = partial(_visible, edges, contents, period, held)
-        _write_copy(store, contents, request, encoding, view, copy, id_dtype(len(periods) * contents.num_nodes))
+    each_once = _write_graph(store, contents, request, encoding, view)
+    widths = _write_features(store, contents, request, encoding, view if each_once is None else each_once.__iter__)
+    if not contents.is_plain(request.task):
+        _write_schema(store, contents, request, encoding, widths)
 
     width = store.arrays["features"].row_shape[0] if "features" in store.arrays else 0
     if width == 0 or encoding.setdefault("width", width) != width:
@@ -90,87 +107,186 @@ def _encoding(contents: Contents, request: Request) -> dict[str, Any]:
     return encoding
 
 
-def _write_nodes(store: FolderWriter, contents: Contents, request: Request, encoding: dict[str, Any]) -> list[int]:
-    """Write the labels and the splits, and return the last period that each copy of the graph sees."""
-    count, labels = contents.num_nodes, contents.labels
-    listed = contents.splits or dict.fromkeys(SPLITS, np.empty(0, np.int64))
+def _adds_reverses(contents: Contents) -> bool:
+    """Whether each relation gets its reverse as a relation of its own. Within one type, `undirected` needs none."""
+    schema = contents.schema
+    if schema.is_complete or (contents.undirected and len(schema.types) == 1):
+        return False
+    return schema.is_typed or contents.timeline is not None
+
+
+def _stored_relations(contents: Contents) -> list[Relation]:
+    return contents.schema.relations + (contents.schema.reverses() if _adds_reverses(contents) else [])
+
+
+def _shape_of_model(contents: Contents) -> dict[str, Any]:
+    relations = [list(relation) for relation in _stored_relations(contents)]
+    return {"types": contents.schema.types, "relations": relations, "edge_width": contents.schema.edge_width}
+
+
+def _require_schema_of_run(contents: Contents, like: dict[str, Any]) -> None:
+    if ("time" in like) != (contents.timeline is not None):
+        problem = "has no times, but the run's had" if "time" in like else "has times, but the run's had none"
+        raise DataError(f"{contents.name} {problem}. Give the graph as in training.")
+    saved, names = like.get("schema", PLAIN_SCHEMA), {"types": "node types", "edge_width": "edge feature count"}
+    for key, found in _shape_of_model(contents).items():
+        if found != saved[key]:
+            raise DataError(
+                f"{contents.name} has the {names.get(key, key)} {found}, but the run's had {saved[key]}. "
+                "Give the graph as in training."
+            )
+
+
+def _write_schema(
+    store: FolderWriter, contents: Contents, request: Request, encoding: dict[str, Any], widths: list[int]
+) -> None:
+    schema, ranges = contents.schema, contents.schema.ranges(contents.num_nodes)
+    store.add("type_ranges", ranges)
+    store.meta["id_types"] = schema.id_types
+    earlier = (request.like or {}).get("schema", {}).get("widths", widths)
+    if earlier != widths:
+        raise DataError(f"{contents.name} gives {widths} features by node type, but the run takes {earlier}.")
+    if request.scoring and request.like is not None:  # the encoding stays the run's
+        return
+    encoding["schema"] = _shape_of_model(contents) | {
+        "num_given_relations": len(schema.relations),
+        "seed_types": list(schema.seed_types[: 1 if request.task == "node" else 2]),
+        "target": schema.target,
+        "widths": widths,
+        "ranges": ranges.tolist(),
+        "id_types": schema.id_types,
+    }
+    if contents.timeline is not None:
+        columns = {"column": None, "node_column": None} | encoding.get("time", {})
+        encoding["time"] = columns | {"clock": asdict(contents.timeline.clock)}
+
+
+def _write_nodes(store: FolderWriter, contents: Contents, request: Request) -> None:
     if request.need_labels and not split_mask(contents, "train").any():
         raise DataError(f"{contents.name} has no labelled training node. Check its labels and its split.")
+    for name in SPLITS:
+        store.add(f"split/{name}", np.flatnonzero(split_mask(contents, name)).astype(id_dtype(contents.num_nodes)))
 
-    periods = [NEVER]
-    if contents.timed:
-        periods = [period for period, name in enumerate(SPLITS) if len(listed[name]) or name == "test"]
-        if any((edges.data[PERIOD] == NEVER).any() for edges in contents.edges):
-            periods.append(NEVER)  # for the nodes in no split, which are predicted from all that is known
-    copy_of_row = np.full(count, len(periods) - 1, np.int8)
-    for period, name in enumerate(SPLITS):
-        copy = periods.index(period) if period in periods else 0
-        copy_of_row[listed[name]] = copy
-        nodes = np.flatnonzero(split_mask(contents, name)) + copy * count
-        store.add(f"split/{name}", nodes.astype(id_dtype(len(periods) * count)))
+
+def _write_labels(store: FolderWriter, contents: Contents, encoding: dict[str, Any]) -> None:
+    labels = contents.labels
     store.meta["class_names"] = encoding.get("label", {}).get("names", []) if labels is None else labels.names
     if labels is not None:
         store.meta["num_classes"] = len(labels.names)
-        for _ in periods:
-            store.add("labels", labels.values)
-    if len(periods) > 1:
-        store.add("copy", copy_of_row)
-    return periods
+        store.add("labels", labels.values)
 
 
-def _visible(stream: Iterable[Edges], contents: Contents, period: int, held: np.ndarray | None) -> Iterator[Edges]:
-    """The edges up to `period` that join none of the `held` pairs, with their ids."""
+def _write_times(store: FolderWriter, contents: Contents, task: str, first: int, last: int) -> None:
+    """`first` and `last` are the edges' times."""
+    assert contents.timeline is not None
+    store.add("time_range", np.array([first, last] if first <= last else [0, 0], np.int64))
+    if task == "node":
+        times = contents.timeline.node_times
+        times = np.where(times == END_OF_TIME, last + 1 if first <= last else 1, times)
+        store.add("node_times", times)
+        for name in SPLITS:
+            store.add(f"split_times/{name}", times[split_mask(contents, name)])
+
+
+def _with_ids(stream: Iterable[Edges], contents: Contents, also: tuple[str, ...] = ()) -> Iterator[Edges]:
+    """The edges with their ids, with the data that is stored, and with `also` where they have it."""
     start, id_type = 0, id_dtype(contents.num_edges)
+    wanted = [*contents.edge_data, TIME, RELATION, ENCODED, *also]
+    if contents.schema.edge_width and "features" in wanted:  # that name is the encoded ones'
+        wanted.remove("features")
     for src, dst, data in stream:
         ids = data[EDGE_ID].astype(id_type) if EDGE_ID in data else np.arange(start, start + len(src), dtype=id_type)
         start += len(src)
-        edges = Edges(src, dst, {name: data[name] for name in contents.edge_data} | {EDGE_ID: ids})
-        if PERIOD in data and period != NEVER:
-            edges = edges.where(data[PERIOD] <= period)
-        yield edges if held is None else edges.where(~among(pair_keys(edges.src, edges.dst, contents.num_nodes), held))
+        yield Edges(src, dst, {name: data[name] for name in wanted if name in data} | {EDGE_ID: ids})
 
 
-def _write_copy(
-    store: FolderWriter,
-    contents: Contents,
-    request: Request,
-    encoding: dict[str, Any],
-    view: View,
-    copy: int,
-    id_type: np.dtype,
-) -> None:
-    """Append one copy of the graph, and of its nodes' features."""
+def _training_edges(stream: Iterable[Edges], contents: Contents, held: np.ndarray) -> Iterator[Edges]:
+    """Those of period 0 that join none of the `held` pairs."""
+    for src, dst, data in _with_ids(stream, contents, also=(PERIOD,)):
+        keep = ~among(pair_keys(src, dst, contents.num_nodes), held)
+        if PERIOD in data:
+            keep &= data[PERIOD] == 0
+        yield Edges(src, dst, {name: values for name, values in data.items() if name != PERIOD}).where(keep)
+
+
+def _delayed(stream: Iterable[Edges], contents: Contents, task: str, known_from: np.ndarray) -> Iterator[Edges]:
+    """All edges, but none known before `known_from` of its period, so that no earlier split sees it."""
+    for src, dst, given in _with_ids(stream, contents, also=(PERIOD,)):
+        data = dict(given)
+        periods = data.pop(PERIOD, None)
+        if periods is not None and contents.timeline is not None:
+            if task == "edge":  # a row in no split is no answer to anything
+                periods = np.where(periods == NEVER, 0, periods)
+            periods = np.where(data[TIME] >= contents.timeline.horizon, NEVER, periods)
+            data[TIME] = np.maximum(data[TIME], known_from[periods])
+        yield Edges(src, dst, data)
+
+
+def _with_reverses(stream: Iterator[Edges], num_relations: int) -> Iterator[Edges]:
+    for src, dst, data in stream:
+        relations = data[RELATION] if RELATION in data else np.zeros(len(src), np.int32)
+        yield Edges(src, dst, {**data, RELATION: relations})
+        yield Edges(dst, src, {**data, RELATION: relations + num_relations})
+
+
+def _write_graph(
+    store: FolderWriter, contents: Contents, request: Request, encoding: dict[str, Any], view: View
+) -> EdgeSpool | None:
+    """Return an undirected graph's edges, the same however the input lists them, if features are made from them."""
     count, recipe, is_released = contents.num_nodes, encoding["derived"], encoding.get("version", 2) < 3
-    sorter = EdgeSorter(store.scratch, count, contents.num_edges, contents.undirected, by_ends=is_released)
-    with progress("reading edges", contents.num_edges) as bar:
-        for edges in view():
+    stream, expected, mirrors = view(), contents.num_edges, contents.undirected
+    if _adds_reverses(contents):
+        stream, expected, mirrors = _with_reverses(stream, len(contents.schema.relations)), 2 * expected, False
+    sorter = EdgeSorter(store.scratch, count, expected, mirrors, by_ends=is_released)
+    with progress("reading edges", expected) as bar:
+        for edges in stream:
             bar(sorter.add(edges))
 
     masks, each_once = () if is_released else request.masks, None
-    if recipe and contents.undirected and not is_released:
-        each_once = EdgeSpool(store.scratch / "each-once")  # the same however the input lists them
+    if recipe and contents.undirected and not is_released and contents.timeline is None:
+        each_once = EdgeSpool(store.scratch / "each-once")
+    first_time, last_time = END_OF_TIME, ALWAYS
+    store.add("indptr", np.zeros(1, np.int64))
     with progress("sorting edges", count) as bar:
         for nodes, degrees, edges in sorter.rows():
             if each_once is not None:
                 each_once.add(edges.where(edges.src <= edges.dst) if recipe["undirected"] else edges)
             if contents.mean_of is not None and recipe is None:
-                store.add(
-                    "features", edge_features.means(edge_features.unmasked(edges, masks), contents.mean_of, nodes)
-                )
+                means = edge_features.means(edge_features.unmasked(edges, masks), contents.mean_of, nodes)
+                store.add("features", means)
             if encoding.get("repeats") == "sum":
                 degrees, edges = sum_repeats(degrees, edges)
-            offset = store.add("indices", edges.src.astype(id_type) + copy * count) - len(edges.src)
+            offset = store.add("indices", edges.src.astype(id_dtype(count))) - len(edges.src)
             store.add("indptr", offset + np.cumsum(degrees))
             for name, values in edges.data.items():
-                store.add("edge_ids" if name == EDGE_ID else f"edge/{name}", values)
+                store.add(ARRAY_NAMES.get(name, f"edge/{name}"), values)
+            if TIME in edges.data:
+                times = edges.data[TIME][edges.data[TIME] != ALWAYS]
+                first_time, last_time = times.min(initial=first_time), times.max(initial=last_time)
             bar(nodes.stop)
+    if contents.timeline is not None:
+        _write_times(store, contents, request.task, int(first_time), int(last_time))
+    return each_once
+
+
+def _write_features(
+    store: FolderWriter, contents: Contents, request: Request, encoding: dict[str, Any], view: View
+) -> list[int]:
+    """Return each type's width, unless the graph is plain."""
+    recipe, widths = encoding["derived"], list[int]()
+    masks = () if encoding.get("version", 2) < 3 else request.masks
 
     def summed_edges() -> Iterator[Edges]:
-        return (edge_features.unmasked(edges, masks) for edges in each_once or view())
+        return (edge_features.unmasked(edges, masks) for edges in view())
 
     rows = contents.features() if contents.features else None
     if recipe is not None:
-        rows = edge_features.append(rows, summed_edges, contents, recipe, training_mask(contents), request.config.scale)
-    with progress("writing features", count) as bar:
+        # Training nodes are of one type, and the edges of another may look quite different.
+        fit_on = training_mask(contents) if contents.schema.type_of is None else np.ones(contents.num_nodes, bool)
+        rows = edge_features.append(rows, summed_edges, contents, recipe, fit_on, request.config.scale)
+    if not contents.is_plain(request.task):
+        rows = edge_features.by_type(rows, contents, recipe, widths)
+    with progress("writing features", contents.num_nodes) as bar:
         for some in rows or ():
-            bar(store.add("features", some) - copy * count)
+            bar(store.add("features", some))
+    return widths

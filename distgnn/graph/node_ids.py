@@ -42,3 +42,10 @@ def find(ids: pa.Array | pa.ChunkedArray, known: pa.Array) -> np.ndarray:
     if ids.type != known.type:
         ids, known = ids.cast(pa.large_string()), known.cast(pa.large_string())
     return pc.index_in(ids, value_set=known).fill_null(-1).to_numpy(zero_copy_only=False)
+
+
+def joined(parts: list[pa.Array]) -> pa.Array:
+    """As text, unless all parts are of one type."""
+    if len({part.type for part in parts}) > 1:
+        parts = [part.cast(pa.large_string()) for part in parts]
+    return pa.concat_arrays(parts)

@@ -51,7 +51,7 @@ def feature_rows(
     features: list[Feature], values: Values | None, arrays: list[np.ndarray], count: int, scratch: Path
 ) -> Callable[[], Iterator[np.ndarray]]:
     """A stream of `count` rows. Those beyond the table and the arrays have only missing values."""
-    width, where = sum(map(_width, features)), values.table.given if values else "data.features"
+    width, where = sum(map(width_of, features)), values.table.given if values else "data.features"
     require_narrow(width, where)
     needed, free = 4 * width * count, shutil.disk_usage(scratch).free
     if needed > free:
@@ -77,7 +77,7 @@ def _encode(
             for feature in features:
                 name, kind = feature.get("column", ""), feature["kind"]
                 if kind in TEXT_KINDS:
-                    blocks.append(apply_vocabulary(batch[name][part], kind, terms[name], _width(feature)))
+                    blocks.append(apply_vocabulary(batch[name][part], kind, terms[name], width_of(feature)))
                     continue
                 numbers = np.full((size, len(feature["mean"])), np.nan)
                 if kind == "array":
@@ -90,7 +90,7 @@ def _encode(
             yield np.hstack(blocks)
 
 
-def _width(feature: Feature) -> int:
+def width_of(feature: Feature) -> int:
     if "categories" in feature:
         return feature.get("width", len(feature["categories"]))
     return len(feature["mean"]) + feature["gaps"]

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from distgnn import _native
 from distgnn._console import progress
 from distgnn._system import available_memory
-from distgnn.data.contents import EDGE_ID
+from distgnn.data.edge_streams import EDGE_ID
 from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import PLACE, Table, id_column
 from distgnn.errors import DataError
@@ -59,18 +59,25 @@ class Numbering:
         for part in slices(count):
             self._number(pa.array(first + np.arange(part.start, part.stop)).cast(pa.large_string()), add=True)
 
-    def read(self, edges: Table, ends: list[str], others: list[str], unknown_nodes: str) -> Iterator[pa.Table]:
-        """Yield SRC, DST and the other columns of the edges that stay."""
+    def read(
+        self, edges: Table, ends: list[str], numberings: list["Numbering"], others: list[str], unknown_nodes: str
+    ) -> Iterator[pa.Table]:
+        """Yield SRC, DST and the other columns of the edges that stay. Of the ends' `numberings`, one or both are this."""
         self._known, first_unknown = len(self), None
-        floats = [name for name in ends if _has_only_whole_floats(edges.head[name])]
-        self.textual |= self.source is None and _declared_text(edges, ends)
+        floats, is_shared = [name for name in ends if _has_only_whole_floats(edges.head[name])], len(set(numberings)) == 1
+        for name, numbering in zip(ends, numberings, strict=True):
+            numbering.textual |= numbering.source is None and _declared_text(edges, [name])
+        adds = [numbering.source is None or unknown_nodes == "add" for numbering in numberings]
         with progress("reading edges", None) as bar:
             for batch in edges.batches([*ends, *others]):
                 columns = {name: id_column(edges, batch, name) for name in ends}
-                if len(floats) == 1 and self.source is None:
+                if len(floats) == 1 and numberings[ends.index(floats[0])].source is None:
                     columns[floats[0]] = _whole_floats_as_integers(columns[floats[0]])
                 ids = pa.concat_arrays(list(columns.values()))
-                src, dst = np.split(self._rows(ids, self.source is None or unknown_nodes == "add", edges.given), 2)
+                if is_shared:
+                    src, dst = np.split(self._rows(ids, adds[0], edges.given, num_ends=2), 2)
+                else:
+                    src, dst = (numberings[end]._rows(columns[ends[end]], adds[end], edges.given) for end in (0, 1))
                 unknown = (src < 0) | (dst < 0)
                 if unknown.any() and first_unknown is None:
                     end = int(src[row := int(np.argmax(unknown))] >= 0)
@@ -113,13 +120,14 @@ class Numbering:
     def _number(self, ids: pa.Array, add: bool) -> np.ndarray:
         return self._map.number(*text_parts(ids), add)
 
-    def _rows(self, ends: pa.Array, add: bool, where: str) -> np.ndarray:
-        """`ends` has the sources and then the targets."""
+    def _rows(self, ends: pa.Array, add: bool, where: str, num_ends: int = 1) -> np.ndarray:
+        """`ends` has one end of some edges, or their sources and then their targets."""
         rows = self._number(ends, add=False).copy()
         if self.source is not None and len(missed := np.flatnonzero(rows < 0)):
             rows[missed] = self._number(_whole_floats_as_integers(ends.take(missed)), add=False)
-        if add and len(new := np.flatnonzero((rows < 0).reshape(2, -1).T)):
-            new = new // 2 + new % 2 * (len(ends) // 2)  # edge by edge, so that it does not matter where a batch ends
+        if add and len(new := np.flatnonzero((rows < 0).reshape(num_ends, -1).T)):
+            # Edge by edge, so that it does not matter where a batch ends.
+            new = new // num_ends + new % num_ends * (len(ends) // num_ends)
             rows[new] = self._number(ends.take(new), add=True)
             _require_room(len(self), where)
         return rows

@@ -14,7 +14,13 @@ THINGS = (
     *("account", "customer", "client", "user", "member", "merchant", "branch", "device", "card", "phone", "product"),
     *("item", "order", "invoice", "transaction", "transfer", "txn", "tx", "edge", "node", "row", "record"),
 )
+KINDS_OF_NODE = (  # two of these, as an edge's ends, are different things whatever their ids
+    *("user", "customer", "client", "member", "visitor", "student", "patient", "account", "card", "device", "author"),
+    *("item", "product", "merchant", "shop", "store", "business", "movie", "film", "book", "song", "track", "artist"),
+    *("article", "paper", "video", "game", "course", "post", "tag", "ad", "drug", "gene", "disease", "recipe"),
+)
 LABELS = ("label", "labels", "target", "class", "y")
+EDGE_LABELS = ("label", "labels", "edge_label", "y")
 SPLIT_COLUMNS = ("split", "set", "subset", "partition", "fold")
 TIMES = ("time", "timestamp", "date", "datetime", "ts")
 KNOWN = {name for names in (*END_PAIRS, IDS, LABELS, SPLIT_COLUMNS, TIMES, ("weight",)) for name in names}
@@ -23,6 +29,15 @@ SPLIT_WORDS = {"train": 0, "training": 0, "valid": 1, "val": 1, "validation": 1,
 TRUE, FALSE = ("true", "yes", "t", "y", "wahr", "vrai"), ("false", "no", "f", "n", "falsch", "faux")
 MISSING = ("", "nan", "na", "n/a", "null", "#n/a", "<na>", "nat", "\\n")
 NO_NUMBER = (*MISSING, "none", "-", "\u2013", "\u2014", "?", ".")  # these might be classes, but are never numbers
+
+
+def stem_of(name: str) -> str:
+    """user, for user_id or userid2."""
+    return name if name in KINDS_OF_NODE else re.sub(r"[_\d]*(id|idx)?[_\d]*$", "", name)
+
+
+def is_kind_of_node(stem: str) -> bool:
+    return stem in KINDS_OF_NODE or stem in THINGS
 
 
 def is_identifier(name: str) -> bool:

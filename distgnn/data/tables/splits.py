@@ -1,16 +1,13 @@
-"""Finds a table's split, in its columns or from time cuts. A row's period is its split's place in SPLITS, or NEVER."""
+"""Finds a table's split in its columns. A row's period is its split's place in SPLITS, or NEVER."""
 
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distgnn.data.config import DataConfig
-from distgnn.data.contents import NEVER
-from distgnn.data.tables.dates import parse_times
+from distgnn.data.edge_streams import NEVER
 from distgnn.data.tables.names import NO_NUMBER, SPLIT_COLUMNS, SPLIT_WORDS
 from distgnn.data.tables.table import Table
 from distgnn.data.tables.values import Values, flags, words
@@ -60,46 +57,6 @@ def split_masks(values: Values, columns: Mapping[str, pa.Array], start: int) -> 
         periods = np.array([*SPLIT_WORDS.values(), NEVER])[known.fill_null(-1).to_numpy()]
         masks |= periods == np.arange(len(SPLITS))[:, None]
     return masks
-
-
-def time_kind(values: Values, name: str) -> str:
-    return "number" if values.kind(name) == "number" else "time"
-
-
-def time_cuts(config: DataConfig, task: str, kind: str, times: np.ndarray, notes: list[str]) -> np.ndarray:
-    """The times before which the three splits end. Unless the config gives them, they share out `times`."""
-    if config.train_until is None:
-        (valid, test), ordered = config.shares(task), np.append(np.sort(times[~np.isnan(times)]), np.inf)
-        places = [round((len(ordered) - 1) * share) for share in (1 - valid - test, 1 - test, 1)]
-        cuts = ordered[places]
-    else:
-        cuts = np.array([_cut(config, f"{name}_until", kind) for name in SPLITS])
-        if not cuts[0] <= cuts[1] <= cuts[2]:
-            raise ConfigError("data.train_until, data.valid_until and data.test_until must not decrease.")
-    shown = [f"{name} before {_shown(cut, kind)}" for name, cut in zip(SPLITS, cuts, strict=True) if cut < np.inf]
-    notes.append(f"time cuts: {', '.join(shown)}")
-    return cuts
-
-
-def periods_of(times: np.ndarray, cuts: np.ndarray) -> np.ndarray:
-    """A missing time is after all cuts."""
-    return np.searchsorted(cuts, times, side="right").astype(np.int8)
-
-
-def _cut(config: DataConfig, key: str, kind: str) -> float:
-    if (given := getattr(config, key)) is None:
-        return np.inf
-    try:
-        return float(given) if kind == "number" else float(parse_times(pa.array([str(given)]))[0])
-    except ValueError:
-        like = "a number" if kind == "number" else "a date such as 2024-01-31"
-        raise ConfigError(f"data.{key} is {given!r}, but must be {like}, like the column {config.time}.") from None
-
-
-def _shown(cut: float, kind: str) -> str:
-    if kind == "number" or not -6e10 < cut < 2e11:
-        return f"{cut:.15g}"
-    return f"{datetime.fromtimestamp(0, UTC) + timedelta(seconds=cut):%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
 
 
 def _worded(table: Table) -> list[str]:

@@ -41,7 +41,7 @@ class Table:
         header: bool | None = None,
         expected: Collection[str] = (),
     ) -> None:
-        named = [config.src, config.dst, config.id, config.split, config.time, *config.listed("label"), *expected]
+        named = [config.src, config.dst, config.id, config.split, config.time, config.relation, *config.listed("label"), *expected]
         wanted = KNOWN | {plain_name(name) for name in named if name}
         self.given, self.decimal, self._defaults = given, config.decimal, defaults
         self.skipped: Counter[str] = Counter()
@@ -77,6 +77,10 @@ class Table:
         raise ConfigError(
             f"{key} needs the column {name!r}, but {self.given} has: {shown}.{suggest(plain_name(name), self.names)}"
         )
+
+    def is_among(self, column: str, names: list[str | None]) -> bool:
+        """Whether one of the user's `names` means this column."""
+        return column.strip("[]") in {plain_name(name).strip("[]") for name in names if name}
 
     @cached_property
     def head(self) -> pa.Table:
@@ -151,7 +155,7 @@ def _format_of(file: File) -> object:
     return file.dialect.separator if isinstance(file, TextFile) and file.header is None else type(file)
 
 
-def id_column(table: Table, batch: pa.Table | pa.RecordBatch, name: str) -> pa.Array:
+def id_column(table: Table, batch: pa.Table | pa.RecordBatch, name: str, what: str = "id") -> pa.Array:
     """A column of ids as large strings. None may be missing."""
     ids = batch[name].combine_chunks() if isinstance(batch, pa.Table) else batch[name]
     if pa.types.is_string(ids.type):
@@ -160,7 +164,7 @@ def id_column(table: Table, batch: pa.Table | pa.RecordBatch, name: str) -> pa.A
         missing = ids.is_null(nan_is_null=True)
     if pc.any(missing).as_py():
         place = batch[PLACE][pc.index(missing, True).as_py()].as_py()
-        raise DataError(f"{table.where(place)}: {name} is empty. Fill in the id, or remove the row.")
+        raise DataError(f"{table.where(place)}: {name} is empty. Fill in the {what}, or remove the row.")
     if pa.types.is_string(ids.type) or pa.types.is_integer(ids.type):
         return ids.cast(pa.large_string())
     exact = 2**24 if ids.type == pa.float32() else 2**53

@@ -1,0 +1,66 @@
+"""A graph's kinds of node and of edge."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distgnn.data.edge_streams import RELATION, Edges
+
+
+class Relation(NamedTuple):
+    name: str
+    src: int  # places in `Schema.types`
+    dst: int
+
+
+@dataclass
+class Schema:
+    """The defaults describe a plain graph.
+
+    Attributes:
+        type_of: Each node's place in `types`. None where there is one type.
+        widths: How many of the features' columns are each type's own. None where there is one type.
+        id_types: Arrow's name for each type's ids.
+        relations: Those of the input, by the numbers under RELATION. The writer adds reverses unless `is_complete`.
+        seed_types: Of a labelled node, or of the two ends of an example.
+        target: The only relation whose edges are examples. Default: all are.
+    """
+
+    types: list[str] = field(default_factory=lambda: ["node"])
+    type_of: np.ndarray | None = None
+    widths: list[int] | None = None
+    id_types: list[str] = field(default_factory=list)
+    relations: list[Relation] = field(default_factory=lambda: [Relation("edge", 0, 0)])
+    seed_types: tuple[int, ...] = (0, 0)
+    target: int | None = None
+    is_complete: bool = False
+    edge_width: int = 0
+
+    @property
+    def is_typed(self) -> bool:
+        return len(self.types) > 1 or len(self.relations) > 1
+
+    def of_target(self, edges: Edges) -> Edges:
+        if self.target is None or RELATION not in edges.data:
+            return edges
+        return edges.where(edges.data[RELATION] == self.target)
+
+    def reverses(self) -> list[Relation]:
+        return [Relation(f"rev_{name}", dst, src) for name, src, dst in self.relations]
+
+    def ranges(self, num_nodes: int) -> np.ndarray:
+        """`[n, 3]`: the type, start and stop of each run of nodes."""
+        if self.type_of is None:
+            return np.array([[0, 0, num_nodes]])
+        starts = np.flatnonzero(np.diff(self.type_of, prepend=-1))
+        return np.column_stack([self.type_of[starts], starts, np.append(starts[1:], num_nodes)]).astype(np.int64)
+
+    def name_relations(self, given: list[Relation], like: dict[str, Any] | None) -> np.ndarray:
+        """Take these relations, or else those of the run whose encoding is `like`. Return each one's number, or -1."""
+        self.relations = given
+        if like is not None and "schema" in like:
+            saved = like["schema"]
+            self.relations = [Relation(*relation) for relation in saved["relations"][: saved["num_given_relations"]]]
+        numbers = {relation: number for number, relation in enumerate(self.relations)}
+        return np.array([numbers.get(relation, -1) for relation in given], np.int32)

@@ -1,0 +1,191 @@
+"""What is known of the nodes before any edge is read: the node table, its columns' roles, and arrays."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from distgnn.data.config import LISTS, is_array_file
+from distgnn.data.contents import Contents, Request
+from distgnn.data.encoder.encoding import check_later_rows, feature_rows, width_of
+from distgnn.data.encoder.fitting import TrainingRows, fit_array, fit_columns, shortened
+from distgnn.data.examples import EdgeRows, NodeRows
+from distgnn.data.labels import Labels, labels_of_array
+from distgnn.data.node_split import training_mask
+from distgnn.data.tables.binary_files import open_array
+from distgnn.data.tables.ids import Numbering
+from distgnn.data.tables.labels import read_labels
+from distgnn.data.tables.names import LABELS, TIMES
+from distgnn.data.tables.roles import id_candidates
+from distgnn.data.tables.splits import choose_split_columns, split_like, split_masks
+from distgnn.data.tables.spool import TableSpool
+from distgnn.data.tables.table import Table
+from distgnn.data.tables.time_columns import read_times
+from distgnn.data.tables.values import Values
+from distgnn.errors import ConfigError, DataError
+from distgnn.graph.column_names import plain_name
+from distgnn.graph.store import SPLITS
+
+
+class NodeTable:
+    """`values` is None without `data.nodes`. `taken` has the role of each column that is no feature."""
+
+    def __init__(self, request: Request, edges: Table, time: str | None, scratch: Path, notes: list[str]) -> None:
+        self._request, self._config, self._like = request, request.config, request.like or {}
+        self._scratch, self._notes = scratch, notes
+        self.inferred: dict[str, Any] = {}
+        self.taken: dict[str, str] = {}
+        self.arrays = {name: open_array(Path(name)) for name in self._config.listed("features") if is_array_file(name)}
+        self.values = None
+        if self._config.nodes is not None:
+            expected = [name for name in self._like.get("columns", {}).values() if isinstance(name, str)]
+            table = Table(self._config.nodes, self._config, ["id", "column2"], expected=expected)
+            self.values = self._spooled(table, [time, *id_candidates(edges)])  # the ids may be named as an end is
+
+    def _spooled(self, table: Table, of_edges: list[str | None]) -> Values:
+        """Where the features are named, only they are read, and the columns that may have a role."""
+        config, names, like = self._config, table.names, self._like
+        if config.listed("features") or "features" in like:
+            named = [config.id, config.split, config.node_time, like.get("columns", {}).get("id"), *LABELS, *TIMES]
+            named += [name for key in LISTS for name in config.listed(key)] + id_candidates(table) + split_like(table)
+            named += [feature.get("column") for feature in like.get("features", [])]
+            named += [like.get("time", {}).get("node_column"), *of_edges]
+            wanted = {plain_name(name).strip("[]") for name in named if name}
+            names = [name for name in names if name.strip("[]") in wanted] or names[:1]
+        spool = TableSpool(table, table.batches(names), table.empty(names), self._scratch / "node-table")
+        if spool.count == 0:
+            raise DataError(f"{table.given} has no rows. Export it again.")
+        return Values(spool)
+
+    def columns_for(self, role: str) -> list[str]:
+        return [name for name in self.taken if self.taken[name] == role]
+
+    def refuse_idle_keys(self) -> None:
+        config = self._config
+        if self.values is None:
+            keys = ["id", "categorical", "node_time"]
+            if not set(config.listed("features")) <= {*self.arrays, "none"}:
+                keys.append("features")
+            if self._request.task == "node" and config.split != "random":
+                keys.append("split")
+            config.refuse(keys, "it names a column of the node table, but data.nodes is not set")
+
+    def labels(self) -> Labels | None:
+        """Columns that are named like a label are set aside, even where no label is read."""
+        request, values = self._request, self.values
+        asked, names = self._config.listed("label"), values.table.names if values else []
+        columns = [name for name in LABELS if name in names and name not in self.taken]
+        if "x" in names and "y" in columns:  # a position
+            columns.remove("y")
+        if not request.reads_labels:
+            self.taken |= dict.fromkeys(columns + [name for name in map(plain_name, asked) if name in names], "label")
+            return None
+        if len(asked) == 1 and is_array_file(asked[0]):
+            return labels_of_array(np.array(open_array(Path(asked[0]))), self._config, asked[0])
+        if values is not None and asked:
+            columns = [values.table.column(name, "data.label") for name in asked]
+        elif len(columns) == 1:
+            self.inferred["label"] = columns[0]
+        elif asked or request.need_labels:
+            choices = f" to one of: {shortened(names)}" if names else ", with data.nodes or as a .npy file"
+            raise ConfigError(f"There is no label to learn. Set data.label{choices}; or set train.task=link or edge.")
+        for name in set(columns) & set(self.taken):
+            raise ConfigError(f"{name} is both the id and the label. Check data.id and data.label.")
+        self.taken |= dict.fromkeys(columns, "label")
+        if values is None or not (asked or len(columns) == 1):
+            return None
+        return read_labels(values, columns, self._config, self._notes)
+
+    def known_ids(self, id_name: str | None, labels: Labels | None, edges: Table) -> Numbering:
+        counts, size = {name: len(array) for name, array in self.arrays.items()}, edges.matrix_size
+        if self.values is not None:
+            counts = {self.values.table.given: self.values.spool.count} | counts
+        if size is not None and id_name is None:
+            counts[edges.given] = size[0]
+        if labels is not None and not self.columns_for("label"):
+            counts[self._config.listed("label")[0]] = len(labels.values)
+        if len(set(counts.values())) > 1:
+            found = ", ".join(f"{name} has {count:,}" for name, count in counts.items())
+            raise DataError(f"The numbers of nodes differ: {found}. An array needs one row per node, in order.")
+        numbering = Numbering()
+        if self.values is not None and id_name is not None:
+            numbering.add_column(self.values.spool, id_name)
+        elif counts:
+            (name, count), first = next(iter(counts.items())), 0 if size is None else 1
+            numbering.add_rows(first, count, name)
+            self._notes.append(f"ids are the row numbers of {name}, from {first}")
+        return numbering
+
+    def rows(self, labels: Labels | None, edge_time: str | None) -> NodeRows:
+        """Find and read the columns of times and of the split."""
+        config, values = self._config, self.values
+        if values is None:
+            return NodeRows(labels)
+        times, splits, columns = None, None, list[str]()
+        time = None if edge_time is None else self._time_column(values, edge_time)
+        is_asked_then = time is not None and config.node_time is None
+        if time is not None:
+            self.taken[time] = "time"
+            times = read_times(values, time, "node" if is_asked_then and self._request.task == "node" else None)
+        time_decides = time is not None and (config.node_time is not None or config.train_until is not None)
+        if self._request.reads_labels and (config.split or not time_decides):
+            columns = choose_split_columns(values.table, config.split, list(self.taken), self._notes)
+        self.taken = dict.fromkeys(columns + split_like(values.table), "split") | self.taken
+        if columns and labels is not None:
+            masks = split_masks(values, {name: values.spool.column(name) for name in columns}, 0)
+            splits = dict(zip(SPLITS, map(np.flatnonzero, masks), strict=True))
+        if config.split is None and len(columns) == 1:
+            self.inferred["split"] = columns[0]
+        return NodeRows(labels, splits, times, is_asked_then)
+
+    def _time_column(self, values: Values, edge_time: str) -> str | None:
+        config, table = self._config, values.table
+        if config.node_time is not None:
+            return table.column(config.node_time, "data.node_time")
+        if "time" in self._like:
+            saved = self._like["time"]["node_column"]
+            is_needed = saved is not None and self._request.task == "node"
+            return table.column(saved, "the run's encoding") if is_needed or saved in table.names else None
+        listed = {plain_name(name) for key in ("features", "categorical") for name in config.listed(key)}
+        free = [name for name in table.names if name not in self.taken]
+        if edge_time in free:
+            return edge_time
+        named = [name for name in free if name in TIMES and name not in listed]
+        return next((name for name in named if values.kind(name) in ("time", "number")), None)
+
+    def add_features(self, contents: Contents, edges: EdgeRows) -> int:
+        """Return their width."""
+        values, config = self.values, self._config
+        if "features" in self._like:
+            fitted = self._like["features"]
+            check_later_rows(fitted, values, self.arrays, self._notes)
+        else:
+            if self._request.like is not None:  # a run on arrays took them as they were
+                config = replace(config, scale=False)
+            rows = _training_rows(contents, edges)
+            fitted = fit_columns(values, config, self.taken, rows, self._notes) if values else []
+            fitted += [fit_array(array, name, rows, config.scale) for name, array in self.arrays.items()]
+        contents.encoding["features"] = fitted
+        if fitted:
+            arrays = list(self.arrays.values())
+            contents.features = feature_rows(fitted, values, arrays, contents.num_nodes, self._scratch)
+        return sum(map(width_of, fitted))
+
+
+def _training_rows(contents: Contents, edges: EdgeRows) -> TrainingRows:
+    held_out, labels = np.zeros(contents.num_nodes, bool), None
+    if contents.labels is not None and contents.splits is not None:
+        held_out[contents.splits["valid"]] = held_out[contents.splits["test"]] = True
+        if contents.labels.known[contents.splits["train"]].any():
+            labels = contents.labels.values
+
+    def seen_ends() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        start = 0
+        for src, dst in edges.ends():
+            seen = slice(None) if edges.seen_in_training is None else edges.seen_in_training[start : start + len(src)]
+            start += len(src)
+            yield src[seen], dst[seen]
+
+    return TrainingRows(training_mask(contents), held_out, seen_ends, labels)

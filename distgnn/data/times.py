@@ -1,0 +1,161 @@
+"""Brings times onto one line of whole ticks, and cuts that line into splits."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from distgnn.data.config import DataConfig
+from distgnn.data.tables.dates import parse_times
+from distgnn.errors import ConfigError, DataError
+from distgnn.graph.clock import END_OF_TIME, Clock
+from distgnn.graph.store import SPLITS
+
+ALWAYS = np.iinfo(np.int64).min  # the time of an edge that has always been there
+MICRO = 10**6
+MOST_TICKS = 2**62  # so that the difference of two times fits
+MOST_TIMES = 1 << 24  # default cuts come from this many times, evenly spaced in the input
+EPOCH_UNITS = {1: "seconds", 10**3: "milliseconds", 10**6: "microseconds", 10**9: "nanoseconds"}
+EPOCH_SECONDS = (3e8, 4.2e9)  # about 1980 to 2100
+
+
+@dataclass(frozen=True)
+class GivenTimes:
+    """A column of times as it was read: int64 or float64 `numbers`, NaN for none, or ALWAYS. Dates are in seconds."""
+
+    name: str
+    numbers: np.ndarray
+    is_date: bool = False
+
+    def sample(self) -> np.ndarray:
+        some = self.numbers[:: 1 + len(self.numbers) // MOST_TIMES].astype(np.float64)
+        return some[some > ALWAYS]
+
+    def epoch_unit(self) -> int | None:
+        """How many of these numbers make a second, if they look like times since 1970."""
+        if self.is_date:
+            return 1
+        sample, (low, high) = self.sample(), EPOCH_SECONDS
+        counts = {unit: np.count_nonzero((sample >= low * unit) & (sample < high * unit)) for unit in EPOCH_UNITS}
+        found = [unit for unit, count in counts.items() if count > 0]
+        if not found or sum(counts.values()) < 0.9 * len(sample):
+            return None
+        if len(found) > 1:
+            units = " and ".join(EPOCH_UNITS[unit] for unit in found)
+            raise DataError(f"{self.name} mixes {units} since 1970. Save all its times in one unit.")
+        return found[0]
+
+    def unit_name(self) -> str:
+        return "dates" if self.is_date else EPOCH_UNITS.get(self.epoch_unit() or 0, "plain numbers")
+
+    def ticks(self, clock: Clock) -> np.ndarray:
+        """END_OF_TIME for none. Rounding keeps the order, so it never makes a later edge an earlier one."""
+        is_timeless = self.numbers == ALWAYS
+        numbers = np.where(is_timeless, 0, self.numbers)
+        if np.nanmax(np.abs(numbers, dtype=np.float64), initial=0) * clock.ticks_per_unit >= MOST_TICKS:
+            raise DataError(f"{self.name} has times that are too large. Save them in a coarser unit.")
+        if numbers.dtype.kind == "f":
+            scaled = np.floor(numbers) if clock.ticks_per_unit == 1 else np.round(numbers * clock.ticks_per_unit)
+            ticks = np.where(np.isnan(scaled), END_OF_TIME, np.nan_to_num(scaled).astype(np.int64))
+        else:
+            ticks = numbers.astype(np.int64) * clock.ticks_per_unit
+        ticks[is_timeless] = ALWAYS
+        return ticks
+
+
+def choose_clock(of_edges: GivenTimes, of_nodes: GivenTimes | None, like: dict[str, Any] | None) -> Clock:
+    """The run's clock, where `like` is its encoding, or else one that holds these times exactly."""
+    columns = [times for times in (of_edges, of_nodes) if times is not None and len(times.sample())]
+    if len(columns) == 2:
+        _require_one_unit(*columns)
+    if like is not None and "time" in like:
+        clock = Clock(**like["time"]["clock"])
+        for times in columns:
+            _require_unit_of_run(times, clock)
+        return clock
+    if of_edges.is_date:
+        return Clock(is_date=True, ticks_per_unit=MICRO, ticks_per_second=MICRO)
+    per_unit = 1
+    if any(times.numbers.dtype.kind == "f" and (times.numbers % 1 > 0).any() for times in columns):
+        largest = max(1.0, *(2 * float(np.abs(times.sample()).max()) for times in columns))
+        per_unit = min(MICRO, 10 ** max(0, math.floor(math.log10(MOST_TICKS / largest))))
+    unit = of_edges.epoch_unit()
+    return Clock(ticks_per_unit=per_unit, ticks_per_second=None if unit is None else unit * per_unit)
+
+
+def with_span(clock: Clock, seen_in_training: np.ndarray) -> Clock:
+    times = seen_in_training[seen_in_training != ALWAYS]
+    span = int(times.max()) - int(times.min()) if len(times) else 0
+    return replace(clock, span=max(1, span))
+
+
+def _require_one_unit(one: GivenTimes, other: GivenTimes) -> None:
+    units = {one.epoch_unit(), other.epoch_unit()}
+    differ = one.is_date != other.is_date or (len(units) == 2 and None not in units)
+    if not differ and not one.is_date:  # such as years beside seconds
+        small, large = sorted((one.sample(), other.sample()), key=np.max)
+        differ = small.max() > 0 and np.median(large) > 100 * small.max() and (len(units) == 2 or len(small) > 20)
+    if differ:
+        raise DataError(
+            f"{one.name} has {one.unit_name()} such as {one.sample()[0]:.15g}, but {other.name} has "
+            f"{other.unit_name()} such as {other.sample()[0]:.15g}, so they cannot be compared. Save both in one unit."
+        )
+
+
+def _require_unit_of_run(times: GivenTimes, clock: Clock) -> None:
+    unit = None if clock.ticks_per_second is None else clock.ticks_per_second // clock.ticks_per_unit
+    if times.is_date != clock.is_date or (unit is not None and times.epoch_unit() != unit):
+        earlier = "dates" if clock.is_date else EPOCH_UNITS.get(unit or 0, "plain numbers")
+        raise DataError(f"{times.name} has {times.unit_name()}, but the run's times were {earlier}. Save it as before.")
+
+
+def given_cuts(config: DataConfig, clock: Clock) -> np.ndarray:
+    """The times before which the three splits end, as far as the config says. One that is open ends as the test does."""
+    cuts = [_cut(config, f"{name}_until", clock) for name in SPLITS]
+    if config.train_until is None:
+        return np.full(len(SPLITS), cuts[-1])
+    if not cuts[0] <= cuts[1] <= cuts[2]:
+        raise ConfigError("data.train_until, data.valid_until and data.test_until must not decrease.")
+    return np.array(cuts)
+
+
+def time_cuts(config: DataConfig, task: str, clock: Clock, times: np.ndarray, notes: list[str]) -> np.ndarray:
+    """As `given_cuts`, but those that the config leaves open share out the examples' `times`."""
+    cuts = given_cuts(config, clock)
+    if config.train_until is None:
+        some = times[:: 1 + len(times) // MOST_TIMES]
+        (valid, test), ordered = config.shares(task), np.append(np.sort(some[some < cuts[-1]]), cuts[-1])
+        cuts = ordered[[round((len(ordered) - 1) * share) for share in (1 - valid - test, 1 - test, 1)]]
+    if len(times) and times.min() >= cuts[0]:
+        raise DataError(
+            f"No example is before {'the end' if cuts[0] == END_OF_TIME else clock.shown(cuts[0])}, so there is no "
+            "training example. Set data.train_until and data.valid_until, or data.split=random, or data.time=none."
+        )
+    shown = [f"{name} before {clock.shown(cut)}" for name, cut in zip(SPLITS, cuts, strict=True) if cut < END_OF_TIME]
+    notes.append(f"time cuts: {', '.join(shown)}")
+    return cuts
+
+
+def periods_of(times: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    """The place in SPLITS of each time's split, or NEVER. A missing time is after all cuts."""
+    return np.searchsorted(cuts, times, side="right").astype(np.int8)
+
+
+def _cut(config: DataConfig, key: str, clock: Clock) -> int:
+    given = getattr(config, key)
+    if given is None:
+        return END_OF_TIME
+    try:
+        number = float(parse_times(pa.array([str(given)]))[0]) if clock.is_date else float(given)
+        ticks = math.ceil(number) if clock.ticks_per_unit == 1 else round(number * clock.ticks_per_unit)
+    except (ValueError, OverflowError):
+        like = "a date such as 2024-01-31" if clock.is_date else "a number"
+        raise ConfigError(f"data.{key} is {given!r}, but must be {like}, like the edges' times.") from None
+    unit = None if clock.is_date else GivenTimes(key, np.array([number])).epoch_unit()
+    if unit is not None and clock.ticks_per_second not in (None, unit * clock.ticks_per_unit):
+        raise ConfigError(f"data.{key} is in {EPOCH_UNITS[unit]}, but the edges' times are in another unit. Use theirs.")
+    if isinstance(given, int) and not clock.is_date:  # a float cannot hold nanoseconds
+        ticks = given * clock.ticks_per_unit
+    return max(-MOST_TICKS, min(ticks, MOST_TICKS))
