@@ -3,8 +3,8 @@
 import numpy as np
 
 from distgnn.data.contents import Contents, Request
-from distgnn.data.edge_streams import EDGE_ID, ENCODED, NEVER, PERIOD, RELATION, TIME, Edges, EdgeSpool
 from distgnn.data.draws import Purpose, draw
+from distgnn.data.edge_streams import EDGE_ID, ENCODED, NEVER, PERIOD, RELATION, TIME, Edges, EdgeSpool
 from distgnn.data.link_split import among, require_only_links, require_pairs_fit
 from distgnn.data.times import ALWAYS
 from distgnn.errors import DataError

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from distgnn.data.contents import Contents, Request
-from distgnn.data.edge_streams import Edges
 from distgnn.data.draws import Purpose, draw
+from distgnn.data.edge_streams import Edges
 from distgnn.data.scaling import apply_scaling, fit_scaling, signed_log
 from distgnn.errors import ConfigError, suggest
 from distgnn.graph.arrays import slices

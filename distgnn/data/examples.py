@@ -7,8 +7,8 @@ import numpy as np
 
 from distgnn.data.config import CUT_KEYS, DataConfig
 from distgnn.data.contents import Contents, Request, Timeline
-from distgnn.data.edge_streams import NEVER
 from distgnn.data.draws import Purpose, deal_to_each, draw
+from distgnn.data.edge_streams import NEVER
 from distgnn.data.labels import Labels
 from distgnn.data.node_split import split_mask, split_nodes
 from distgnn.data.times import ALWAYS, GivenTimes, choose_clock, given_cuts, periods_of, time_cuts, with_span

@@ -103,7 +103,9 @@ class HeteroInput:
 
         def padded() -> Iterator[np.ndarray]:
             for table in tables:
-                yield from (np.pad(rows, [(0, 0), (0, max(widths) - rows.shape[1])]) for rows in checked_features(table))
+                yield from (
+                    np.pad(rows, [(0, 0), (0, max(widths) - rows.shape[1])]) for rows in checked_features(table)
+                )
 
         contents.features = padded if max(widths) else None
 

@@ -71,7 +71,12 @@ def as_dataset(own: Any) -> Dataset:
 def content_hash(data: Dataset) -> str:
     graph = data.graph
     arrays = {"indptr": graph.indptr, "indices": graph.indices, "ids": graph.edge_ids, "x": data.features}
-    arrays |= {"y": data.labels, "times": graph.times, "asked": data.times, f"of {graph.num_relations}": graph.relations}
+    arrays |= {
+        "y": data.labels,
+        "times": graph.times,
+        "asked": data.times,
+        f"of {graph.num_relations}": graph.relations,
+    }
     return hash_of([*arrays.items(), *graph.edge_data.items(), *(data.splits or {}).items()])
 
 
@@ -130,7 +135,9 @@ def _add_typed(contents: Contents, data: Dataset, times: np.ndarray | None, requ
     order = np.arange(graph.num_edges) if graph.edge_ids is None else np.argsort(graph.edge_ids, kind="stable")
     ids = order if graph.edge_ids is None else graph.edge_ids[order].astype(np.int64)
     dst = np.repeat(np.arange(graph.num_nodes, dtype=graph.indices.dtype), np.diff(graph.indptr))
-    edges = EdgeArrays(graph.indices[order], dst[order], ids, {n: graph.edge_data[n][order] for n in contents.edge_data})
+    edges = EdgeArrays(
+        graph.indices[order], dst[order], ids, {n: graph.edge_data[n][order] for n in contents.edge_data}
+    )
     nodes = node_rows(data.labels, splits, graph.num_nodes, request)
     if times is not None:
         edges.times = given_times(times[order], "the edges' times")

@@ -7,9 +7,9 @@ import numpy as np
 
 from distgnn.data.config import DataConfig
 from distgnn.data.contents import Contents, Links
-from distgnn.data.edge_streams import EDGE_ID, NEVER, PERIOD, Edges, EdgeSpool
 from distgnn.data.draws import Purpose, deal, deal_to_each, draw
 from distgnn.data.edge_sorter import EdgeSorter
+from distgnn.data.edge_streams import EDGE_ID, NEVER, PERIOD, Edges, EdgeSpool
 from distgnn.data.tables.names import EDGE_LABELS
 from distgnn.errors import DataError
 from distgnn.graph.arrays import slices

@@ -12,7 +12,13 @@ from distgnn.data.labels import FEW_CLASSES, Labels
 from distgnn.graph.store import SPLITS
 
 
-def split_nodes(contents: Contents, labels: Labels, given: Mapping[str, np.ndarray] | None, config: DataConfig, by_time: bool = False) -> None:
+def split_nodes(
+    contents: Contents,
+    labels: Labels,
+    given: Mapping[str, np.ndarray] | None,
+    config: DataConfig,
+    by_time: bool = False,
+) -> None:
     """Set the labels and the splits. `given` has the rows in each split, where the data or its times say so."""
     if labels.kind != "class" or len(labels.names) != 2:
         config.refuse(["positive"], "the labels are not two classes")

@@ -73,7 +73,9 @@ def prepare_store(
     """
     require_choice("train.task", task, ("node", "link", "edge"))
     if task == "link":
-        config.refuse(LABEL_KEYS, "train.task=link predicts whether there is an edge; for a label on it, set train.task=edge")
+        config.refuse(
+            LABEL_KEYS, "train.task=link predicts whether there is an edge; for a label on it, set train.task=edge"
+        )
     if task == "edge":
         config.refuse(["repeats"], "train.task=edge predicts each row of the edge table")
     store = _open(Request(config.absolute(), task, need_labels, warm, ids=ids), own, masks, show_notes)
@@ -197,7 +199,9 @@ def _from_store(request: Request, store: Store) -> Input | Store:
         if not request.scoring and config.split != "random":
             config.refuse(["split", "unknown_nodes"], "the edges of a store are split at random")
         return Input(store.path.name, store.fingerprint, partial(read_store, store))
-    if store.task != request.task and (request.need_labels or request.scoring and "edge" in (store.task, request.task)):
+    if store.task != request.task and (
+        request.need_labels or (request.scoring and "edge" in (store.task, request.task))
+    ):
         raise ConfigError(f"The store {store.path} was prepared for {store.task}s. Set train.task={store.task}.")
     # Store 1 and 2 record only their split.
     keys = manifest.get("keys", config.given() | {"split": manifest.get("split") or config.split})

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from distgnn.data.contents import Contents, Links, Request
 from distgnn.data.edge_streams import Edges, EdgeSpool

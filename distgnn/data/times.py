@@ -155,7 +155,9 @@ def _cut(config: DataConfig, key: str, clock: Clock) -> int:
         raise ConfigError(f"data.{key} is {given!r}, but must be {like}, like the edges' times.") from None
     unit = None if clock.is_date else GivenTimes(key, np.array([number])).epoch_unit()
     if unit is not None and clock.ticks_per_second not in (None, unit * clock.ticks_per_unit):
-        raise ConfigError(f"data.{key} is in {EPOCH_UNITS[unit]}, but the edges' times are in another unit. Use theirs.")
+        raise ConfigError(
+            f"data.{key} is in {EPOCH_UNITS[unit]}, but the edges' times are in another unit. Use theirs."
+        )
     if isinstance(given, int) and not clock.is_date:  # a float cannot hold nanoseconds
         ticks = given * clock.ticks_per_unit
     return max(-MOST_TICKS, min(ticks, MOST_TICKS))

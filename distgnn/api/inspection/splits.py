@@ -19,13 +19,15 @@ def summary(store: Store, task: Task) -> Rows:
 
 
 def doubts(store: Store, task: Task) -> Iterator[str]:
-    if task.out_dim == 0:
+    if store.task != "link" and store.num_classes == 0:
         yield "there are no labels; set data.label, or train.task=link"
         return
     yield from task.doubts(store)
     for name in SPLITS:
         if len(store.seeds[name]) == 0:
             yield f"the {name} split has no {task.wording.seed}"
+    if store.task == "edge" or (store.task == "link" and store.timed):  # each row is an example of its own
+        return
     for one, other in combinations(SPLITS, 2):
         shared = _overlap(store, store.seeds[one].nodes, store.seeds[other].nodes)
         if shared > 0:

@@ -81,15 +81,31 @@ def summary(store: Store, task: Task, degrees: Degrees) -> Rows:
         "task": task.title,
         "nodes": f"{rows:,}; isolated: {with_share(int(isolated), rows)}",
         "edges": f"{by_copy[-1]:,}, {direction}; self-loops: {degrees.loops:,}",
+        "node types": _node_types(store),
+        "relations": listing(store.relation_names) if store.num_relations > 1 else "",
+        "time": _time_span(store),
         "time cuts": " / ".join(f"{edges:,}" for edges in by_copy) + " edges before each" if by_copy[1:] else "",
         "features": f"{store.features.shape[1]:,}",
+        "edge features": f"{store.num_edge_features:,}" if store.num_edge_features else "",
         "edge data": listing(list(graph.edge_data)),
     }
     return [[name, text] for name, text in lines.items() if text]
 
 
+def _node_types(store: Store) -> str:
+    described = [f"{kind.name} ({kind.num_nodes:,} nodes, {kind.num_features:,} features)" for kind in store.node_types]
+    return listing(described) if len(described) > 1 else ""
+
+
+def _time_span(store: Store) -> str:
+    if store.clock is None:
+        return ""
+    return f"edges from {store.clock.shown(store.start_time)} to {store.clock.shown(store.end_time - 1)}"
+
+
 def doubts(store: Store, task: Task, degrees: Degrees) -> Iterator[str]:
-    if constant := _constant_columns(store.features):
+    is_placeholder = store.timed and store.num_features == 1  # of nodes that have no columns
+    if not is_placeholder and (constant := _constant_columns(store.features)):
         width = store.features.shape[1]
         yield f"{len(constant):,} of {width:,} features are the same for all nodes: number {listing(constant)}"
     for name, seeds in store.seeds.items():

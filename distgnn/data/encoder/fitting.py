@@ -66,7 +66,7 @@ def fit_columns(
     for name, kind in kinds.items():
         try:
             numbers = None if kind in (*TEXT_KINDS, "vector") else values.whole(name, kind)
-            if kind != "vector" and _restates_label(values, name, numbers, rows, label_names):
+            if kind != "vector" and restates_label(values, name, numbers, rows, label_names):
                 use = "but is used as listed" if name in listed else "and is left out unless data.features lists it"
                 notes.append(f"warning: {name} alone gives the label away, {use}")
                 if name not in listed:
@@ -150,7 +150,7 @@ def _cells(values: Values, name: str, mask: np.ndarray) -> Iterator[pa.Array]:
         start += len(batch)
 
 
-def _restates_label(
+def restates_label(
     values: Values, name: str, numbers: np.ndarray | None, rows: TrainingRows, label_names: list[str]
 ) -> bool:
     """`numbers` is None for a column of text."""

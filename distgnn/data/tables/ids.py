@@ -64,7 +64,10 @@ class Numbering:
     ) -> Iterator[pa.Table]:
         """Yield SRC, DST and the other columns of the edges that stay. Of the ends' `numberings`, one or both are this."""
         self._known, first_unknown = len(self), None
-        floats, is_shared = [name for name in ends if _has_only_whole_floats(edges.head[name])], len(set(numberings)) == 1
+        floats, is_shared = (
+            [name for name in ends if _has_only_whole_floats(edges.head[name])],
+            len(set(numberings)) == 1,
+        )
         for name, numbering in zip(ends, numberings, strict=True):
             numbering.textual |= numbering.source is None and _declared_text(edges, [name])
         adds = [numbering.source is None or unknown_nodes == "add" for numbering in numberings]

@@ -185,7 +185,9 @@ class _Reader:
     ) -> None:
         """Choose the edge data and, unless the graph is plain, encode the columns that models get."""
         config, data_kinds = self.config, edges.data_columns()
-        asked = [self.table.column(name, "data.edge_features") for name in config.listed("edge_features") if name != "none"]
+        asked = [
+            self.table.column(name, "data.edge_features") for name in config.listed("edge_features") if name != "none"
+        ]
         text = [] if contents.is_plain(self.request.task) else edges.text_columns
         if rows.labels is not None:
             training = training_edges(rows.seen_in_training, rows.labels, rows.count)

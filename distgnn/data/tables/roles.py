@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distgnn.data.tables.dates import DATE
-from distgnn.data.tables.names import END_PAIRS, IDS, KNOWN, THINGS, is_identifier
+from distgnn.data.tables.names import END_PAIRS, IDS, KINDS_OF_NODE, KNOWN, is_identifier, stem_of
 from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import Table
 from distgnn.errors import ConfigError, DataError
@@ -45,7 +45,7 @@ def id_candidates(table: Table) -> list[str]:
     found = [
         name
         for name in table.names
-        if _may_be_ids(head[name]) and (name in told or len(head[name].unique()) > 0.8 * len(head))
+        if may_be_ids(head[name]) and (name in told or len(head[name].unique()) > 0.8 * len(head))
     ]
     return list(dict.fromkeys(id_by_name(table.names) + found))
 
@@ -56,7 +56,7 @@ def infer_ends(edges: Table, nodes: TableSpool | None, src: str | None, dst: str
         if given[0] == given[1]:
             raise ConfigError(f"data.src and data.dst are both {src!r}. Name two columns.")
         return [str(name) for name in given]
-    ends = ends_by_name(edges.names) or _ends_by_value(edges, nodes)
+    ends = ends_by_name(edges.names) or _ends_by_kind(edges.names) or _ends_by_value(edges, nodes)
     others = [name for name in ends if name not in given]
     is_named = tuple(ends) in END_PAIRS and edges.first.header is not None
     if len(ends) != 2 or len(others) != given.count(None) or (not is_named and _has_rival(edges, ends)):
@@ -65,23 +65,6 @@ def infer_ends(edges: Table, nodes: TableSpool | None, src: str | None, dst: str
             "edge's ends. Set data.src and data.dst."
         )
     return [name or others.pop(0) for name in given]
-
-
-def require_one_kind(edges: Table, ends: list[str], id_name: str | None) -> None:
-    """Columns such as movie_id and director_id number different things, unless they run over the same numbers."""
-    stems = [re.sub(r"[_\d]*(id)?[_\d]*$", "", name) for name in ends]
-    are_things = set(stems) <= set(THINGS)  # such as user and item, which differ whatever their numbers
-    are_kinds = are_things or id_name in ends or all(re.search(r"id[_\d]*$", name) for name in ends)
-    if not are_kinds or stems[0] in stems[1] or stems[1] in stems[0] or ends_by_name(ends):
-        return
-    first, second = (_text(edges.head[name]) for name in ends)
-    if all(pc.all(pc.match_substring_regex(cells, r"^\d+$")).as_py() for cells in (first, second)):
-        lower, higher = sorted(pc.max(cells.cast(pa.float64())).as_py() for cells in (first, second))
-        if (are_things or lower < 0.8 * higher) and _shared(first, second):
-            raise ConfigError(
-                f"In {edges.given}, {ends[0]} and {ends[1]} share numbers, but seem to name different kinds of node. "
-                f"Prefix the ids of one; or if 7 is the same node in both, set data.src={ends[0]} data.dst={ends[1]}."
-            )
 
 
 def require_sure_header(edges: Table, ends: list[str], ids: pa.Array) -> None:
@@ -97,23 +80,25 @@ def require_sure_header(edges: Table, ends: list[str], ids: pa.Array) -> None:
 
 def infer_id(nodes: TableSpool, edges: Table, ends: list[str]) -> str | None:
     """The column that has the edges' ends, or None where these are row numbers."""
-    wanted = pa.chunked_array([chunk for name in ends for chunk in _text(edges.head[name]).chunks], pa.string())
+    wanted = pa.chunked_array([chunk for name in ends for chunk in as_text(edges.head[name]).chunks], pa.string())
     named = id_by_name(nodes.table.names) or [name for name in ends if name in nodes.schema.names]
-    shares = {name: _share(wanted, nodes.column(name)) for name in named}
+    shares = {name: share_among(wanted, nodes.column(name)) for name in named}
     if named and shares[named[0]] == 1:  # the other candidates may be gigabytes of text
         return named[0]
-    shares |= {name: _share(wanted, nodes.column(name)) for name in id_candidates(nodes.table) if name not in shares}
+    shares |= {
+        name: share_among(wanted, nodes.column(name)) for name in id_candidates(nodes.table) if name not in shares
+    }
     first_row = 0 if edges.matrix_size is None else 1
-    by_row = _share(wanted, pa.chunked_array([np.arange(nodes.count) + first_row]))
+    by_row = share_among(wanted, pa.chunked_array([np.arange(nodes.count) + first_row]))
     most = max(shares.values(), default=0)
     best = [name for name, share in shares.items() if share == most and share > 0.5 and share >= by_row]
     if named and (named[0] in best or not best):
         return named[0]
     best = [name for name in best if pc.count_distinct(nodes.column(name)).as_py() == nodes.count] or best
-    if len(best) == 1 or (best and all(_text(nodes.column(n)).equals(_text(nodes.column(best[0]))) for n in best)):
+    if len(best) == 1 or (best and all(as_text(nodes.column(n)).equals(as_text(nodes.column(best[0]))) for n in best)):
         return best[-1]
     for name in shares if not best and not first_row else ():  # a matrix's ids are row numbers by definition
-        if any(_share(edges.head[end], nodes.column(name)) > 0.5 for end in ends):
+        if any(share_among(edges.head[end], nodes.column(name)) > 0.5 for end in ends):
             raise ConfigError(
                 f"The ids that {edges.given} uses fit both the row numbers of {nodes.table.given} and its column "
                 f"{name}. Set data.id, or remove that column."
@@ -144,16 +129,22 @@ def _similar_pairs(names: list[str]) -> list[list[str]]:
     return found
 
 
+def _ends_by_kind(names: list[str]) -> list[str]:
+    """Such as user_id and item_id, if no third column is named like them."""
+    found = [name for name in names if stem_of(name) in KINDS_OF_NODE]
+    return found if len(found) == len(set(map(stem_of, found))) == 2 else []
+
+
 def _ends_by_value(edges: Table, nodes: TableSpool | None) -> list[str]:
     names = [name for name in edges.names if not name.startswith("unnamed")]
     if len(names) <= 2:
         return names
-    head = {name: edges.head[name] for name in names if _may_be_ids(edges.head[name])}
+    head = {name: edges.head[name] for name in names if may_be_ids(edges.head[name])}
     if nodes is None:
         pair = list(head)[:2]
-        return pair if len(pair) == 2 and pair == names[:2] and _share(head[pair[0]], head[pair[1]]) > 0 else []
+        return pair if len(pair) == 2 and pair == names[:2] and share_among(head[pair[0]], head[pair[1]]) > 0 else []
     for ids in map(nodes.column, id_candidates(nodes.table)):
-        inside = [name for name, cells in head.items() if name not in IDS and _share(cells, ids) > 0.5]
+        inside = [name for name, cells in head.items() if name not in IDS and share_among(cells, ids) > 0.5]
         pairs = [pair for pair in _similar_pairs(inside) if len(inside) > 2] or [inside]
         if len(pairs) == 1 and len(pairs[0]) == 2:
             return pairs[0]
@@ -162,9 +153,9 @@ def _ends_by_value(edges: Table, nodes: TableSpool | None) -> list[str]:
 
 def _has_rival(edges: Table, ends: list[str]) -> bool:
     """Whether two other columns look more like ends: they share more values, and each has clearly more of them."""
-    columns = {name: _text(edges.head[name]) for name in [*edges.names[:30], *ends]}
+    columns = {name: as_text(edges.head[name]) for name in [*edges.names[:30], *ends]}
     sizes = {name: len(cells.unique()) for name, cells in columns.items()}
-    usable = [name for name in columns if _may_be_ids(edges.head[name]) and not name.startswith("unnamed")]
+    usable = [name for name in columns if may_be_ids(edges.head[name]) and not name.startswith("unnamed")]
     least, shared = 1.5 * min(sizes[name] for name in ends), _shared(columns[ends[0]], columns[ends[1]])
     for one, other in combinations([name for name in usable if sizes[name] > max(least, 5)], 2):
         are_alike = sizes[one] < 4 * sizes[other] and sizes[other] < 4 * sizes[one]
@@ -173,14 +164,14 @@ def _has_rival(edges: Table, ends: list[str]) -> bool:
     return False
 
 
-def _may_be_ids(cells: pa.ChunkedArray) -> bool:
+def may_be_ids(cells: pa.ChunkedArray) -> bool:
     if pa.types.is_string(cells.type) and cells.nbytes <= LONGEST_ID * len(cells):
         measures = pc.match_substring_regex(cells, rf"^-?\d*[.,]\d+(e.*)?$|{DATE}")
         return 2 * pc.sum(measures, min_count=0).as_py() < len(cells)
     return pa.types.is_integer(cells.type)
 
 
-def _text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     try:
         return cells.cast(pa.string())
     except pa.ArrowException:  # then it has no ids, which is reported when they are read
@@ -189,10 +180,10 @@ def _text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _shared(cells: pa.ChunkedArray, ids: pa.ChunkedArray) -> int:
     """How many of the distinct cells are among the ids."""
-    hits = find(_text(ids), _text(cells).unique().drop_null())  # this way round, the hash table is the small one
+    hits = find(as_text(ids), as_text(cells).unique().drop_null())  # this way round, the hash table is the small one
     return len(np.unique(hits[hits >= 0]))
 
 
-def _share(cells: pa.ChunkedArray, ids: pa.ChunkedArray) -> float:
-    count = pc.count_distinct(_text(cells)).as_py()
+def share_among(cells: pa.ChunkedArray, ids: pa.ChunkedArray) -> float:
+    count = pc.count_distinct(as_text(cells)).as_py()
     return _shared(cells, ids) / count if count else 1.0

@@ -41,7 +41,16 @@ class Table:
         header: bool | None = None,
         expected: Collection[str] = (),
     ) -> None:
-        named = [config.src, config.dst, config.id, config.split, config.time, config.relation, *config.listed("label"), *expected]
+        named = [
+            config.src,
+            config.dst,
+            config.id,
+            config.split,
+            config.time,
+            config.relation,
+            *config.listed("label"),
+            *expected,
+        ]
         wanted = KNOWN | {plain_name(name) for name in named if name}
         self.given, self.decimal, self._defaults = given, config.decimal, defaults
         self.skipped: Counter[str] = Counter()
