@@ -30,7 +30,7 @@ def is_hetero(own: Any) -> bool:
 
 
 class HeteroInput:
-    """Types are in order of their names. A node's id is its number within its type, and edges count on through types."""
+    """Types are in order of their names. A node's id is its number within its type, and edge ids run through all."""
 
     def __init__(self, data: Any) -> None:
         self._types = sorted(data.node_types)
@@ -184,8 +184,11 @@ class HeteroInput:
         times[self._starts[number] :] = own
         return GivenTimes(f"time of {self._types[number]}", times)
 
+    def _join_same_types(self, one: int, other: int) -> bool:
+        return set(self._relations[one][1:]) == set(self._relations[other][1:])
+
     def _edge_times(self, edges: EdgeArrays, target: int | None) -> GivenTimes:
-        """An edge without a time of its own is known once its src is, or where edges are predicted, once both ends are."""
+        """An edge without a time is known once its src is; or where edges are predicted, once both ends are."""
         parts, has_own = [], [any(name in each for name in TIME_NAMES) for each in self._edges]
         for number, (relation, attributes) in enumerate(zip(self._relations, self._edges, strict=True)):
             names = [name for name in TIME_NAMES if name in attributes]
@@ -193,12 +196,11 @@ class HeteroInput:
             known = [self._own_times(kind)[ids] for kind, ids in ends if "time" in self._nodes[kind]]
             if names:
                 known = [given_times(self._per_edge(number, names[0]), f"time of {relation.name}").numbers]
-            elif target is not None and {*relation[1:]} == {*self._relations[target][1:]}:
-                if has_own[target] or not known:
-                    raise DataError(
-                        f"{relation.name} has no time, so it could give the predicted edges away. Give it times, or "
-                        "set data.time=none."
-                    )
+            elif target is not None and self._join_same_types(number, target) and (has_own[target] or not known):
+                raise DataError(
+                    f"{relation.name} has no time, so it could give the predicted edges away. Give it times, or "
+                    "set data.time=none."
+                )
             parts.append(np.max(known, axis=0) if known else np.full(self._sizes[number], ALWAYS))
         return GivenTimes("the edges' times", np.concatenate(parts))
 

@@ -112,7 +112,7 @@ def _require_unit_of_run(times: GivenTimes, clock: Clock) -> None:
 
 
 def given_cuts(config: DataConfig, clock: Clock) -> np.ndarray:
-    """The times before which the three splits end, as far as the config says. One that is open ends as the test does."""
+    """The times before which the three splits end, as far as the config says. An open one is the test's."""
     cuts = [_cut(config, f"{name}_until", clock) for name in SPLITS]
     if config.train_until is None:
         return np.full(len(SPLITS), cuts[-1])

@@ -121,8 +121,8 @@ class EdgeTable:
             self.kinds = None
         elif len(both):
             raise DataError(
-                f"In {self.values.table.given}, {self.ids[both[0]]} is both a {' and a '.join(self._roles.ends)}, which "
-                "are different kinds of node. Give each node of the node table an id of its own."
+                f"In {self.values.table.given}, {self.ids[both[0]]} is both a {' and a '.join(self._roles.ends)}, "
+                "which are different kinds of node. Give each node of the node table an id of its own."
             )
         else:
             self.type_of, self.id_types = is_dst.astype(np.int32), 2 * self.id_types

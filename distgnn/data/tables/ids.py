@@ -62,7 +62,7 @@ class Numbering:
     def read(
         self, edges: Table, ends: list[str], numberings: list["Numbering"], others: list[str], unknown_nodes: str
     ) -> Iterator[pa.Table]:
-        """Yield SRC, DST and the other columns of the edges that stay. Of the ends' `numberings`, one or both are this."""
+        """Yield SRC, DST and the other columns of the edges that stay. This is one of `numberings`, or both."""
         self._known, first_unknown = len(self), None
         floats, is_shared = (
             [name for name in ends if _has_only_whole_floats(edges.head[name])],

@@ -75,7 +75,7 @@ class _Reader:
 
         edges = EdgeTable(self.head, roles, numbering, kinds, request, self.scratch, self.notes)
         if self.config.header is None:
-            require_sure_header(table, ends, edges.ids)
+            require_sure_header(table, ends, edges.ids, has_node_table=nodes.values is not None)
         contents = Contents(table.given, len(edges.ids), numbering.edges_read, (), self._is_undirected(edges))
         contents.ids, contents.inferred, contents.notes = edges.ids, self.inferred, self.notes
         contents.encoding["columns"] = {"src": ends[0], "dst": ends[1], "id": id_name}

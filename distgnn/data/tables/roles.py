@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distgnn.data.tables.dates import DATE
-from distgnn.data.tables.names import END_PAIRS, IDS, KINDS_OF_NODE, KNOWN, is_identifier, stem_of
+from distgnn.data.tables.names import END_PAIRS, IDS, KINDS_OF_NODE, KNOWN, is_identifier, is_kind_of_node, stem_of
 from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import Table
 from distgnn.errors import ConfigError, DataError
@@ -67,11 +67,11 @@ def infer_ends(edges: Table, nodes: TableSpool | None, src: str | None, dst: str
     return [name or others.pop(0) for name in given]
 
 
-def require_sure_header(edges: Table, ends: list[str], ids: pa.Array) -> None:
+def require_sure_header(edges: Table, ends: list[str], ids: pa.Array, has_node_table: bool) -> None:
     spelled = [cell for cell in edges.header or () if plain_name(cell) in ends]
     if not spelled or set(ends) & KNOWN:
         return
-    if (find(pa.array(spelled), ids) >= 0).any() or _starts_like_a_lone_edge(edges, ends):
+    if (find(pa.array(spelled), ids) >= 0).any() or (not has_node_table and _starts_like_a_lone_edge(edges, ends)):
         raise DataError(
             f"{edges.given} starts with {' and '.join(spelled)}, which may be a header or an edge. Set data.header to "
             "true or to false."
@@ -111,7 +111,7 @@ def infer_id(nodes: TableSpool, edges: Table, ends: list[str]) -> str | None:
 
 def _starts_like_a_lone_edge(edges: Table, ends: list[str]) -> bool:
     """Whether a header such as ann,bo is like the rows: ids without digits, of which many are in no other row."""
-    if ends_by_name(ends) or any(name in KNOWN or name in THINGS or is_identifier(name) for name in edges.names):
+    if ends_by_name(ends) or any(name in KNOWN or is_kind_of_node(name) or is_identifier(name) for name in edges.names):
         return False
     src, dst = (edges.head[name].to_pylist() for name in ends)
     counts = Counter(src + dst)
