@@ -97,7 +97,7 @@ def _outline_of(path: Path, manifest: dict[str, Any], arrays: Arrays, random_edg
                 num_relations=len(types["relation_names"]),
             )
         if random_edge_seed is not None:
-            graph = _with_random_edge_data(graph, random_edge_seed, derived / f"seed-{random_edge_seed}")
+            graph = _with_random_edge_data(graph, manifest, random_edge_seed, derived / f"seed-{random_edge_seed}")
     edge_columns = {
         name.removeprefix("edge/"): EdgeColumn(tuple(entry["shape"][1:]), np.dtype(entry["dtype"]))
         for name, entry in entries.items()
@@ -190,11 +190,24 @@ def fingerprint_of(manifest: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()
 
 
-def _with_random_edge_data(graph: Graph, seed: int, folder: Path) -> Graph:
+def _with_random_edge_data(graph: Graph, manifest: dict[str, Any], seed: int, folder: Path) -> Graph:
+    """An edge's draw follows its ends. By the rules of formats 1 and 2, it follows its position."""
+    by_position = manifest.get("encoding", {}).get("version", 2) < 3
+    key = _native.stream_key(seed, _native.Stream.edge_data)
+
+    def counters(part: slice) -> np.ndarray:
+        positions = np.arange(part.start, part.stop)
+        if by_position:
+            return positions
+        src, dst = graph.indices[part].astype(np.int64), np.searchsorted(graph.indptr, positions, side="right") - 1
+        if manifest["undirected"]:
+            src, dst = np.minimum(src, dst), np.maximum(src, dst)
+        return _native.draw_each(key, src).view(np.int64) + dst
+
     def build() -> dict[str, np.ndarray]:
-        key, prob = _native.stream_key(seed, _native.Stream.edge_data), np.empty(graph.num_edges, np.float32)
+        prob = np.empty(graph.num_edges, np.float32)
         for part in slices(graph.num_edges):
-            bits = _native.draw_each(key, np.arange(part.start, part.stop))
+            bits = _native.draw_each(key, counters(part))
             prob[part] = ((bits >> 40) * (bits & 1)).astype(np.float32) * 2.0**-24
         return {"prob": prob, "mask": prob > 0.2}
 

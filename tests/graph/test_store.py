@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 
-from distgnn import prepare
+from distgnn import _native, prepare
 from distgnn.errors import DataError
 from distgnn.graph import Store, folder
 from distgnn.graph.derived import Derived
@@ -95,3 +95,10 @@ def test_random_edge_data_follows_its_recipe_and_its_seed(store):
     assert np.quantile(data["prob"][data["prob"] > 0], [0.1, 0.5, 0.9]) == pytest.approx([0.1, 0.5, 0.9], abs=0.02)
     assert np.array_equal(data["mask"], data["prob"] > 0.2)
     assert not np.array_equal(data["prob"], Store.open(store.path, 2).graph.edge_data["prob"])
+
+
+def test_random_edge_data_goes_by_position_under_the_rules_of_earlier_formats(store):
+    edit_manifest(store, lambda manifest: manifest["encoding"].update(version=2))
+    bits = _native.draw_each(_native.stream_key(1, _native.Stream.edge_data), np.arange(store.num_edges))
+    expected = np.where(bits & 1, (bits >> 40) / 2**24, 0)
+    assert np.array_equal(Store.open(store.path, 1).graph.edge_data["prob"], expected)
