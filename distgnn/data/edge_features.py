@@ -52,13 +52,17 @@ def choose_recipe(contents: Contents, request: Request) -> Recipe | None:
 
 
 def unmasked(edges: Edges, masks: tuple[str, ...]) -> Edges:
-    """The edges that a sampler can pick. "feat:2" is a column of "feat"."""
+    return edges.where(can_be_picked(edges, masks)) if masks else edges
+
+
+def can_be_picked(edges: Edges, masks: tuple[str, ...]) -> np.ndarray:
+    """Which edges none of `masks` hides from a sampler. "feat:2" is a column of "feat"."""
+    data, shown = AnyCase(edges.data), np.ones(len(edges.src), bool)
     for mask in masks:
-        data = AnyCase(edges.data)
         name, _, column = (mask, "", "0") if mask in data else mask.rpartition(":")
         if name in data and column.isdecimal() and len(edges.src):
-            edges = edges.where(data[name].reshape(len(edges.src), -1)[:, int(column)] != 0)
-    return edges
+            shown &= data[name].reshape(len(edges.src), -1)[:, int(column)] != 0
+    return shown
 
 
 def means(edges: Edges, name: str, nodes: slice) -> np.ndarray:

@@ -110,10 +110,10 @@ def _are_listed(wanted: np.ndarray, listed: np.ndarray) -> np.ndarray:
     return found
 
 
-def sum_repeats(degrees: np.ndarray, edges: Edges) -> tuple[np.ndarray, Edges]:
+def sum_repeats(degrees: np.ndarray, edges: Edges, shown: np.ndarray) -> tuple[np.ndarray, Edges]:
     """Merge the repeats in what `EdgeSorter.rows` yields, at the first one's place. Numbers add up, and masks unite.
 
-    Edges at different times, or of different relations, are no repeats.
+    Edges at different times, or of different relations, are no repeats. One that is not `shown` adds nothing.
     """
     same = {name: edges.data[name] for name in SORTED_BY if name in edges.data}
     keys = [*same.values(), edges.src, edges.dst]
@@ -121,14 +121,16 @@ def sum_repeats(degrees: np.ndarray, edges: Edges) -> tuple[np.ndarray, Edges]:
     for key in keys:
         is_first[1:] |= np.diff(key[order]) != 0
     starts = np.flatnonzero(is_first)
-    data = {"count": np.diff(starts, append=len(order)).astype(np.float32)}
+    data = {"count": np.add.reduceat(shown[order], starts, dtype=np.int64).astype(np.float32)}
     for name, values in edges.data.items():
         if name in same:
             data[name] = values[order[starts]]
             continue
-        sums = np.add.reduceat(values[order], starts, dtype=np.float64)
+        terms = values[order]
+        terms[~shown[order]] = 0
+        sums = np.add.reduceat(terms, starts, dtype=np.float64)
         if name == ENCODED:
-            sums /= data["count"][:, None]
+            sums /= np.maximum(data["count"], 1)[:, None]
         data[name] = sums.astype(values.dtype if values.dtype.kind in "bf" else np.int64)
     data[EDGE_ID] = np.minimum.reduceat(edges.data[EDGE_ID][order], starts)
     back = np.argsort(order[starts])

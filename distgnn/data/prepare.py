@@ -120,9 +120,8 @@ def input_files(config: DataConfig) -> list[Path]:
 def _open(request: Request, own: Any, masks: Sequence[str], show_notes: bool) -> Store:
     request, source = _locate(request, own)
     store = source if isinstance(source, Store) else Store.open(_cached(request, source))
-    if hiding := _masks_to_apply(
-        store, masks, isinstance(source, Input)
-    ):  # most hide no edge, and then share the plain store
+    hiding = _masks_to_apply(store, masks, can_rebuild=isinstance(source, Input))
+    if hiding:  # most hide no edge, and then share the plain store
         if isinstance(source, Store):
             raise ConfigError(
                 f"{store.path} has features made from edges that {hiding[0]} hides. Name its original data instead."
@@ -135,14 +134,13 @@ def _open(request: Request, own: Any, masks: Sequence[str], show_notes: bool) ->
 
 def _masks_to_apply(store: Store, masks: Sequence[str], can_rebuild: bool) -> tuple[str, ...]:
     applied, graph = read_manifest(store.path).get("masks"), store.graph
-    if applied is None:  # no feature is made from edges
+    # A sum of repeats does not show whether one of them is hidden.
+    is_summed = can_rebuild and store.encoding.get("repeats") == "sum"
+    if applied is None and not is_summed:  # no feature is made from edges
         return ()
     stored = [name for name in masks if name in graph.edge_data or name.rpartition(":")[0] in graph.edge_data]
-    is_summed = (
-        can_rebuild and store.encoding.get("repeats") == "sum"
-    )  # then an edge may be hidden in a sum that is not
     hiding = tuple(name for name in stored if not graph._edge_column(name, "sampler.mask or prob").all() or is_summed)
-    return () if set(hiding) <= set(applied) else hiding
+    return () if set(hiding) <= set(applied or ()) else hiding
 
 
 def _locate(request: Request, own: Any) -> tuple[Request, Input | Store]:

@@ -255,7 +255,7 @@ def _write_graph(
                 means = edge_features.means(edge_features.unmasked(edges, masks), contents.mean_of, nodes)
                 store.add("features", means)
             if encoding.get("repeats") == "sum":
-                degrees, edges = sum_repeats(degrees, edges)
+                degrees, edges = sum_repeats(degrees, edges, edge_features.can_be_picked(edges, masks))
             offset = store.add("indices", edges.src.astype(id_dtype(count))) - len(edges.src)
             store.add("indptr", offset + np.cumsum(degrees))
             for name, values in edges.data.items():

@@ -116,6 +116,32 @@ def test_a_hidden_edge_leaves_no_trace_in_features(tmp_path, mask, undirected):
         prepare_store(DataConfig(path=str(leaky.path)), masks=[mask])
 
 
+@pytest.mark.parametrize("edge_features", [["none"], ["w"]])
+def test_a_hidden_repeat_adds_nothing_to_its_sum(tmp_path, edge_features):
+    nodes = edge_table([(i, i + 0.5, i % 2) for i in range(20)], "id,x,label")
+    rows = [(0, 1, 100, "no"), (0, 1, 2, "yes"), (0, 1, 3, "yes"), (1, 2, 7, "no")]
+    config = config_of(tmp_path, nodes, edge_table(rows, "src,dst,w,ok"), repeats="sum", edge_features=edge_features)
+
+    def sums(masks):
+        graph = prepare_store(config, masks=masks).graph
+        return [graph.edge_ids.tolist()] + [graph.edge_data[name].tolist() for name in ("w", "count", "ok")]
+
+    assert sums([]) == [[0, 3], [105, 7], [3, 1], [True, False]]
+    assert sums(["ok"]) == [[0, 3], [5, 0], [2, 0], [True, False]]
+
+
+def test_an_undirected_edge_has_one_generated_weight_however_it_is_listed(tmp_path):
+    nodes = edge_table([(i, i % 2) for i in range(60)], "id,label")
+    found = []
+    for rows in (PAIRS, PAIRS[::-1] + [(b, a) for a, b in PAIRS if a != b]):
+        store = prepared(tmp_path, nodes, edge_table(rows), undirected=True, random_edge_seed=0)
+        weights = dict(zip(map(tuple, edges_of(store).tolist()), store.graph.edge_data["prob"], strict=True))
+        assert weights == {(b, a): weight for (a, b), weight in weights.items()}
+        assert len(set(weights.values())) > len(PAIRS) / 3
+        found.append(weights)
+    assert found[0] == found[1]
+
+
 def test_a_link_store_gives_back_its_whole_graph(tmp_path):
     config = config_of(tmp_path, None, edge_table([pair for pair in PAIRS if pair[0] != pair[1]]), undirected=True)
     store = prepare_store(config, "link")
