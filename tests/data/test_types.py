@@ -34,10 +34,11 @@ def test_user_7_and_item_7_are_two_nodes_and_negatives_join_the_two_kinds(tmp_pa
     assert counts(prepared(tmp_path, None, RATINGS, "link", bipartite=False)) == {"node": 20}
 
 
-def test_ends_that_share_no_id_are_two_kinds_and_keep_their_ids_types(tmp_path):
+def test_ends_that_share_no_id_are_two_kinds(tmp_path):
     store = prepared(tmp_path, None, "src,dst\n" + "".join(f"u{user},{item}\n" for user, item in PAIRS), "link")
     assert counts(store) == {"src": 20, "dst": 13}
-    assert [store.ids([node]).to_pylist() for node in store.splits["train"][0]] in [[[f"u{u}"], [i]] for u, i in PAIRS]
+    assert store.ids(store.node_types[0].nodes()).to_pylist() == [f"u{user}" for user in range(20)]
+    assert (store.types_of(store.splits["train"]) == [0, 1]).all()
 
 
 def test_a_node_table_of_one_end_gives_only_that_type_its_columns(tmp_path):

@@ -58,7 +58,7 @@ def infer_ends(edges: Table, nodes: TableSpool | None, src: str | None, dst: str
         return [str(name) for name in given]
     ends = ends_by_name(edges.names) or _ends_by_kind(edges.names) or _ends_by_value(edges, nodes)
     others = [name for name in ends if name not in given]
-    is_named = tuple(ends) in END_PAIRS and edges.first.header is not None
+    is_named = (tuple(ends) in END_PAIRS or ends == _ends_by_kind(edges.names)) and edges.first.header is not None
     if len(ends) != 2 or len(others) != given.count(None) or (not is_named and _has_rival(edges, ends)):
         raise ConfigError(
             f"{edges.given} has the columns {', '.join(edges.names[:30])}, and it is not clear which two are an "
