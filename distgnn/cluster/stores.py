@@ -16,7 +16,7 @@ from distgnn.cluster.copies import hold, prune
 from distgnn.cluster.earlier_stores import agrees_with, was_made_from
 from distgnn.cluster.store_users import keep_for_run, prune_earlier_versions, prune_frames
 from distgnn.cluster.trained_on import TrainedOn, Verdict
-from distgnn.data.config import CUT_KEYS, DataConfig
+from distgnn.data.config import DataConfig
 from distgnn.data.draws import id_hashes
 from distgnn.data.prepare import RULES, cache_folder, input_files, prepare_like, prepare_store
 from distgnn.errors import ConfigError, DataError
@@ -141,10 +141,7 @@ class StoreSpec:
         if store.num_edges <= MOST_EDGES_COMPARED:
             ids = store.ids(np.arange(store.num_rows)) if "columns" in store.encoding else None
             with suppress(ConfigError, DataError):  # today's readers may refuse what earlier ones took
-                cuts = dict.fromkeys(("time", "node_time", *CUT_KEYS))  # no store has copies by time any more
-                reread = prepare_store(
-                    replace(self._on_disk(), **cuts), self.task, show_notes=False, warm=self.warm, ids=ids
-                )
+                reread = prepare_store(self._on_disk(), self.task, show_notes=False, warm=self.warm, ids=ids)
                 return not agrees_with(store, reread)
         say("warning: the input has new times but its old sizes, and is taken for a copy of the run's")
         return False
@@ -190,7 +187,11 @@ class StoreSpec:
         return Bucket(str(self.config.cache)) / "by-fingerprint"
 
     def _on_disk(self) -> DataConfig:
-        return replace(self.config, cache=None) if is_url(self.config.cache) else self.config
+        """The keys to prepare with. Store 2's time cuts cannot be made again, so such a run's input is read untimed."""
+        config = replace(self.config, cache=None) if is_url(self.config.cache) else self.config
+        if self.trained_on is not None and self.trained_on.earlier_encoding is not None and config.edges is not None:
+            return replace(config, time=None, node_time=None, train_until=None, valid_until=None, test_until=None)
+        return config
 
     def _bucket(self) -> Bucket | None:
         """The store's place under `data.cache`. A changed input gets another."""

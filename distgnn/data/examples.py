@@ -7,7 +7,7 @@ import numpy as np
 
 from distgnn.data.config import CUT_KEYS, DataConfig
 from distgnn.data.contents import Contents, Request, Timeline
-from distgnn.data.draws import Purpose, deal_to_each, draw
+from distgnn.data.draws import Purpose, deal, deal_to_each, draw
 from distgnn.data.edge_streams import NEVER
 from distgnn.data.labels import Labels
 from distgnn.data.node_split import split_mask, split_nodes
@@ -68,6 +68,8 @@ def settle(contents: Contents, request: Request, nodes: NodeRows, edges: EdgeRow
         edges.seen_in_training = seen if edges.periods is None else seen & (edges.periods == 0)
         if request.like is None:
             timeline.clock = with_span(timeline.clock, edges.times[edges.seen_in_training])
+    elif request.task == "link" and not request.scoring and contents.schema.is_typed:
+        edges.seen_in_training = _untimed_training_links(contents, edges, config)
     elif edges.periods is not None:
         edges.seen_in_training = edges.periods == 0
 
@@ -166,6 +168,13 @@ def _split_edges(contents: Contents, request: Request, edges: EdgeRows) -> None:
     contents.notes.append(f"edges split {how}: {shown}")
     if counts[NEVER]:
         contents.notes.append(f"{counts[NEVER]:,} edges are in no split")
+
+
+def _untimed_training_links(contents: Contents, edges: EdgeRows, config: DataConfig) -> np.ndarray:
+    """The edges that `write_links` will draw for training, by the same bits."""
+    given = None if edges.periods is None else [name for p, name in enumerate(SPLITS) if (edges.periods == p).any()]
+    is_drawn = deal(_pair_bits(contents, edges, config.split_seed), config.shares("link", given)) == 0
+    return is_drawn if edges.periods is None else is_drawn & (edges.periods == 0)
 
 
 def _pair_bits(contents: Contents, edges: EdgeRows, seed: int) -> np.ndarray:

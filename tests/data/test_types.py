@@ -34,6 +34,12 @@ def test_user_7_and_item_7_are_two_nodes_and_negatives_join_the_two_kinds(tmp_pa
     assert counts(prepared(tmp_path, None, RATINGS, "link", bipartite=False)) == {"node": 20}
 
 
+def test_edge_features_are_fitted_on_the_training_links_alone(tmp_path):
+    graph = prepared(tmp_path, None, RATINGS, "link", edge_features=["price"]).graph
+    assert graph.num_edges < 200
+    assert graph.edge_data["features"].mean() == pytest.approx(0, abs=1e-6)
+
+
 def test_ends_that_share_no_id_are_two_kinds(tmp_path):
     store = prepared(tmp_path, None, "src,dst\n" + "".join(f"u{user},{item}\n" for user, item in PAIRS), "link")
     assert counts(store) == {"src": 20, "dst": 13}
