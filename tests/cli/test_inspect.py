@@ -130,12 +130,12 @@ def test_a_damaged_store_is_named():
             lines_of(replace(store, **change))
 
 
-def test_under_time_cuts_counts_are_the_users_and_not_the_copies(tmp_path):
+def test_a_timed_graph_shows_its_relations_and_its_span(tmp_path):
     rows = (f"n{i},{i},{'fraud' if i % 2 else 'fine'},{i}" for i in range(12))
     (tmp_path / "nodes.csv").write_text("\n".join(["id,size,label,opened", *rows]))
     (tmp_path / "edges.csv").write_text("\n".join(["src,dst,day", *(f"n{i - 1},n{i},{i}" for i in range(1, 11))]))
     tables = {name: str(tmp_path / f"{name}.csv") for name in ("nodes", "edges")}
     times = {"time": "day", "node_time": "opened", "train_until": "5.5", "valid_until": "8.5"}
     lines = lines_of(prepare_store(DataConfig(**tables, **times, label=["label"])), {"cluster.partitions": 2})
-    assert {"nodes 12; isolated: 1 (8.3%)", "edges 10, directed; self-loops: 0"} <= set(lines)
-    assert {"time cuts 5 / 8 / 10 edges before each", "class fraud 3 (50.0%) 1 (33.3%) 2 (66.7%)"} <= set(lines)
+    assert {"nodes 12; isolated: 1 (8.3%)", "relations edge, rev_edge"} <= set(lines)
+    assert {"time edges from 1 to 10", "class fraud 3 (50.0%) 1 (33.3%) 2 (66.7%)"} <= set(lines)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from distgnn import Graph
-from distgnn.data import contents, edge_sorter
+from distgnn.data import edge_sorter, edge_streams
 from distgnn.data.config import DataConfig
 from distgnn.data.generator import GeneratorConfig
 from distgnn.data.in_memory import Dataset
@@ -51,7 +51,7 @@ def test_reverses_and_repeats_of_a_held_out_edge_go_with_it(undirected):
 def test_the_split_does_not_depend_on_how_the_edges_are_streamed(tmp_path, monkeypatch):
     first = prepare_store(DataConfig(generate=GENERATED), "link")
     monkeypatch.setattr(edge_sorter, "BUCKET_BYTES", 900)
-    monkeypatch.setattr(contents, "EDGE_BYTES_AT_ONCE", 3000)
+    monkeypatch.setattr(edge_streams, "EDGE_BYTES_AT_ONCE", 3000)
     assert prepare_store(DataConfig(generate=GENERATED, cache=str(tmp_path)), "link").fingerprint == first.fingerprint
 
 

@@ -91,9 +91,9 @@ def test_a_column_called_random_is_no_split(tmp_path):
 
 def test_labels_that_are_lost_get_a_warning(tmp_path):
     nodes = FOUR | {"label": ["Europe", "NA", "Asia", "Europe"], "t": [1, 2, 3, None]}
-    notes = "\n".join(prepared(tmp_path, nodes, "src,dst,t\n0,1,1\n", time="t").notes)
+    notes = "\n".join(prepared(tmp_path, nodes, "src,dst,t\n0,1,1\n", time="t", node_time="t").notes)
     assert "1 nodes have no label" in notes
-    assert "warning: 1 labelled nodes have no t" in notes
+    assert "warning: 1 labelled nodes have no time" in notes
 
 
 def test_times_may_have_am_and_pm():
@@ -129,8 +129,13 @@ def deflate64():
 @pytest.mark.parametrize(
     ("columns", "edges", "keys", "message"),
     [
-        ({"t": [2021] * 4}, {"src": [0], "dst": [1], "t": [date(2021, 1, 1)]}, {"time": "t"}, "t is int64, but must"),
-        ({}, PAIR, {"time": "src"}, "both an edge's end and its time"),
+        (
+            {"t": [2021] * 4},
+            {"src": [0], "dst": [1], "t": [date(2021, 1, 1)]},
+            {"time": "t"},
+            "t has dates.*t has plain",
+        ),
+        ({}, PAIR, {"time": "src"}, "more than one of an edge's end, time"),
         ({"split": [["train"]] * 4}, PAIR, {}, "split does not hold train, valid and test"),
         ({"city": pa.array([b"\xff"] * 4).view(pa.string())}, PAIR, {}, "nodes is cut off or damaged"),
         ({}, npy(np.ones((3, 2), np.float16)), {}, "Save it as integers"),

@@ -35,14 +35,19 @@ def test_ends_that_are_certain_are_found(tmp_path, edges):
         rows("", lambda i, a, b: f"{a}\t{i % 3}\t{b}"),
         rows("from_city,caller,to_city,callee\n", lambda i, a, b: f"c{a % 7},p{a},c{b % 7},p{b}"),
         rows("size,one,two\n", lambda i, a, b: f"{i % 6},{a},{b}"),
-        rows("bookId,shelfId\n", lambda i, a, b: f"{a},{b % 9}"),
-        rows("customer,product\n", lambda i, a, b: f"{a},{b}"),
     ],
-    ids=range(5),
+    ids=range(3),
 )
 def test_ends_that_are_in_doubt_are_asked_for(tmp_path, edges):
     with pytest.raises(ConfigError, match=r"data\.src"):
         prepared(tmp_path, None, edges)
+
+
+def test_kinds_that_are_in_doubt_are_asked_for(tmp_path):
+    shelves = rows("bookId,shelfId\n", lambda i, a, b: f"{a},{b % 9}")
+    with pytest.raises(ConfigError, match=r"data\.bipartite"):
+        prepared(tmp_path, None, shelves)
+    assert [kind.name for kind in prepared(tmp_path, None, shelves, bipartite=True).node_types] == ["book", "shelf"]
 
 
 @pytest.mark.parametrize("form", ["{:.5E}", "{:.2e}", "{:.0f}"])
@@ -84,13 +89,13 @@ def test_only_needed_columns_are_read(tmp_path, monkeypatch):
 
 
 def test_input_that_changes_while_it_is_read_is_refused(tmp_path, monkeypatch):
-    add_features = reader._Reader._add_features
+    add_features = reader.NodeTable.add_features
 
-    def rewrite_first(self, contents):
+    def rewrite_first(self, contents, edges):
         write(tmp_path / "nodes", NODES.replace("31", "3"))
-        add_features(self, contents)
+        return add_features(self, contents, edges)
 
-    monkeypatch.setattr(reader._Reader, "_add_features", rewrite_first)
+    monkeypatch.setattr(reader.NodeTable, "add_features", rewrite_first)
     with pytest.raises(DataError, match="nodes changed while it was read"):
         prepared(tmp_path, cache=str(tmp_path / "cache"))
     assert not list(tmp_path.glob("cache/*/"))

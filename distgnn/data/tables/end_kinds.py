@@ -90,7 +90,7 @@ def _described_end(nodes: TableSpool, id_name: str, edges: Table, ends: list[str
         for end in (0, 1):
             if name == stem_of(ends[end]) and share_among(edges.head[ends[0]], edges.head[ends[1]]) > 0:
                 return end
-    return shares.index(1) if min(shares) < 0.9 and max(shares) == 1 else None
+    return None
 
 
 def _may_number_different_things(ends: list[str], cells: list[pa.ChunkedArray], id_name: str | None) -> bool:
