@@ -11,6 +11,8 @@ from distgnn.nn.description import Description
 # Each column covers this many doublings of the age. In seconds, they reach from 4 ms to 136 years.
 AGE_WIDTH, _DOUBLINGS, _FIRST_DOUBLING = 16, 2.5, -8
 _LEARNED_WIDTH = 32
+# A column between 0 and this can spread as widely as a standardised feature, and so is learned as fast.
+_AGE_SCALE = 2
 
 
 def encode_ages(ages: Tensor, ticks_per_unit: int, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -24,7 +26,7 @@ def encode_ages(ages: Tensor, ticks_per_unit: int, dtype: torch.dtype = torch.fl
 
 
 class EdgeInputs(nn.Module):
-    """`[E, width]`: `e = [features, encode_ages(age)]` and, where edges have features, `relu(W e + b)` beside it.
+    """`[E, width]`: `e = [features, 2 * encode_ages(age)]` and, where edges have features, `relu(W e + b)` beside it.
 
     That last part lets a mean tell one large amount from several small ones, and a recent one from an old one.
     """
@@ -43,7 +45,7 @@ class EdgeInputs(nn.Module):
         if self.ticks_per_unit is not None:
             if block.ages is None:
                 raise ValueError("The model is for a graph with times, but the block has no ages.")
-            ages = encode_ages(block.ages, self.ticks_per_unit, dtype)
+            ages = encode_ages(block.ages, self.ticks_per_unit, dtype).mul_(_AGE_SCALE)
         if self.learned is None:
             return ages
         if "features" not in block.edge_data:

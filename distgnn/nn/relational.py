@@ -25,7 +25,7 @@ _COUNT_WIDTH = 2
 
 
 class RelationalLayer(nn.Module):
-    """`out[v] = Σ_r W_r [aggregate([h[u], e[u → v]] for u → v in r), 1, log(1 + count) / 2] + W_t h[v] + b_t`.
+    """`out[v] = Σ_r W_r [aggregate([h[u], e[u → v]] for u → v in r), 1, log2(1 + count)] + W_t h[v] + b_t`.
 
     r runs over the relations of which v has edges, t is v's type, and e is from `EdgeInputs`. Where more relations
     end at a type than there are bases, `W_r = Σ_b coefficients[r, b] V_b`. Maps `[num_src, dim]` to `[num_dst, dim]`.
@@ -82,7 +82,7 @@ class RelationalLayer(nn.Module):
         dtype = accumulator(table_of(x).dtype)
         groups = replace(block, indptr=block.groups.indptr, degrees=block.groups.counts, relations=None)
         parts = self.aggregate(block, groups, x, self.edge_inputs(block, dtype))
-        log_counts = groups.degrees.to(dtype).log1p() / 2
+        log_counts = (groups.degrees.to(dtype) + 1).log2()
         counts = torch.stack([torch.ones_like(log_counts), log_counts], dim=1)
         if block.scheme == "independent" and block.edge_weights is not None:
             # Such picks may miss a whole group. The sum of their weights is 1 on average, which makes up for that.

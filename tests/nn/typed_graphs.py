@@ -110,7 +110,7 @@ def twin(model, kind, description, blocks, x):
                 mine = [e for e in range(*block.indptr[v : v + 2]) if block.relations[e] == r]
                 if mine:
                     parts = _aggregate(layer, kind, block, v, r, mine, torch.stack(h), edges[mine])
-                    message = torch.cat([*parts, x.new_tensor([1, math.log1p(len(mine)) / 2])])
+                    message = torch.cat([*parts, x.new_tensor([1, math.log2(1 + len(mine))])])
                     out = out + message @ _relation_weight(layer, description, model.slots.bases, r)
             out = out + h[v] if model.residual and i > 0 else out
             out = model.norms[i](out) if model.norms else out
@@ -124,7 +124,7 @@ def _edge_inputs(layer, description, block):
         return torch.zeros(block.num_edges, 0, dtype=torch.float64)
     doublings = (block.ages.double() / description.ticks_per_unit).log2()
     ages = torch.stack([((-8 + 2.5 * (k + 1) - doublings) / 2.5).clamp(0, 1) for k in range(16)], dim=1)
-    given = torch.cat([block.edge_data["features"], ages], dim=1)
+    given = torch.cat([block.edge_data["features"], 2 * ages], dim=1)
     return torch.cat([given, layer.edge_inputs.learned(given).relu()], dim=1)
 
 
