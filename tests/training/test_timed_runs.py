@@ -86,7 +86,8 @@ def test_top_k_lists_the_new_links_that_score_best_as_pairs(runs):
     assert any(pair[::-1] in known for pair in new)
     scores = predicted(runs["link"][1], pairs=new)["score"]
     best = predicted(runs["link"][1], top_k=30, nodes=[3])
-    assert best["dst"] == [new[i][1] for i in np.argsort(scores)[::-1]]
+    by_dst = {dst: score for (_, dst), score in zip(new, scores, strict=True)}  # ties may come in any order
+    assert dict(zip(best["dst"], best["score"], strict=True)) == pytest.approx(by_dst, abs=1e-9)
     assert best["score"] == pytest.approx(sorted(scores, reverse=True), abs=1e-9)
 
 
