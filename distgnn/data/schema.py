@@ -24,6 +24,7 @@ class Schema:
         id_types: Arrow's name for each type's ids.
         relations: Those of the input, by the numbers under RELATION. The writer adds reverses unless `is_complete`.
         seed_types: Of a labelled node, or of the two ends of an example.
+        is_one_way: Whether having two types is no reason for reverses.
         target: The only relation whose edges are examples. Default: all are.
     """
 
@@ -35,6 +36,7 @@ class Schema:
     seed_types: tuple[int, ...] = (0, 0)
     target: int | None = None
     is_complete: bool = False
+    is_one_way: bool = False
     edge_width: int = 0
 
     @property

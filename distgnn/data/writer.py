@@ -112,7 +112,9 @@ def _adds_reverses(contents: Contents) -> bool:
     schema = contents.schema
     if schema.is_complete or (contents.undirected and len(schema.types) == 1):
         return False
-    return schema.is_typed or contents.timeline is not None
+    if len(schema.relations) > 1 or contents.timeline is not None:
+        return True
+    return schema.is_typed and (contents.undirected or not schema.is_one_way)
 
 
 def _stored_relations(contents: Contents) -> list[Relation]:

@@ -42,7 +42,7 @@ def test_edge_features_are_fitted_on_the_training_links_alone(tmp_path):
 
 def test_ends_that_share_no_id_are_two_kinds(tmp_path):
     store = prepared(tmp_path, None, "src,dst\n" + "".join(f"u{user},{item}\n" for user, item in PAIRS), "link")
-    assert counts(store) == {"src": 20, "dst": 13}
+    assert (counts(store), store.relation_types) == ({"src": 20, "dst": 13}, [(0, 1)])
     assert store.ids(store.node_types[0].nodes()).to_pylist() == [f"u{user}" for user in range(20)]
     assert (store.types_of(store.splits["train"]) == [0, 1]).all()
 

@@ -1,6 +1,7 @@
 """Reads the edge table: its ends as node numbers, and its other columns as edge data."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -126,7 +127,7 @@ class EdgeTable:
             )
         else:
             self.type_of, self.id_types = is_dst.astype(np.int32), 2 * self.id_types
-            self.kinds = EndKinds(own_ids=not has_rows)  # so a later graph may use an id for both
+            self.kinds = replace(kinds, own_ids=not has_rows)  # so a later graph may use an id for both
 
     def ends(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         return map(self._ends_of, self.values.spool.batches([SRC, DST]))

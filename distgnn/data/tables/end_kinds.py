@@ -25,11 +25,13 @@ class EndKinds:
         first: The end, 0 for src or 1 for dst, that is node type 0.
         own_ids: Whether each end has ids of its own. The node table, if any, then describes the `first` end.
         is_guess: Whether it rests on the first edges sharing no id, and so holds only if the others share none.
+        is_one_way: Whether nothing but the ids says so, which is too little to let messages flow back.
     """
 
     first: int = 0
     own_ids: bool = True
     is_guess: bool = False
+    is_one_way: bool = False
 
     def names(self, ends: list[str]) -> list[str]:
         stems = [stem_of(name) for name in ends]
@@ -69,7 +71,7 @@ def infer_kinds(
             f"{remedy}; or if 7 is the same node in both, set data.bipartite=false."
         )
     if asked or (request.task != "node" and (is_sure or seem_apart)):  # a node's label needs no types
-        return EndKinds(own_ids=False, is_guess=not asked)
+        return EndKinds(own_ids=False, is_guess=not asked, is_one_way=not is_sure)
     return None
 
 

@@ -16,7 +16,7 @@ from distgnn.data.examples import EdgeRows, settle
 from distgnn.data.schema import Relation, Schema
 from distgnn.data.tables.edge_roles import EdgeRoles, edge_roles, time_column
 from distgnn.data.tables.edges import EdgeTable
-from distgnn.data.tables.end_kinds import EndKinds, infer_kinds
+from distgnn.data.tables.end_kinds import infer_kinds
 from distgnn.data.tables.files import find_files
 from distgnn.data.tables.ids import Numbering
 from distgnn.data.tables.labels import read_labels
@@ -152,14 +152,15 @@ class _Reader:
         return bool(undirected)
 
     def _add_schema(self, contents: Contents, edges: EdgeTable, roles: EdgeRoles) -> dict[str, np.ndarray]:
-        """Return RELATION for each edge, where a column gives it."""
+        """Return RELATION for each edge, unless there is one type and one relation."""
         kinds, columns = edges.kinds, contents.encoding["columns"]
         schema, end_types, name = Schema(id_types=edges.id_types), (0, 0), "edge"
         if kinds is not None:
             schema.types = self.like["schema"]["types"] if self.like else kinds.names(roles.ends)
             schema.type_of, end_types = edges.type_of, (kinds.first, 1 - kinds.first)
             name = "_to_".join(schema.types[number] for number in end_types)
-            columns["kinds"] = asdict(EndKinds(kinds.first, kinds.own_ids))
+            columns["kinds"] = asdict(replace(kinds, is_guess=False))
+            schema.is_one_way = kinds.is_one_way
             if self.config.bipartite is None:
                 self.inferred["bipartite"] = True
             counts = zip(np.bincount(edges.type_of, minlength=2), schema.types, strict=True)
@@ -173,7 +174,7 @@ class _Reader:
         contents.schema = schema
         if roles.relation is None:
             schema.relations = [Relation(name, *end_types)]
-            return {}
+            return {} if kinds is None else {RELATION: np.zeros(edges.values.spool.count, np.int32)}
         columns["relation"] = roles.relation
         names, codes = edges.relations(roles.relation)
         numbers = schema.name_relations([Relation(name, *end_types) for name in names], self.request.like)
