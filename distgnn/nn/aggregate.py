@@ -1,6 +1,8 @@
 """What the layers share: their inputs, and reductions over a block's entries."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,6 +28,17 @@ def gathered(x: Features) -> Tensor:
 
 def dst_rows(block: Block, x: Features) -> Tensor:
     return Rows(x.table, x.index[: block.num_dst]).gather() if isinstance(x, Rows) else x[: block.num_dst]
+
+
+def through_layers(model: Any, blocks: Sequence[Block], x: Features) -> Tensor:
+    """Apply `model.forward_layer` to each block in turn."""
+    if len(blocks) != len(model.layers):
+        raise ValueError(
+            f"The model has {len(model.layers)} layers, but got {len(blocks)} blocks. Give each layer a fanout."
+        )
+    for i, block in enumerate(blocks):
+        x = model.forward_layer(i, block, x)
+    return gathered(x)
 
 
 def check_features(block: Block, x: Features, in_dim: int) -> None:

@@ -12,7 +12,7 @@ from distgnn import ops
 from distgnn._names import imported
 from distgnn.errors import ConfigError, require, require_choice
 from distgnn.graph.batch import Block
-from distgnn.nn.aggregate import Features, dst_rows, gathered
+from distgnn.nn.aggregate import Features, dst_rows, gathered, through_layers
 from distgnn.nn.config import ACTIVATIONS, NORMS, ModelConfig, check_probability
 from distgnn.nn.description import Description
 from distgnn.nn.gat import GATConv
@@ -66,13 +66,7 @@ class _Stack(nn.Module):
         if isinstance(blocks, Block | Tensor):
             whole = with_fresh_key(blocks) if self.training and isinstance(blocks, Tensor) else as_block(blocks)
             blocks = [whole] * len(self.layers)
-        if len(blocks) != len(self.layers):
-            raise ValueError(
-                f"The model has {len(self.layers)} layers, but got {len(blocks)} blocks. Give each layer a fanout."
-            )
-        for i, block in enumerate(blocks):
-            x = self.forward_layer(i, block, x)
-        return gathered(x)
+        return through_layers(self, blocks, x)
 
     def forward_layer(self, i: int, block: Block, x: Features) -> Tensor:
         """Apply layer i and all that follows it before the next, from the block's src nodes to its dst nodes."""

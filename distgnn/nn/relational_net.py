@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from distgnn.errors import require, require_choice
 from distgnn.graph.batch import Block
-from distgnn.nn.aggregate import Features, check_features, dst_rows, gathered
+from distgnn.nn.aggregate import Features, check_features, dst_rows, gathered, through_layers
 from distgnn.nn.arrangement import ArrangedBlock, Slots
 from distgnn.nn.config import ACTIVATIONS, KINDS, NORMS, check_probability
 from distgnn.nn.description import Description
@@ -84,13 +84,7 @@ class RelationalNet(nn.Module):
 
     def forward(self, blocks: Sequence[Block], x: Features) -> Tensor:
         """Return `[blocks[-1].num_dst, out_dim]`."""
-        if len(blocks) != len(self.layers):
-            raise ValueError(
-                f"The model has {len(self.layers)} layers, but got {len(blocks)} blocks. Give each layer a fanout."
-            )
-        for i, block in enumerate(blocks):
-            x = self.forward_layer(i, block, x)
-        return gathered(x)
+        return through_layers(self, blocks, x)
 
     def forward_layer(self, i: int, block: Block, x: Features) -> Tensor:
         """Apply layer i and all that follows it before the next, from the block's src nodes to its dst nodes."""
