@@ -48,7 +48,11 @@ CASES = [
 
 def settings_of(case: Case, folder: Path, scratch: Path, threads: int) -> dict[str, Any]:
     tables = {"nodes": folder / "nodes.csv", "edges": folder / "edges.csv.gz", "label": "label", "undirected": True}
-    sources = {"cora": {"path": folder}, "tolokers": tables, "collegemsg": {"edges": folder / "messages.csv.gz"}}
+    sources: dict[str, dict[str, Any]] = {
+        "cora": {"path": folder},
+        "tolokers": tables,
+        "collegemsg": {"edges": folder / "messages.csv.gz"},
+    }
     return {
         "data": sources[case.data] | {"cache": scratch / "stores"},
         "cluster": {"mode": "local", "trainer_cpus": threads},

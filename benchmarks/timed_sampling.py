@@ -77,7 +77,7 @@ def ours(path: str, threads: int) -> dict[str, Any]:
             seeds, times = next(batches).T
             return sampler.sample(firsts[kind] + seeds, step, times)
 
-        calls = {
+        calls: dict[str, Any] = {
             "batch": partial(sample, plain),
             "degrees": partial(sample, with_degrees),
             "features": lambda step: take(features, sample(plain, step).input_nodes, threads),

@@ -13,7 +13,7 @@ from distgnn.data.contents import Contents, Request
 from distgnn.data.draws import Purpose, draw
 from distgnn.data.edge_arrays import EdgeArrays, add_edge_arrays, given_times, periods_of_splits
 from distgnn.data.examples import NodeRows
-from distgnn.data.in_memory import SPLIT_NAMES, checked_features, hash_of, node_rows, per_node
+from distgnn.data.in_memory import SPLIT_NAMES, checked_features, hash_of, node_rows, optional_per_node, per_node
 from distgnn.data.link_split import among, pair_keys
 from distgnn.data.schema import Relation, Schema
 from distgnn.data.tables.names import EDGE_LABELS
@@ -150,7 +150,7 @@ class HeteroInput:
     def _node_rows(self, target: int, request: Request) -> NodeRows:
         attributes, count, start = self._nodes[target], self._counts[target], self._starts[target]
         masks = {} if request.config.split == "random" else _masks(attributes)
-        rows = node_rows(per_node(attributes.get("y"), "y", count), masks, count, request)
+        rows = node_rows(optional_per_node(attributes.get("y"), "y", count), masks, count, request)
         if rows.labels is None:
             return rows
         splits = None if rows.splits is None else {name: start + nodes for name, nodes in rows.splits.items()}

@@ -60,10 +60,10 @@ def as_dataset(own: Any) -> Dataset:
         raise DataError(f"Dataset.graph is a {type(own.graph).__name__}. Build it with distgnn.Graph.from_edges.")
     if not isinstance(own.splits, Mapping | None) or not set(own.splits or ()) <= set(SPLIT_NAMES):
         raise DataError('splits must map "train", "valid" and "test" to node ids, masks or edges.')
-    features, labels = per_node(own.features, "features", own.graph.num_nodes), own.labels
+    features, labels = optional_per_node(own.features, "features", own.graph.num_nodes), own.labels
     is_per_edge = labels is not None and np.shape(labels)[:1] == (own.graph.num_edge_ids,)
-    labels = per_node(labels, "labels", own.graph.num_edge_ids if is_per_edge else own.graph.num_nodes)
-    times = per_node(own.times, "times", own.graph.num_nodes)
+    labels = optional_per_node(labels, "labels", own.graph.num_edge_ids if is_per_edge else own.graph.num_nodes)
+    times = optional_per_node(own.times, "times", own.graph.num_nodes)
     splits = {SPLIT_NAMES[name]: as_numpy(given, f"splits[{name!r}]") for name, given in (own.splits or {}).items()}
     return Dataset(own.graph, features, labels, splits or None, None if times is None else times[:, 0])
 
@@ -239,9 +239,11 @@ def _from_pyg(data: Any) -> Dataset:
     return Dataset(graph, data.x, labels, {name: mask.astype(bool) for name, mask in masks.items()}, node_times)
 
 
-def per_node(values: Any, name: str, count: int) -> np.ndarray | None:
-    if values is None:
-        return None
+def optional_per_node(values: Any, name: str, count: int) -> np.ndarray | None:
+    return None if values is None else per_node(values, name, count)
+
+
+def per_node(values: Any, name: str, count: int) -> np.ndarray:
     if hasattr(values, "to_dense"):  # any of torch's layouts
         values = values.to_dense()
     array = as_numpy(values.toarray() if hasattr(values, "toarray") else values, name)

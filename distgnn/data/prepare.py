@@ -228,8 +228,9 @@ def _require_encoded_alike(request: Request, like: dict[str, Any], store: Store)
             wanted, found = [wanted, earlier["names"]], [found, store.class_names]
     if wanted != found:
         raise ConfigError(f"The store {store.path} is encoded otherwise than the run's. {remedy}.")
-    ranges = like.get("schema", {}).get("ranges") or [(0, 0, len(request.ids or ()))]
-    for node_type, start, stop in ranges if request.ids is not None else ():
+    if request.ids is None:
+        return
+    for node_type, start, stop in like.get("schema", {}).get("ranges") or [(0, 0, len(request.ids))]:
         rows = store.rows_of(request.ids[start:stop], node_type)
         if ((rows >= 0) & (rows != np.arange(start, stop))).any():
             raise ConfigError(f"The store {store.path} numbers the nodes otherwise than the run's. {remedy}.")

@@ -38,7 +38,7 @@ def merge_relations(block: Block) -> Block:
         return block
     if block.scheme is None and block.edge_weights is None:  # the entries count as they are
         return replace(block, relations=None)
-    if block.degrees is None:
+    if block.degrees is None or block.counts is None:
         raise ValueError("Taking all relations alike needs block.degrees. Build the sampler with degrees=True.")
     groups = _group_numbers(block, _MORE_THAN_ANY_RELATION)
     weights = block.counts.double() / block.degrees.index_select(0, groups // _MORE_THAN_ANY_RELATION)
@@ -46,8 +46,7 @@ def merge_relations(block: Block) -> Block:
         weights /= torch.searchsorted(groups, groups, right=True) - torch.searchsorted(groups, groups)
     else:
         weights *= block.edge_weights
-    scheme = None if block.scheme is None else "independent"
-    return replace(block, relations=None, edge_weights=weights, scheme=scheme)
+    return replace(block, relations=None, edge_weights=weights, scheme=None if block.scheme is None else "independent")
 
 
 def _group_numbers(block: Block, num_relations: int) -> Tensor:

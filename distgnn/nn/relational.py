@@ -63,7 +63,8 @@ class RelationalLayer(nn.Module):
 
         They are then multiplied into the weights, so that only narrow rows are read, and h never exists.
         """
-        src_weight, own_weight = self.src_weight, self.own_weight
+        src_weight: Tensor = self.src_weight
+        own_weight: Tensor = self.own_weight
         if encoders is not None:
             src_weight = encoders.index_select(0, self.src_types).unsqueeze(1) @ src_weight
             own_weight = encoders @ own_weight
@@ -95,7 +96,7 @@ class RelationalLayer(nn.Module):
         shapes = [(size, self.slots.per_type[kind]) for kind, size in zip(order.types, order.sizes, strict=True)]
         sizes = [nodes * slots for nodes, slots in shapes]
         shares = None
-        if self.coefficients is not None:
+        if self.coefficients is not None and groups.share_coefficients is not None:
             with_one = functional.pad(self.coefficients.flatten(), (0, 1), value=1)
             shares = with_one.index_select(0, groups.share_coefficients).unsqueeze(1)
         filled = Pattern(groups.share_slots, groups.share_groups, False, sum(sizes), num_groups).multiply(
@@ -153,12 +154,14 @@ class RelationalGAT(RelationalLayer):
         self.attention_edge = uniform((heads, edge_width), fan_in=edge_width) if edge_width > 0 else None
 
     def aggregate(self, block: ArrangedBlock, groups: Block, h: Features, edges: Tensor | None) -> list[Tensor]:
-        pattern, h = pattern_of(groups), gathered(h).unflatten(1, (self.heads, -1))
+        pattern, by_head = pattern_of(groups), gathered(h).unflatten(1, (self.heads, -1))
         entry_groups = pattern.entry_rows()
         relations = block.groups.relations.index_select(0, entry_groups)
 
         def terms(vectors: Tensor, of_relations: Tensor, nodes: Tensor) -> Tensor:
-            return Pattern(of_relations, nodes, False, len(vectors), block.num_src).dots(vectors.to(h.dtype), h)
+            return Pattern(of_relations, nodes, False, len(vectors), block.num_src).dots(
+                vectors.to(by_head.dtype), by_head
+            )
 
         scores = terms(self.attention_dst, block.groups.relations, block.groups.dst).index_select(0, entry_groups)
         scores = scores + terms(self.attention_src, relations, block.indices)
@@ -170,7 +173,7 @@ class RelationalGAT(RelationalLayer):
         shares = pattern.softmax(scores)
         if self.training and self.dropout > 0:
             shares = direct.dropout(shares, None, _edge_names(block), block.key, self.site, self.dropout)
-        parts = [pattern.multiply(h, shares).flatten(1)]
+        parts = [pattern.multiply(by_head, shares).flatten(1)]
         if edges is not None:
             parts.append(pattern.segments().multiply(edges, shares.mean(1, keepdim=True)))
         return parts

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from distgnn.errors import DataError
 from distgnn.graph.column_names import plain_name
@@ -153,7 +154,7 @@ class Sample:
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
         elif separator == COLONS:
             lines = (line.replace("::", COLONS) for line in lines)
-        quoting = csv.QUOTE_NONE if self._quotes == "none" else csv.QUOTE_MINIMAL
+        quoting: Any = csv.QUOTE_NONE if self._quotes == "none" else csv.QUOTE_MINIMAL
         escape = "\\" if self._quotes == "backslash" else None
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting, escapechar=escape)
         rows, start = [], 0

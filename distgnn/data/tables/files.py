@@ -87,7 +87,7 @@ def text_blocks(path: Path, encoding: str | None, size: int) -> Iterator[bytes]:
                 # Files that were joined each bring a byte-order mark, and DOS marks the end of a file.
                 text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n").rstrip("\x1a")
                 block = text.replace("\0", "\udc00").encode()  # fails at a NUL as at a byte that was not decoded
-                lines += np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))  # faster than count()
+                lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))  # faster than count()
                 yield block if block.endswith(b"\n") else block + b"\n"
         except UnicodeError as error:
             if isinstance(error, UnicodeEncodeError):
@@ -101,7 +101,7 @@ def text_blocks(path: Path, encoding: str | None, size: int) -> Iterator[bytes]:
 def _unpacked(path: Path) -> IO[bytes]:
     start = first_bytes(path)
     if start.startswith(b"\xfd7zXZ"):
-        return lzma.open(path)  # type: ignore[return-value]
+        return lzma.open(path)
     if start.startswith(b"PK\x03\x04"):
         with zipfile.ZipFile(path) as archive:
             files = [item for item in archive.infolist() if not item.is_dir() and "__MACOSX" not in item.filename]

@@ -52,7 +52,9 @@ class TextFile:
                     )
             cells = {position: self._cells(table, position) for position in columns}
             blank = self._rows_equal_to([""] * len(self.types), table, cells)
-            again = self._rows_equal_to(self.header, table, cells) if self.header and len(self.header) > 1 else []
+            again = blank[:0]
+            if self.header and len(self.header) > 1:
+                again = self._rows_equal_to(self.header, table, cells)
             if len(blank) or len(again):
                 stay = np.setdiff1d(np.arange(len(table)), [*blank, *again])
                 cells, lines = {position: column.take(stay) for position, column in cells.items()}, lines[stay]

@@ -22,10 +22,9 @@ LABELLED: dict[str, tuple[type[Task], ...]] = {
     "node": (Number, SeveralLabels, TwoClasses, Classes),
     "edge": (EdgeNumber, EdgeLabels, EdgeTwoClasses, EdgeClasses),
 }
-BASE_CLASSES: dict[str, type[Task]] = {"node": NodeTask, "edge": EdgeTask}
-BUILT_IN: dict[str, type[Task]] = {
-    task.kind: task for task in (*LABELLED["node"], *LABELLED["edge"], Links, TimedLinks)
-}
+BASE_CLASSES: dict[str, type] = {"node": NodeTask, "edge": EdgeTask}
+LINK_TASKS: tuple[type[Task], ...] = (Links, TimedLinks)
+BUILT_IN = {task.kind: task for task in LABELLED["node"] + LABELLED["edge"] + LINK_TASKS}
 
 
 def store_kind(name: str) -> str:

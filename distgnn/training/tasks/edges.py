@@ -55,7 +55,7 @@ class EdgeTask(NodeTask):
     def fit(cls, store: Outline, options: Options) -> Self:
         train = store.seeds["train"]
         return replace(
-            super().fit(store, options),  # type: ignore[safe-super]
+            super().fit(store, options),
             dim=options.link.dim,
             num_features=0 if train.features is None else train.features.shape[1],
             num_relations=0 if train.relations is None else store.num_relations,
