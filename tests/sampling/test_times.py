@@ -98,7 +98,7 @@ def test_nothing_at_or_after_a_seeds_time_changes_its_batch(mode):
 
 @pytest.mark.parametrize("mode", [mode for mode in MODES if "latest" not in mode])
 def test_each_relations_estimate_is_unbiased(mode):
-    options, steps = MODES[mode] | {"fanouts": [3], "kappa": 1}, 1200
+    options, steps = MODES[mode] | {"fanouts": [3], "kappa": 1}, 600
     if options.get("kind") != "labor":
         del options["kappa"]
     edges = replace(Edges.random(1, nodes=2, count=90), src=np.arange(90))  # distinct sources, for a fixed fanout

@@ -4,7 +4,9 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from distgnn import Graph, _native
+from distgnn import Dataset, Graph, _native
+from distgnn.data.config import DataConfig
+from distgnn.data.prepare import prepare_store
 from distgnn.sampling import LaborSampler, NeighborSampler
 from distgnn.sampling.request import step_key
 
@@ -95,6 +97,15 @@ class Edges:
             eligible &= self.mask
         ids = np.flatnonzero(eligible).tolist()
         return sorted(ids, key=lambda e: (self.relations[e], 0 if time is None else self.times[e]))
+
+
+def store_of(edges, folder, timed=True):
+    """A store for node classes, in which node v is asked at time v."""
+    nodes = np.arange(40)
+    splits = {"train": nodes[:30], "valid": nodes[30:35], "test": nodes[35:]}
+    features = np.random.default_rng(0).standard_normal((40, 5), np.float32)
+    data = Dataset(edges.graph(timed=timed), features, nodes % 2, splits, nodes if timed else None)
+    return prepare_store(DataConfig(cache=str(folder / "cache")), "node", data)
 
 
 def twin_picks(edges, node, time, step, hop, fanout, by_time="uniform", replace=False, **options):
