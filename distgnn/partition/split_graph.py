@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from distgnn.errors import ConfigError
 from distgnn.graph import Batch
 from distgnn.graph.arrays import take
 from distgnn.graph.derived import Arrays
@@ -24,6 +25,12 @@ from distgnn.sampling.request import HopRequest
 
 class SplitGraph:
     def __init__(self, spec: PartitionSpec, spread: Spread, index: int, threads: int, peers: Peers) -> None:
+        if spec.store.timed and spec.sampler.importance_iterations > 0 and not spec.sampler.takes_latest:
+            # Each partition would find importances among its own nodes, and later edges decide which those are.
+            raise ConfigError(
+                "sampler.importance_iterations needs all edges on each host where they have times. "
+                "Set it to 0, or set cluster.replicate_graph=true."
+            )
         self._spec, self._spread, self._index, self._peers = spec, spread, index, peers
         store, build = spec.store, partial(spec.build_sampler, threads)
         self._shards = {part: Shard(path, store, build) for part, path in spread.parts.items()}

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from distgnn.errors import ConfigError
 from distgnn.partition import Partition, PartitionSpec
 from distgnn.sampling.config import SamplerConfig
 from distgnn.sampling.exclusion import Exclusion
@@ -58,24 +59,28 @@ def batch_of(partition, times):
     return partition.evaluation_batch(SEEDS, tuple(partition._fanouts), range(2), 3, times).batch
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", [mode for mode in MODES if mode != "labor-importance"])
 def test_hosts_draw_the_whole_graphs_batches_and_see_no_future(ours, theirs, mode):
     options = {"by_time": "uniform", "values": "prob" if "prob" in mode else None} | MODES[mode]
     whole, parts = partitions_for(ours, **options)
     here, there = parts[0], partitions_for(theirs, **options)[1][2]
-    if "importance" not in mode:  # each partition finds importances among its own nodes
-        for times in (TIMES, None):
-            assert arrays_of(batch_of(here, times)) == arrays_of(batch_of(whole, times))
-        for rank, partition in enumerate(parts[:3]):
-            batch = partition.batch(2, rank, 3).batch
-            assert batch.blocks[-1].src_times[batch.seed_index].tolist() == batch.examples.times.tolist()
-            requests = hop_requests(5, 2, whole._fanouts)
-            assert arrays_of(batch) == arrays_of(whole._sample(batch.seeds, batch.examples.times, requests, None)[0])
+    for times in (TIMES, None):
+        assert arrays_of(batch_of(here, times)) == arrays_of(batch_of(whole, times))
+    for rank, partition in enumerate(parts[:3]):
+        batch = partition.batch(2, rank, 3).batch
+        assert batch.blocks[-1].src_times[batch.seed_index].tolist() == batch.examples.times.tolist()
+        requests = hop_requests(5, 2, whole._fanouts)
+        assert arrays_of(batch) == arrays_of(whole._sample(batch.seeds, batch.examples.times, requests, None)[0])
 
     earlier = np.minimum(TIMES, NOW)
     assert arrays_of(batch_of(here, earlier)) == arrays_of(batch_of(there, earlier))
     mixed = batch_of(here, TIMES), batch_of(there, TIMES)
     assert [past_of(mixed[0], seed) == past_of(mixed[1], seed) for seed in range(8)] == (TIMES <= NOW).tolist()
+
+
+def test_importances_are_refused_since_they_would_depend_on_the_partitions(ours):
+    with pytest.raises(ConfigError, match="replicate_graph"):
+        partitions_for(ours, **MODES["labor-importance"])
 
 
 def test_edge_ids_changed_weights_and_a_replicated_graph(ours, tmp_path):
