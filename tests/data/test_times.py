@@ -140,3 +140,22 @@ def test_unclear_times_are_refused(tmp_path):
         prepared(tmp_path, None, edges.replace("01/02/2024", "2024-01-03"), "link", **CUTS)
     with pytest.raises(DataError, match=r"line 34: t \(empty\) is not a time"):
         prepared(tmp_path, NODES, EDGES + "1,2,,3\n", **CUTS)
+
+
+def edges_with(**columns):
+    return {"src": list(range(20)), "dst": [(i + 3) % 20 for i in range(20)]} | columns
+
+
+@pytest.mark.parametrize("form", ["2024-{:02}", "Mon Jan {:02} 10:00:00 +0000 2024", "202401{:02}T100000"])
+def test_times_that_cannot_be_read_are_not_passed_over(tmp_path, form):
+    edges = edges_with(created_at=[form.format(1 + i // 2) for i in range(20)])
+    with pytest.raises(DataError, match=r"created_at seems to hold times.*data\.time=none"):
+        prepared(tmp_path, None, edges, "link")
+    assert not prepared(tmp_path, None, edges, "link", time="none").timed
+
+
+def test_days_saved_as_numbers_are_times_and_a_duration_does_not_displace_them(tmp_path):
+    days = [20240101 + i for i in range(20)]
+    assert prepared(tmp_path, None, edges_with(order_date=days), "link").seeds["test"].times.tolist() == days[-2:]
+    with pytest.raises(ConfigError, match="several columns of times: time, order_date"):
+        prepared(tmp_path, None, edges_with(order_date=days, time=[i % 7 for i in range(20)]), "link")

@@ -5,21 +5,28 @@ from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distgnn.data.tables.names import TIMES
-from distgnn.data.tables.values import Values
+from distgnn.data.tables.values import Values, flags, is_list
 from distgnn.data.times import EPOCH_SECONDS, GivenTimes
-from distgnn.errors import ConfigError
+from distgnn.errors import ConfigError, DataError
 
 TIME_LIKE = r"(^|_)(time|date|datetime|ts|at|epoch)$|timestamp|^(time|date)_|^unix"
+HAS_YEAR = r"(19|20)\d\d|^\d{9,}$"  # or is a time since 1970
+DAY_AS_NUMBER = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d$"
 
 
 def find_time(head: Values, taken: Collection[str]) -> str | None:
-    """A column named like `time`; or else one of dates, or of times since 1970 under a name like `created_at`."""
-    free = [name for name in head.table.names if name not in taken and _may_hold_times(head, name)]
+    """A column named like `time`; or else one of dates, which may be numbers under a name like `created_at`."""
+    untaken = [name for name in head.table.names if name not in taken]
+    free = [name for name in untaken if _may_hold_times(head, name)]
+    dates = [name for name in free if head.kind(name) == "time" or _has_dates_as_numbers(head, name)]
     found = [name for name in free if name in TIMES]
+    if not set(found) & set(dates):  # beside dates, a `time` of small numbers may say how long something took
+        found += dates
     if not found:
-        found = [name for name in free if head.kind(name) == "time" or _is_since_1970(head, name)]
+        _refuse_unread_dates(head, untaken)
     if len(found) > 1:
         raise ConfigError(
             f"{head.table.given} has several columns of times: {', '.join(found)}. Set data.time to the one that says "
@@ -60,9 +67,27 @@ def _may_hold_times(head: Values, name: str) -> bool:
     return head.kind(name) in ("time", "number") and not is_on_no_date
 
 
-def _is_since_1970(head: Values, name: str) -> bool:
+def _refuse_unread_dates(head: Values, names: list[str]) -> None:
+    """Passing over them would let every example see the future."""
+    for name in names:
+        if re.search(TIME_LIKE, name) and head.kind(name) in ("text", "vector") and _mostly(head, name, HAS_YEAR):
+            raise DataError(
+                f"{head.table.given}: {name} seems to hold times, such as {head.sample(name)[0].as_py()!r}, that "
+                "cannot be read. Save them all like 2024-01-31 or 2024-01-31 14:30:00, or set data.time=none."
+            )
+
+
+def _mostly(head: Values, name: str, pattern: str) -> bool:
+    cells = head.sample(name)
+    return not is_list(cells.type) and flags(pc.match_substring_regex(cells.cast(pa.string()), pattern)).mean() > 0.5
+
+
+def _has_dates_as_numbers(head: Values, name: str) -> bool:
+    """Such as 20240131, or times since 1970."""
     if not re.search(TIME_LIKE, name):
         return False
+    if _mostly(head, name, DAY_AS_NUMBER):
+        return True
     try:
         return bool(np.median(head.sample(name).cast(pa.float64(), safe=False)) >= EPOCH_SECONDS[0])
     except pa.ArrowInvalid:
