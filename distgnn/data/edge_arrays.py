@@ -9,7 +9,7 @@ import numpy as np
 from distgnn.data.contents import Contents, Request
 from distgnn.data.edge_streams import EDGE_ID, ENCODED, NEVER, PERIOD, RELATION, TIME, Edges, EdgeSpool, with_data
 from distgnn.data.encoder.fitting import LEAK_ROWS
-from distgnn.data.encoder.leaks import gives_away
+from distgnn.data.encoder.leaks import vectors_give_away
 from distgnn.data.examples import EdgeRows, NodeRows, settle
 from distgnn.data.labels import Labels, labels_of_array
 from distgnn.data.times import GivenTimes
@@ -111,6 +111,5 @@ def _refuse_copies_of_labels(data: Mapping[str, np.ndarray], labels: Labels, is_
     rows = np.flatnonzero(is_trained_on)
     rows = rows[:: 1 + len(rows) // LEAK_ROWS]
     for name, values in data.items() if len(rows) else ():
-        for number, column in enumerate(values[rows].reshape(len(rows), -1).T):
-            if gives_away(column.astype(np.float64), labels.values[rows], is_text=False, is_named_alike=False):
-                raise DataError(f"Column {number} of the edge data {name} alone gives the label away. Remove it.")
+        if vectors_give_away(values[rows].reshape(len(rows), -1).astype(np.float64), labels.values[rows]):
+            raise DataError(f"The edge data {name} alone gives the label away. Remove the label's columns from it.")

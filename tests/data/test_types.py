@@ -128,3 +128,13 @@ def test_the_reverse_of_a_held_out_hetero_link_is_held_out_too(time):
         assert store.graph.times[is_held_out].tolist() == [99] * 20
     else:
         assert (store.num_edges, is_held_out.sum()) == (180, 0)
+
+
+def test_an_edge_label_saved_again_as_words_or_one_hot_is_no_feature(tmp_path):
+    grades = [i * 3 % 5 for i in range(len(PAIRS))]
+    edges = {"src": [src for src, _ in PAIRS], "dst": [dst for _, dst in PAIRS], "shop": ["a", "b"] * 50}
+    one_hot = edges | {"label": grades, "coded": np.eye(5)[grades].tolist()}
+    in_words = edges | {"label": [0.5 + grade for grade in grades], "said": [f"s{grade}" for grade in grades]}
+    for table in (one_hot, in_words):
+        store = prepared(tmp_path, None, table | {"time": list(range(100))}, "edge")
+        assert [feature["column"] for feature in store.encoding["edge_features"]] == ["shop"]

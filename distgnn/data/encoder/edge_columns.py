@@ -8,10 +8,12 @@ import numpy as np
 
 from distgnn.data.config import DataConfig
 from distgnn.data.encoder.encoding import feature_rows, width_of
-from distgnn.data.encoder.fitting import Feature, TrainingRows, fit_columns, restates_label
+from distgnn.data.encoder.fitting import LEAK_ROWS, Feature, TrainingRows, fit_columns, restates_label, thinned
+from distgnn.data.encoder.leaks import vectors_give_away
 from distgnn.data.labels import Labels
 from distgnn.data.tables.values import Values
 
+LEAK_CELLS = 1 << 22  # of a column of vectors, that are compared with the label
 MOST_CATEGORIES = 64  # in a column that the user did not list: edges are many, and each category takes 4 bytes of each
 
 
@@ -23,12 +25,30 @@ def training_edges(seen: np.ndarray | None, labels: Labels | None, count: int) -
 def restating_columns(values: Values, kinds: Mapping[str, str], rows: TrainingRows, labels: Labels) -> list[str]:
     """Those of these columns that alone give the label away."""
     labelled, found = replace(rows, train=rows.train & labels.known), []
+    as_classes = labelled
+    if labels.kind == "number" and "text" in kinds.values():  # "3.5 stars" restates 3.5
+        as_classes = replace(labelled, labels=np.unique(labels.values, return_inverse=True)[1])
     for name, kind in kinds.items():
-        if kind != "vector":
-            numbers = None if kind == "text" else values.whole(name, kind)
-            if restates_label(values, name, numbers, labelled, labels.names if labels.kind == "number" else []):
-                found.append(name)
+        if kind == "vector":
+            restates = _vector_restates(values, name, labelled.train, labels)
+        elif kind == "text":
+            restates = restates_label(values, name, None, as_classes, [])
+        else:
+            label_names = labels.names if labels.kind == "number" else []
+            restates = restates_label(values, name, values.whole(name, kind), labelled, label_names)
+        if restates:
+            found.append(name)
     return found
+
+
+def _vector_restates(values: Values, name: str, is_trained_on: np.ndarray, labels: Labels) -> bool:
+    width = max(1, values.width(name))
+    mask, start = thinned(is_trained_on[: values.spool.count], min(LEAK_ROWS, 1 + LEAK_CELLS // width)), 0
+    parts = [np.empty((0, width))]
+    for some in values.stream(name, "vector", width):
+        parts.append(some[mask[start : start + len(some)]])
+        start += len(some)
+    return vectors_give_away(np.concatenate(parts), labels.values[: len(mask)][mask])
 
 
 def fit_edge_columns(

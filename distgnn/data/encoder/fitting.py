@@ -132,15 +132,15 @@ def _fit_numbers(stream: Stream, count: int, scale: bool, mask: np.ndarray) -> F
 
 
 def _fit_terms(values: Values, name: str, kind: str, mask: np.ndarray) -> Feature:
-    chosen = _thinned(mask[: values.spool.count], WORD_ROWS) if kind == "words" else mask
+    chosen = thinned(mask[: values.spool.count], WORD_ROWS) if kind == "words" else mask
     return fit_vocabulary(_cells(values, name, chosen), kind, len(mask))
 
 
-def _thinned(mask: np.ndarray, most: int) -> np.ndarray:
+def thinned(mask: np.ndarray, most: int) -> np.ndarray:
     """The mask of at most so many of its rows, evenly spaced."""
-    rows, thinned = np.flatnonzero(mask), np.zeros_like(mask)
-    thinned[rows[:: 1 + len(rows) // most]] = True
-    return thinned
+    rows, fewer = np.flatnonzero(mask), np.zeros_like(mask)
+    fewer[rows[:: 1 + len(rows) // most]] = True
+    return fewer
 
 
 def _cells(values: Values, name: str, mask: np.ndarray) -> Iterator[pa.Array]:
@@ -156,7 +156,7 @@ def restates_label(
     """`numbers` is None for a column of text."""
     if rows.labels is None:
         return False
-    mask = _thinned(rows.train[: values.spool.count], LEAK_ROWS)
+    mask = thinned(rows.train[: values.spool.count], LEAK_ROWS)
     if numbers is None:
         starts = [pc.utf8_slice_codeunits(categories_of(cells), 0, 200) for cells in _cells(values, name, mask)]
         texts = pa.concat_arrays(starts)

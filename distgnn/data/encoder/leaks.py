@@ -17,6 +17,16 @@ def gives_away(column: np.ndarray, labels: np.ndarray, is_text: bool, is_named_a
     return _restates_classes(column, labels, is_text)
 
 
+def vectors_give_away(vectors: np.ndarray, labels: np.ndarray) -> bool:
+    """By one of their places, or as a whole, as a one-hot copy does."""
+    if any(gives_away(place, labels, is_text=False, is_named_alike=False) for place in vectors.T):
+        return True
+    if labels.dtype.kind == "f" or vectors.size == 0:
+        return False
+    codes = np.unique(np.nan_to_num(vectors), axis=0, return_inverse=True)[1].ravel()
+    return _restates_classes(codes.astype(np.float64), labels, is_text=False)
+
+
 def _restates_classes(column: np.ndarray, labels: np.ndarray, is_text: bool) -> bool:
     _, groups, sizes = np.unique(column, return_inverse=True, return_counts=True)
     num_classes = 2 if labels.ndim == 2 else len(np.unique(labels))
