@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from distgnn.api.paths import expanded
 from distgnn.data.config import DataConfig
-from distgnn.data.tables import read_columns
+from distgnn.data.tables import read_columns, read_pair_times
 from distgnn.data.tables.frames import is_frame
 from distgnn.errors import DataError
 from distgnn.graph import Outline
@@ -51,14 +51,16 @@ def listed_nodes(nodes: Any, keys: DataConfig, encoding: dict[str, Any] | None) 
     if not _is_table(nodes):
         return ListedIds(_as_text(_as_list(nodes)), "the listed nodes")
     id_column = (encoding or {}).get("columns", {}).get("id") or "id"
-    (ids,), header = _read(nodes, 1, keys, id_column)
+    (ids,), header = read_columns(_located(nodes), 1, _spelling(nodes, keys), [id_column])
     return ListedIds(ids, "the listed nodes" if is_frame(nodes) else os.fspath(nodes), header)
 
 
-def listed_pairs(pairs: Any, keys: DataConfig) -> list[ListedIds]:
+def listed_pairs(pairs: Any, keys: DataConfig, encoding: dict[str, Any] | None) -> list[ListedIds]:
     """The sources and the targets. `pairs` is a file, a data frame, a sequence or an `[n, 2]` array."""
     if _is_table(pairs):
-        (src, dst), header = _read(pairs, 2, keys)
+        columns = (encoding or {}).get("columns", {})
+        ends = [columns.get(end) or end for end in ("src", "dst")]
+        (src, dst), header = read_columns(_located(pairs), 2, _spelling(pairs, keys), ends)
     else:
         rows, header = _as_list(pairs), []
         if not all(isinstance(row, list | tuple) and len(row) == 2 for row in rows):
@@ -68,15 +70,23 @@ def listed_pairs(pairs: Any, keys: DataConfig) -> list[ListedIds]:
     return [ListedIds(src, f"{name}, src", header), ListedIds(dst, f"{name}, dst", header, position=1)]
 
 
+def listed_times(pairs: Any, keys: DataConfig, encoding: dict[str, Any] | None) -> np.ndarray | None:
+    """When each pair is asked, if the run has times and `pairs` is a table that has them too."""
+    if encoding is None or "time" not in encoding or not _is_table(pairs):
+        return None
+    return read_pair_times(_located(pairs), _spelling(pairs, keys), encoding)
+
+
 def _is_table(given: Any) -> bool:
     return isinstance(given, str | os.PathLike) or is_frame(given)
 
 
-def _read(table: Any, count: int, keys: DataConfig, id_column: str = "id") -> tuple[list[pa.Array], list[str]]:
-    if is_frame(table):
-        return read_columns(table, count, id_name=id_column)
-    spelling = DataConfig(quotes=keys.quotes, text_encoding=keys.text_encoding)
-    return read_columns(expanded(table), count, spelling, id_column)
+def _located(table: Any) -> Any:
+    return table if is_frame(table) else expanded(table)
+
+
+def _spelling(table: Any, keys: DataConfig) -> DataConfig:
+    return DataConfig() if is_frame(table) else DataConfig(quotes=keys.quotes, text_encoding=keys.text_encoding)
 
 
 def _as_list(values: Any) -> list[Any]:

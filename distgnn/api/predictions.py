@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from distgnn._console import say
-from distgnn.api.listed_ids import listed_nodes, listed_pairs
+from distgnn.api.listed_ids import listed_nodes, listed_pairs, listed_times
 from distgnn.api.paths import expanded
 from distgnn.api.prediction_graph import PredictionGraph
 from distgnn.api.predictor import Predictor
@@ -74,7 +75,8 @@ def predict(
     with table_file(path) as append, ExitStack() as stack:
         own = resolve_own(config, Own(model))
         node_list = None if nodes is None else listed_nodes(nodes, config.data, trained.checkpoint.encoding)
-        pair_lists = None if pairs is None else listed_pairs(pairs, config.data)
+        pair_lists = None if pairs is None else listed_pairs(pairs, config.data, trained.checkpoint.encoding)
+        query = replace(query, pair_times=listed_times(pairs, config.data, trained.checkpoint.encoding))
         cluster = stack.enter_context(open_cluster(config.cluster))
         config.train.device = cluster.device(config.train.device)
         graphs = PredictionGraph(trained, graph, cluster)

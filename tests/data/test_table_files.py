@@ -242,5 +242,5 @@ def test_a_first_line_that_names_a_node_is_no_header(tmp_path):
 
     for text in ("ann\n7\n", "ann,Oslo\n7,Lima\n", "name,town\nann,Oslo\n7,Lima\n"):
         assert ids_of(listed_nodes(write(tmp_path / "list", text), DataConfig(), None)) == ["ann", "7"]
-    pairs = listed_pairs(write(tmp_path / "list", "ann,bo\nu9,7\n"), DataConfig())
+    pairs = listed_pairs(write(tmp_path / "list", "ann,bo\nu9,7\n"), DataConfig(), None)
     assert [ids_of(ends) for ends in pairs] == [["ann", "u9"], ["bo", "7"]]

@@ -80,6 +80,12 @@ def test_new_rows_of_an_edge_table_are_labelled_in_its_order(runs):
         predicted(runs["edge"][1], pairs=[(1, 2)])
 
 
+def test_pairs_with_times_are_asked_at_those(runs):
+    scored = predicted(runs["link"][1], split="test")
+    pairs = write("pairs.parquet", {name: scored[name] for name in ("time", "src", "dst")})
+    assert predicted(runs["link"][1], pairs=pairs)["score"] == pytest.approx(scored["score"], abs=1e-9)
+
+
 def test_top_k_lists_the_new_links_that_score_best_as_pairs(runs):
     known = set(zip(EDGES["src"].tolist(), EDGES["dst"].tolist(), strict=True))
     new = [(3, dst) for dst in range(30) if dst != 3 and (3, dst) not in known]
@@ -168,6 +174,8 @@ def test_users_and_items_are_found_and_written_within_their_type(purchases):
     assert max(best["src"]) > 15 > max(best["dst"])
     pairs = list(zip(best["src"], best["dst"], strict=True))
     assert predicted(result, pairs=pairs)["score"] == pytest.approx(best["score"], abs=1e-9)
+    swapped = write("pairs.parquet", {"item_id": best["dst"], "user_id": best["src"]})
+    assert predicted(result, pairs=swapped)["score"] == pytest.approx(best["score"], abs=1e-9)
     both = predicted(result, output="embeddings", nodes=[7])
     assert (both["id"], len(set(both["type"]))) == (["7", "7"], 2)
     with pytest.raises(DataError, match="'30' is not an id of type"):

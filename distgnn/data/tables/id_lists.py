@@ -1,37 +1,43 @@
 """Reads a user's list of ids or of pairs, in any form that a table may have."""
 
 import tempfile
+from collections.abc import Sequence
 from os import fspath
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from distgnn._console import say
 from distgnn.data.config import DataConfig
 from distgnn.data.tables.frames import is_frame, save_frame
-from distgnn.data.tables.names import KNOWN
+from distgnn.data.tables.names import KNOWN, TIMES
 from distgnn.data.tables.roles import ends_by_name, id_by_name
+from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import Table, id_column
+from distgnn.data.tables.time_columns import read_times
+from distgnn.data.tables.values import Values
+from distgnn.data.times import choose_clock
 from distgnn.errors import DataError
 
 
 def read_columns(
-    source: Any, count: int, config: DataConfig | None = None, id_name: str = "id"
+    source: Any, count: int, config: DataConfig | None = None, names_in_run: Sequence[str] = ()
 ) -> tuple[list[pa.Array], list[str]]:
     """Read a path or a data frame of ids (`count` 1) or pairs (2) as text: the columns named so, or else the first.
 
-    Rows cut from the node table have their ids under `id_name`, wherever that stands. Also returns the columns'
+    Rows cut from the run's tables have their ids under `names_in_run`, wherever those stand. Also returns the columns'
     header if that is only a guess, since the graph may show it to be a row.
     """
     config, defaults = config or DataConfig(), ["id"] if count == 1 else ["src", "dst"]
     with tempfile.TemporaryDirectory() as scratch:
         path = save_frame(source, "ids", Path(scratch)) if is_frame(source) else fspath(source)
-        table = Table(path, config, defaults, expected=[id_name])
+        table = Table(path, config, defaults, expected=names_in_run)
         named = id_by_name(table.names) if count == 1 else ends_by_name(table.names)
-        if count == 1 and id_name in table.names:
-            named = [id_name]
+        if names_in_run and set(names_in_run) <= set(table.names):
+            named = list(names_in_run)
         names = named or table.names[:count]
         if not named and table.header is not None and not _looks_like_header(table, names):
             table = Table(path, config, defaults, header=False)
@@ -43,6 +49,20 @@ def read_columns(
             say(f"{path}: left out {lines:,} {reason}")
         columns = [pa.concat_arrays([id_column(table, batch, name) for batch in batches]) for name in names]
         return columns, [] if named or table.header is None else table.header[:count]
+
+
+def read_pair_times(source: Any, config: DataConfig, encoding: dict[str, Any]) -> np.ndarray | None:
+    """The ticks on a timed run's clock, if this path or data frame of pairs has a column of times."""
+    in_run = [name for name in (encoding["time"]["column"], *TIMES) if name is not None]
+    with tempfile.TemporaryDirectory() as scratch:
+        path = save_frame(source, "ids", Path(scratch)) if is_frame(source) else fspath(source)
+        table = Table(path, config, ["src", "dst"], expected=in_run)
+        names = [name for name in in_run if name in table.names][:1]
+        if not names:
+            return None
+        values = Values(TableSpool(table, table.batches(names), table.empty(names), Path(scratch) / "times"))
+        times = read_times(values, names[0], "pair")
+    return times.ticks(choose_clock(times, None, encoding))
 
 
 def _looks_like_header(table: Table, names: list[str]) -> bool:

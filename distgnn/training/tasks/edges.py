@@ -19,7 +19,7 @@ from distgnn.training.tasks.nodes import NodeTask
 from distgnn.training.tasks.number import Number
 from distgnn.training.tasks.pair_history import HISTORY_DIM, TIMED_PAIR_DEFAULTS, history_columns
 from distgnn.training.tasks.query import Columns, Predictor, Query
-from distgnn.training.tasks.task import Options, Step, Wording, after_all_edges, embedding_columns, time_column
+from distgnn.training.tasks.task import Options, Step, Wording, asked_pairs, embedding_columns, time_column
 from distgnn.training.tasks.two_classes import TwoClasses
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ class EdgeTask(NodeTask):
         if query.output == "embeddings":
             return embedding_columns(store, rows, predictor)
         if pairs is not None:
-            return self.answer_columns(after_all_edges(store, pairs), partial(_ends, store), query, predictor)
+            return self.answer_columns(asked_pairs(store, pairs, query), partial(_ends, store), query, predictor)
 
         def keys_of(seeds: Seeds) -> Columns:
             return {**_ends(store, seeds), **time_column(store, seeds.times)}

@@ -23,13 +23,14 @@ Reduce = Callable[["Tensor"], "Tensor"]
 
 @dataclass(frozen=True)
 class Query:
-    """The arguments of `predict`, as far as they are known before any data is read."""
+    """The arguments of `predict`, as far as they are known before the graph is read. `pair_times` are ticks."""
 
     output: str = "scores"
     split: str | None = None
     has_nodes: bool = False
     has_pairs: bool = False
     top_k: int | None = None
+    pair_times: np.ndarray | None = None
 
 
 class Predictor(Protocol):

@@ -282,6 +282,11 @@ def time_column(store: Outline, times: np.ndarray | None) -> Columns:
     return {store.encoding.get("time", {}).get("column") or "time": store.clock.values(times)}
 
 
+def asked_pairs(store: Outline, pairs: np.ndarray, query: Query) -> Seeds:
+    """At their own times, if the user gave any."""
+    return after_all_edges(store, pairs) if query.pair_times is None else Seeds(pairs, times=query.pair_times)
+
+
 def after_all_edges(store: Outline, nodes: np.ndarray) -> Seeds:
     """Seeds of these `[n, k]` nodes that see the whole graph."""
     return Seeds(nodes, times=np.full(len(nodes), store.end_time) if store.timed else None)

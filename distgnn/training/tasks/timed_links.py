@@ -19,7 +19,7 @@ from distgnn.training.tasks import link_metrics
 from distgnn.training.tasks.links import Links
 from distgnn.training.tasks.pair_history import HISTORY_DIM, TIMED_PAIR_DEFAULTS, history_columns
 from distgnn.training.tasks.query import Columns, Predictor, Query
-from distgnn.training.tasks.task import Model, Options, Reporting, Scored, Step, after_all_edges, time_column
+from distgnn.training.tasks.task import Model, Options, Reporting, Scored, Step, asked_pairs, time_column
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -105,8 +105,8 @@ class TimedLinks(Links):
         self, query: Query, rows: np.ndarray | None, pairs: np.ndarray | None, predictor: Predictor
     ) -> Iterator[Columns]:
         if pairs is not None:
-            require(query.split is None, "split", query.split, "left out, since pairs are asked after the last edge")
-            return _pair_columns(predictor, pairs)
+            require(query.split is None, "split", query.split, "left out, since time decides what pairs see")
+            return _pair_columns(predictor, pairs, query)
         if query.split is not None:
             return self._split_columns(predictor, query.split)
         return super().columns(query, rows, pairs, predictor)
@@ -129,8 +129,9 @@ class TimedLinks(Links):
             }
 
 
-def _pair_columns(predictor: Predictor, pairs: np.ndarray) -> Iterator[Columns]:
+def _pair_columns(predictor: Predictor, pairs: np.ndarray, query: Query) -> Iterator[Columns]:
     store = predictor.store
+    asked = asked_pairs(store, pairs, query)
     for part in list(slices(len(pairs), PAIRS_AT_ONCE)) or [slice(0, 0)]:  # an empty file has its columns too
-        scores = predictor.answers(after_all_edges(store, pairs[part]))
+        scores = predictor.answers(asked[part])
         yield {"src": store.ids(pairs[part, 0]), "dst": store.ids(pairs[part, 1]), "score": scores.ravel()}
