@@ -40,6 +40,11 @@ def test_edge_features_are_fitted_on_the_training_links_alone(tmp_path):
     assert graph.edge_data["features"].mean() == pytest.approx(0, abs=1e-6)
 
 
+def test_a_bad_cell_in_an_edge_feature_names_the_key_for_edges(tmp_path):
+    with pytest.raises(DataError, match=r"line 102: price '#ref!'.*\nOr set data\.edge_features"):
+        prepared(tmp_path, None, RATINGS + "1,1,1,False,#ref!,a\n", "link")
+
+
 def test_ends_that_share_no_id_are_two_kinds(tmp_path):
     store = prepared(tmp_path, None, "src,dst\n" + "".join(f"u{user},{item}\n" for user, item in PAIRS), "link")
     assert (counts(store), store.relation_types) == ({"src": 20, "dst": 13}, [(0, 1)])

@@ -12,6 +12,7 @@ from distgnn.data.encoder.fitting import LEAK_ROWS, Feature, TrainingRows, fit_c
 from distgnn.data.encoder.leaks import vectors_give_away
 from distgnn.data.labels import Labels
 from distgnn.data.tables.values import Values
+from distgnn.errors import DataError
 
 LEAK_CELLS = 1 << 22  # of a column of vectors, that are compared with the label
 MOST_CATEGORIES = 64  # in a column that the user did not list: edges are many, and each category takes 4 bytes of each
@@ -58,7 +59,11 @@ def fit_edge_columns(
     is_listed = bool(config.listed("edge_features"))
     taken = {name: "other" for name in values.table.names if name not in names}
     keys, said = replace(config, features=names if is_listed else [], categorical=[]), list[str]()
-    fitted = fit_columns(values, keys, taken, replace(rows, labels=None), said)
+    try:
+        fitted = fit_columns(values, keys, taken, replace(rows, labels=None), said)
+    except DataError as error:  # its second line is a remedy for node columns
+        problem = str(error).partition("\n")[0]
+        raise DataError(f"{problem}\nOr set data.edge_features to none, or to the columns to use.") from None
     notes += [note for note in said if note.startswith("warning")]
     return [each for each in fitted if is_listed or "categories" not in each or width_of(each) <= MOST_CATEGORIES]
 
