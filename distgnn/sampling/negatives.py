@@ -62,6 +62,12 @@ def example_bits(key: int, seeds: Seeds, count: int) -> np.ndarray:
     return _native.draw_each(key, (hashes[:, None] ^ np.arange(count)).ravel()).reshape(len(seeds), count)
 
 
+def has_new_dst(store: Outline, edges: Seeds) -> np.ndarray:
+    """Whether each timed edge's dst had not appeared before its time."""
+    assert edges.times is not None
+    return store.first_times[edges.nodes[:, 1]] >= edges.times
+
+
 class Candidates:
     """Nodes, each with the time after which it may be drawn. `times` ascend."""
 
@@ -167,5 +173,8 @@ class WithEarlierNegatives(WithNegatives):
 
     def with_negatives(self, edges: Seeds, epoch: int) -> Seeds:
         bits = example_bits(link_key(self._seed, NEGATIVES, epoch), edges, self._config.negatives)
-        nodes = np.concatenate([edges.nodes, self._candidates.draw(edges, bits)], axis=1, dtype=edges.nodes.dtype)
+        # No negative is new, so a new dst would give itself away. As its own negative, it teaches no such thing.
+        is_new = has_new_dst(self._store, edges)[:, None]
+        negatives = np.where(is_new, edges.nodes[:, 1:], self._candidates.draw(edges, bits))
+        nodes = np.concatenate([edges.nodes, negatives], axis=1, dtype=edges.nodes.dtype)
         return Seeds(nodes, times=edges.times)

@@ -105,9 +105,21 @@ def test_training_negatives_exist_by_their_examples_time(runs, kind):
     store = prepare(None, runs["link"][0])
     order = WithEarlierNegatives(store, 0, LinkConfig(negatives=20, negative_kind=kind))
     seeds = order.batch(1, slice(0, len(order.seeds)), 1)
-    seeds = seeds[seeds.times > EDGES["time"][0]]
+    is_new = store.first_times[seeds.nodes[:, 1]] >= seeds.times
+    assert (seeds.nodes[is_new, 2:] == seeds.nodes[is_new, 1:2]).all()
+    seeds = seeds[~is_new]
     assert (store.first_times[seeds.nodes[:, 2:]] < seeds.times[:, None]).all()
     assert len(np.unique(seeds.nodes[:, 2:])) == 30
+
+
+def test_random_purchases_of_items_that_are_often_new_score_at_chance():
+    users, items = np.random.default_rng(0).integers([[100], [1500]], size=(2, 1500))
+    edges = write("edges.parquet", {"user_id": users, "item_id": items, "time": np.arange(1500)})
+    keys = {"train.task": "link", "data.edges": edges, "data.test_share": 0.4, "link.dim": 8, "optim.lr": 0.03}
+    result = train(None, QUICK | keys | {"train.epochs": 1, "eval.metric": "auroc"})
+    assert result.test["auroc"] == pytest.approx(0.5, abs=0.08)
+    seen_before = [item in items[:row] for row, item in enumerate(items)]
+    assert sum(predicted(result, split="test")["label"]) == sum(seen_before[900:])
 
 
 def test_timed_links_can_be_ranked_among_drawn_negatives_and_keep_given_keys(runs):

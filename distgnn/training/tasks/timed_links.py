@@ -13,7 +13,7 @@ from distgnn.errors import require
 from distgnn.graph import Outline, Seeds
 from distgnn.graph.arrays import slices
 from distgnn.graph.store import SPLITS
-from distgnn.sampling.negatives import EVALUATION, Candidates, WithEarlierNegatives, example_bits, link_key
+from distgnn.sampling.negatives import EVALUATION, Candidates, WithEarlierNegatives, example_bits, has_new_dst, link_key
 from distgnn.sampling.schedule import Order
 from distgnn.training.tasks import link_metrics
 from distgnn.training.tasks.links import Links
@@ -66,12 +66,12 @@ class TimedLinks(Links):
 
     def _with_negatives(self, store: Outline, split: str) -> Iterator[Seeds]:
         """The split's edges in parts, each as `src, dst, negative, ...`."""
-        edges, drawn = store.seeds[split], self.link.eval_negatives
+        rows, drawn = _scored_rows(store, split), self.link.eval_negatives
         candidates, key = Candidates.existing(store), link_key(0, EVALUATION, SPLITS.index(split))
-        for part in slices(len(edges), max(1, PAIRS_AT_ONCE // (1 + (drawn or 1)))):
-            some = edges[part]
+        for part in slices(len(rows), max(1, PAIRS_AT_ONCE // (1 + (drawn or 1)))):
+            some = store.seeds[split][rows[part]]
             if drawn is None:
-                targets = store.negative_pairs[split][part, 1:]
+                targets = store.negative_pairs[split][rows[part], 1:]
             else:
                 targets = candidates.draw_others(some, example_bits(key, some, drawn))
             yield Seeds(np.concatenate([some.nodes, targets], axis=1), times=some.times)
@@ -92,7 +92,7 @@ class TimedLinks(Links):
         return link_metrics.against_shared(names, positive, negative)
 
     def _against_own(self, model: Model, store: Outline, split: str, names: list[str]) -> Reporting[dict[str, float]]:
-        edges = store.seeds[split]
+        edges = store.seeds[split][_scored_rows(store, split)]
         ascending = np.sort((yield from model.answers(edges)).ravel())
         totals: Counter[str] = Counter()
         for seeds in self._with_negatives(store, split):
@@ -127,6 +127,12 @@ class TimedLinks(Links):
                 "label": labels.ravel(),
                 "score": predictor.answers(seeds).ravel(),
             }
+
+
+def _scored_rows(store: Outline, split: str) -> np.ndarray:
+    """Those whose dst could have been a negative, unless there are none. Any other gives itself away by being new."""
+    is_new = has_new_dst(store, store.seeds[split])
+    return np.arange(len(is_new)) if is_new.all() else np.flatnonzero(~is_new)
 
 
 def _pair_columns(predictor: Predictor, pairs: np.ndarray, query: Query) -> Iterator[Columns]:
