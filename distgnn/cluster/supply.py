@@ -76,7 +76,7 @@ class Supply:
         """Ship what each host lacks, after checking that it has room."""
         host_ids = [share.host.id for share in placement.shares]
         if host_ids == [self._hosts.here] and self._store_host_id == self._hosts.here:
-            store = whole(spec.data.store)
+            store = whole(self._location.open())  # the spec has an outline if this host took over from another
             mapped = store.features.nbytes + store.graph.indices.nbytes
             self._check_room(spec, placement, placement.shares[0], Room.here(store.path), mapped, to_ship=0)
             return [Delivery(Holdings(self._location.path), copies=[])]
