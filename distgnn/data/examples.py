@@ -12,6 +12,7 @@ from distgnn.data.edge_streams import NEVER
 from distgnn.data.labels import Labels
 from distgnn.data.node_split import split_mask, split_nodes
 from distgnn.data.times import ALWAYS, GivenTimes, choose_clock, given_cuts, periods_of, time_cuts, with_span
+from distgnn.errors import ConfigError
 from distgnn.graph.clock import END_OF_TIME
 from distgnn.graph.store import SPLITS
 
@@ -118,6 +119,11 @@ def _split_timed_nodes(contents: Contents, timeline: Timeline, nodes: NodeRows, 
     timeline.train_until = int(asked.max()) if len(asked) else END_OF_TIME
     if nodes.is_asked_then:
         notes.append("each node is asked at its own time, and sees only earlier edges")
+    elif cuts[0] == END_OF_TIME and config.time is not None:
+        raise ConfigError(
+            "The nodes are split but have no times, so each would see all edges despite data.time. Set "
+            "data.train_until and data.valid_until, or data.time=none."
+        )
     elif cuts[0] == END_OF_TIME:
         notes.append("all nodes are asked after the last edge, unless data.train_until and data.valid_until are set")
 

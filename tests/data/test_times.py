@@ -159,3 +159,9 @@ def test_days_saved_as_numbers_are_times_and_a_duration_does_not_displace_them(t
     assert prepared(tmp_path, None, edges_with(order_date=days), "link").seeds["test"].times.tolist() == days[-2:]
     with pytest.raises(ConfigError, match="several columns of times: time, order_date"):
         prepared(tmp_path, None, edges_with(order_date=days, time=[i % 7 for i in range(20)]), "link")
+
+
+def test_a_named_time_column_is_refused_where_nothing_would_keep_nodes_from_later_edges(tmp_path):
+    nodes = "id,x,label,split\n" + "".join(f"{i},{i % 4},{i % 2},{'train' if i < 20 else 'test'}\n" for i in range(32))
+    with pytest.raises(ConfigError, match=r"each would see all edges despite data\.time"):
+        prepared(tmp_path, nodes, EDGES, time="t")
