@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from distgnn.graph.outline import NodeType, Outline
+from distgnn.graph.triangles import closed_share
 
 
 class Relation(NamedTuple):
@@ -18,7 +19,7 @@ class Relation(NamedTuple):
 
 @dataclass(frozen=True)
 class Description:
-    """A graph's kinds of node and edge. It holds no statistic of the edges, so it tells nothing of later ones.
+    """A graph's kinds of node and edge. It tells nothing of the edges that are held out.
 
     Attributes:
         node_types: Each with its `name`, its `ranges` of node ids, and its `num_features`, the first columns of x.
@@ -26,22 +27,26 @@ class Description:
         num_edge_features: The width of `block.edge_data["features"]`, or 0.
         ticks_per_unit: How many of the ticks in `block.ages` make a second or, where times are plain numbers, 1 of
             those. None in a graph without times.
+        closed_share: For timed links, how often the training edges close triangles. Otherwise None.
     """
 
     node_types: tuple[NodeType, ...]
     relations: tuple[Relation, ...]
     num_edge_features: int = 0
     ticks_per_unit: int | None = None
+    closed_share: float | None = None
 
     @classmethod
     def of(cls, store: Outline) -> Description:
         named = zip(store.relation_names, store.relation_types, strict=True)
         clock = store.clock
+        has_timed_links = store.task == "link" and clock is not None
         return cls(
             node_types=tuple(store.node_types),
             relations=tuple(Relation(name, src, dst) for name, (src, dst) in named),
             num_edge_features=store.num_edge_features,
             ticks_per_unit=None if clock is None else clock.ticks_per_second or clock.ticks_per_unit,
+            closed_share=closed_share(store.splits["train"], store.num_nodes) if has_timed_links else None,
         )
 
     @property

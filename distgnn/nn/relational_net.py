@@ -20,6 +20,7 @@ from distgnn.nn.relational import (
     node_names,
     split_by_type,
 )
+from distgnn.nn.sketch import Sketch
 from distgnn.ops import direct
 from distgnn.ops.rectified import Rectifier
 
@@ -28,7 +29,8 @@ class RelationalNet(nn.Module):
     """A linear encoder for each node type, `layers` relational layers of `kind`, and a linear map to `out_dim`.
 
     The options are the `model.*` keys. Each layer is followed by a residual (from the second on), a norm, an activation
-    and dropout (up to the last but one). Dropout sites are numbered as in the plain models.
+    and dropout (up to the last but one). Dropout sites are numbered as in the plain models. For timed
+    links, a `Sketch` is added to the output, and travels between the layers as further columns.
     """
 
     def __init__(
@@ -81,6 +83,8 @@ class RelationalNet(nn.Module):
         self.layers = nn.ModuleList(make_layer(i) for i in range(layers))
         self.norms = nn.ModuleList(nn.LayerNorm(hidden) for _ in range(layers) if norm == "layer")
         self.output = nn.Linear(hidden, out_dim)
+        share = description.closed_share
+        self.sketch = None if share is None else Sketch(in_dim, out_dim, share)
 
     def forward(self, blocks: Sequence[Block], x: Features) -> Tensor:
         """Return `[blocks[-1].num_dst, out_dim]`."""
@@ -88,8 +92,19 @@ class RelationalNet(nn.Module):
 
     def forward_layer(self, i: int, block: Block, x: Features) -> Tensor:
         """Apply layer i and all that follows it before the next, from the block's src nodes to its dst nodes."""
-        check_features(block, x, self.in_dim if i == 0 else self.hidden)
+        carried = 0 if self.sketch is None else self.sketch.width
+        check_features(block, x, self.in_dim if i == 0 else self.hidden + carried)
         block = self._arranged(block)
+        if self.sketch is None:
+            return self._learned_layer(i, block, x)
+        if i == 0:
+            sketches = self.sketch.of_inputs(x)
+        else:
+            x, sketches = gathered(x).split([self.hidden, carried], dim=1)
+        h, sketches = self._learned_layer(i, block, x), self.sketch(block, sketches.detach())
+        return h + self.sketch.scaled(sketches) if i == len(self.layers) - 1 else torch.cat([h, sketches], dim=1)
+
+    def _learned_layer(self, i: int, block: ArrangedBlock, x: Features) -> Tensor:
         h = self._first_layer(block, x) if i == 0 else self.layers[i](block, x)
         if self.residual and i > 0:
             h = h + dst_rows(block, x)
