@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from distgnn.api.paths import expanded
 from distgnn.data.config import DataConfig
-from distgnn.data.tables import read_columns, read_pair_times
+from distgnn.data.tables import column_names, read_columns, read_pair_times
 from distgnn.data.tables.frames import is_frame
 from distgnn.errors import DataError
 from distgnn.graph import Outline
@@ -18,15 +18,21 @@ from distgnn.graph import Outline
 
 @dataclass(frozen=True)
 class ListedIds:
-    """`source` names the list in messages. If a header was guessed, these ids stand under its cell at `position`."""
+    """`source` names the list in messages. If a header was guessed, these ids stand under its cell at `position`.
+
+    `end` is 0 or 1 for a list of nodes that is headed like the run's src or dst column, and so has that end's type.
+    """
 
     ids: pa.Array
     source: str
     guessed_header: Sequence[str] = ()
     position: int = 0
+    end: int | None = None
 
     def rows_in(self, store: Outline, node_types: Sequence[int]) -> np.ndarray:
         """Each id's row in each of these types that has it."""
+        if self.end is not None and len(store.node_types) > 1:
+            node_types = [self._type_of_end(store, self.end, node_types)]
         ids, header = self.ids, _as_text(list(self.guessed_header))
         all_types = range(len(store.node_types))
         if len(header) > 0 and any((store.rows_of(header, number) >= 0).any() for number in all_types):
@@ -45,14 +51,24 @@ class ListedIds:
             )
         return rows[is_known]
 
+    def _type_of_end(self, store: Outline, end: int, allowed: Sequence[int]) -> int:
+        number = store.relation_types[0][end]
+        if number not in allowed:
+            listed, needed = (store.node_types[each].name for each in (number, allowed[0]))
+            raise DataError(f"{self.source} lists nodes of type {listed}, but this asks about {needed}. List those.")
+        return number
+
 
 def listed_nodes(nodes: Any, keys: DataConfig, encoding: dict[str, Any] | None) -> ListedIds:
     """`nodes` is a file, a data frame or a sequence."""
     if not _is_table(nodes):
         return ListedIds(_as_text(_as_list(nodes)), "the listed nodes")
-    id_column = (encoding or {}).get("columns", {}).get("id") or "id"
-    (ids,), header = read_columns(_located(nodes), 1, _spelling(nodes, keys), [id_column])
-    return ListedIds(ids, "the listed nodes" if is_frame(nodes) else os.fspath(nodes), header)
+    columns, table, spelling = (encoding or {}).get("columns", {}), _located(nodes), _spelling(nodes, keys)
+    id_column, ends = columns.get("id") or "id", [columns.get(end) or end for end in ("src", "dst")]
+    names = column_names(table, spelling, [id_column, *ends])
+    end = next((end for end, name in enumerate(ends) if name in names and id_column not in names), None)
+    (ids,), header = read_columns(table, 1, spelling, [id_column if end is None else ends[end]])
+    return ListedIds(ids, "the listed nodes" if is_frame(nodes) else os.fspath(nodes), header, end=end)
 
 
 def listed_pairs(pairs: Any, keys: DataConfig, encoding: dict[str, Any] | None) -> list[ListedIds]:

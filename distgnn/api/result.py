@@ -18,6 +18,9 @@ class Scores(dict[str, float]):
     def __missing__(self, metric: str) -> float:
         return self.all[metric]
 
+    def __contains__(self, metric: object) -> bool:
+        return metric in self.all
+
     def get(self, metric: str, default: Any = None) -> Any:
         return self.all.get(metric, default)
 

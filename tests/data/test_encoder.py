@@ -102,6 +102,11 @@ def test_names_that_never_recur_are_left_out(tmp_path):
     assert used(store) == ["x"]
 
 
+def test_phone_numbers_are_no_vectors(tmp_path):
+    store = store_of(tmp_path, {"x": NOISE, "reach": [f"+44 20 7946 {i:04}" for i in range(COUNT)]})
+    assert used(store) == ["x"]
+
+
 def test_dates_are_numbers(tmp_path):
     days = RNG.integers(3000, size=COUNT)
     features = store_of(tmp_path, {"born": (np.datetime64("1990-01-01") + days).astype(str)}).features
@@ -155,6 +160,7 @@ def test_ids_in_camel_case_are_left_out(tmp_path):
         ({"x": [None] * 9}, "x is empty"),
         ({"town": [None] * 9}, "town is empty"),
         ({"town": ["c"] * 9}, "town has none"),
+        ({"town": [{"name": "a"}] * 9}, "town is now struct"),
     ],
 )
 def test_later_rows_that_lack_a_needed_column_are_refused(tmp_path, lost, message):

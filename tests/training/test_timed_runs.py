@@ -190,5 +190,9 @@ def test_users_and_items_are_found_and_written_within_their_type(purchases):
     assert predicted(result, pairs=swapped)["score"] == pytest.approx(best["score"], abs=1e-9)
     both = predicted(result, output="embeddings", nodes=[7])
     assert (both["id"], len(set(both["type"]))) == (["7", "7"], 2)
+    items = write("items.parquet", {"item_id": [7]})
+    assert predicted(result, output="embeddings", nodes=items)["type"] == both["type"][1:]
+    with pytest.raises(DataError, match=r"lists nodes of type item.*, but this asks about user"):
+        predicted(result, top_k=3, nodes=items)
     with pytest.raises(DataError, match="'30' is not an id of type"):
         predicted(result, pairs=[(7, 30)])

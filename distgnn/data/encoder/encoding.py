@@ -35,6 +35,9 @@ def check_later_rows(
         if values is None:
             raise ConfigError(f"The run needs node columns, such as {feature['column']}. Set data.nodes.")
         name = values.table.column(feature["column"], "the run's encoding")
+        declared = values.table.schema.field(name).type
+        if pa.types.is_struct(declared) or pa.types.is_map(declared):
+            raise DataError(f"{values.table.given}: {name} is now {declared}. Export it as before.")
         by_chance = feature.get("unknown", 0.5) ** values.spool.count
         if varies(feature) and by_chance < BY_CHANCE and not _has_known_value(values, feature):
             problem = "is empty" if values.kind(name) == "empty" else "has none of the values that training saw"

@@ -51,6 +51,12 @@ def read_columns(
         return columns, [] if named or table.header is None else table.header[:count]
 
 
+def column_names(source: Any, config: DataConfig, expected: Sequence[str]) -> list[str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        path = save_frame(source, "ids", Path(scratch)) if is_frame(source) else fspath(source)
+        return Table(path, config, ["id"], expected=expected).names
+
+
 def read_pair_times(source: Any, config: DataConfig, encoding: dict[str, Any]) -> np.ndarray | None:
     """The ticks on a timed run's clock, if this path or data frame of pairs has a column of times."""
     in_run = [name for name in (encoding["time"]["column"], *TIMES) if name is not None]

@@ -107,6 +107,10 @@ class Values:
             return "text"
         if any(parse_numbers(cells, mark)[1].mean() < 0.5 for mark in MARKS):
             return "number"
+        if flags(
+            pc.match_substring_regex(cells, r"(^|\s)0\d|^\+\d+\s")
+        ).any():  # groups of digits, as in a phone number
+            return "text"
         vector = r"^[\[({]?\s*([-+.e\d]+|nan)([\s,;|]+([-+.e\d]+|nan))+\s*[\])}]?$|^\[[-+.e\d]+\]$"
         return "vector" if flags(pc.match_substring_regex(cells, vector)).mean() > 0.5 else "text"
 
