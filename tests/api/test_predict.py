@@ -135,7 +135,7 @@ def test_time_cuts_hold_in_predictions_unless_the_edges_are_named_again(tmp_path
     rng = np.random.default_rng(0)
     nodes, edges = (table.append_column("day", pa.array(100 * rng.random(len(table)))) for table in (NODES, EDGES))
     files = write(tmp_path / "timed", nodes, edges)
-    result = train(None, settings(tmp_path, "status", data__time="day", train__epochs=1) | files)
+    result = train(None, settings(tmp_path, "status", data__time="day", data__node_time="day", train__epochs=1) | files)
     test = predicted("run", split="test").score_fraud
     wanted = TRUTH.status[test.index] == "fraud"
     assert result.test["average_precision"] == pytest.approx(sk.average_precision_score(wanted, test))

@@ -78,6 +78,12 @@ class NodeTask(Task):
             rows = rows[store.types_of(rows) == store.seed_types[0]]
         if store.timed:
             seeds = Seeds(rows[:, None], times=store.node_times[rows])
+            earlier = np.count_nonzero(store.node_times[rows] < store.end_time)
+            if earlier > 0 and query.split is None:
+                say(
+                    f"{earlier:,} nodes see only the edges before their own time or their split's cut, as in training. "
+                    "To lift the cuts, name the edge table again with data.edges."
+                )
             return self.answer_columns(seeds, lambda some: id_columns(store, some.nodes[:, 0]), query, predictor)
         earlier = np.count_nonzero(store.nodes_of(rows) < store.num_nodes - store.num_rows)
         if earlier > 0:
