@@ -99,6 +99,8 @@ class DataConfig:
     """Validation sees only what is before this time."""
     test_until: float | int | str | None = None
     """No example sees anything from this time on."""
+    label_delay: float | int | str | None = None
+    """How long after its row a label of `data.target` is known, such as `0` or `30d`. It then becomes an input."""
     random_edge_seed: int | None = None
     """Add generated edge data: `prob`, uniform in [0, 1) with half set to 0, and `mask`, which is `prob > 0.2`."""
     cache: str | None = None
@@ -145,7 +147,7 @@ class DataConfig:
         for key in ("valid_share", "test_share"):
             require(0 <= (getattr(self, key) or 0) < 1, f"data.{key}", getattr(self, key), "at least 0 and below 1")
         if self.time == "none":
-            self.refuse(("node_time", *CUT_KEYS), "data.time=none ignores time")
+            self.refuse(("node_time", "label_delay", *CUT_KEYS), "data.time=none ignores time")
         if (self.train_until is None) != (self.valid_until is None):
             raise ConfigError("Time cuts need both data.train_until and data.valid_until. Set both, or no cut at all.")
 

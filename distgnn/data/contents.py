@@ -40,8 +40,8 @@ class Timeline:
     """Times are ticks, with END_OF_TIME for none.
 
     Attributes:
-        first_times: When each node appeared.
-        node_times: When each node is asked. One without a time is asked after the last edge.
+        first_times: When each node appeared. In a database, ALWAYS for the rows of a table without times.
+        node_times: When each node is asked, unless there are questions. Without a time, after the last edge.
         train_until: Training sees nothing from this time on.
         horizon: No example sees anything from this time on.
     """
@@ -51,6 +51,28 @@ class Timeline:
     node_times: np.ndarray
     train_until: int = END_OF_TIME
     horizon: int = END_OF_TIME
+
+
+@dataclass
+class Questions:
+    """The rows of a database's target, in its order. `settle_questions` fills in what a reader leaves open.
+
+    Attributes:
+        nodes: `[n, k]`, the node or the two nodes that each row is about.
+        times: Ticks.
+        periods: Each row's place in SPLITS, or NEVER. A reader sets them where the table has a split.
+        features: `[n, width]` float32, the own columns of a row that is about two nodes.
+        in_graph: Whether the rows are also nodes or edges of the graph.
+        asked_at: Each row sees what is before this time, which `data.test_until` may make earlier than its own.
+    """
+
+    nodes: np.ndarray
+    times: np.ndarray | None = None
+    labels: Labels | None = None
+    periods: np.ndarray | None = None
+    features: np.ndarray | None = None
+    in_graph: bool = False
+    asked_at: np.ndarray | None = None
 
 
 class Links(NamedTuple):
@@ -76,7 +98,8 @@ class Contents:
     mean_of: str | None = None  # edge data whose mean over a node's in-edges stands in for features
     generated: bool = False
     ids: pa.Array | None = None  # without them, a node's id is its row
-    labels: Labels | None = None  # by node, or for the edge task by edge id
+    labels: Labels | None = None  # by node, by question, or for the edge task by edge id
+    questions: Questions | None = None
     splits: Mapping[str, np.ndarray] | None = None  # of nodes, as `split_nodes` sets them
     links: Links | None = None  # where the data set comes with them
     schema: Schema = field(default_factory=Schema)
@@ -103,4 +126,4 @@ class Contents:
 
     def is_plain(self, task: str) -> bool:
         """Whether the store needs no schema, and models take no features of edges."""
-        return not self.schema.is_typed and self.timeline is None and task != "edge"
+        return not self.schema.is_typed and self.timeline is None and task != "edge" and self.questions is None

@@ -50,6 +50,7 @@ class NodeRows:
 def settle(contents: Contents, request: Request, nodes: NodeRows, edges: EdgeRows, times: GivenTimes | None) -> None:
     """Set the contents' timeline and the nodes' labels and splits, and fill in `edges`. `times` are the edges'."""
     config = request.config
+    config.refuse(["label_delay"], "it is for a labelled data.target that has a time")
     if times is None:
         config.refuse(("node_time", *CUT_KEYS), "it needs data.time, the edge table's column of times")
     else:

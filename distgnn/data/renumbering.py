@@ -67,4 +67,8 @@ def _move(contents: Contents, rows: np.ndarray, scratch: Path) -> None:
     if contents.links is not None:
         contents.links = Links(*({name: rows[part[name]] for name in part} for part in contents.links))
     if timeline is not None:
-        timeline.first_times, timeline.node_times = placed(timeline.first_times), placed(timeline.node_times)
+        timeline.first_times = placed(timeline.first_times)
+    if contents.questions is not None:
+        contents.questions.nodes = rows[contents.questions.nodes]
+    elif timeline is not None:
+        timeline.node_times = placed(timeline.node_times)

@@ -16,6 +16,7 @@ from distgnn.data.edge_sorter import EdgeSorter, sum_repeats
 from distgnn.data.edge_streams import EDGE_ID, ENCODED, NEVER, PERIOD, RELATION, TIME, Edges, EdgeSpool
 from distgnn.data.link_split import among, pair_keys, write_links
 from distgnn.data.node_split import split_mask, training_mask
+from distgnn.data.question_writer import with_own_keys_known, write_questions
 from distgnn.data.renumbering import renumber
 from distgnn.data.schema import Relation
 from distgnn.data.times import ALWAYS
@@ -43,11 +44,13 @@ def write_store(store: FolderWriter, contents: Contents, request: Request) -> No
         store.add(name, array)
     encoding = _encoding(contents, request)
     edges = contents.edges
-    if not isinstance(edges, EdgeSpool) and (request.task != "node" or encoding["derived"]):
+    if not isinstance(edges, EdgeSpool) and (_has_edge_examples(contents, request) or encoding["derived"]):
         edges = EdgeSpool(store.scratch / "edges", edges)  # they are read more than once
 
     view: View = partial(_with_ids, edges, contents)
-    if request.task == "node":
+    if contents.questions is not None:
+        view = partial(_known_to_questions, edges, contents)
+    elif request.task == "node":
         _write_nodes(store, contents, request)
     elif request.task == "edge" or contents.timeline is not None:
         assert isinstance(edges, EdgeSpool)
@@ -78,6 +81,10 @@ def write_store(store: FolderWriter, contents: Contents, request: Request) -> No
     store.meta |= {"format": FORMAT, "version": VERSION, "name": contents.name, "generated": contents.generated}
     store.meta |= {"task": request.task, "undirected": contents.undirected, "num_given_edges": contents.num_edges}
     store.meta |= {"keys": request.config.given() | contents.inferred, "encoding": encoding, "notes": contents.notes}
+
+
+def _has_edge_examples(contents: Contents, request: Request) -> bool:
+    return request.task != "node" and contents.questions is None
 
 
 def _encoding(contents: Contents, request: Request) -> dict[str, Any]:
@@ -181,10 +188,12 @@ def _write_labels(store: FolderWriter, contents: Contents, encoding: dict[str, A
 def _write_times(store: FolderWriter, contents: Contents, task: str, first: int, last: int) -> None:
     """`first` and `last` are the edges' times."""
     assert contents.timeline is not None
-    store.add("time_range", np.array([first, last] if first <= last else [0, 0], np.int64))
-    if task == "node":
+    store.add("time_range", np.array([first, last], np.int64))
+    if contents.questions is not None:
+        store.add("first_times", contents.timeline.first_times)
+    if task == "node" and contents.questions is None:
         times = contents.timeline.node_times
-        times = np.where(times == END_OF_TIME, last + 1 if first <= last else 1, times)
+        times = np.where(times == END_OF_TIME, last + 1, times)
         store.add("node_times", times)
         for name in SPLITS:
             store.add(f"split_times/{name}", times[split_mask(contents, name)])
@@ -200,6 +209,10 @@ def _with_ids(stream: Iterable[Edges], contents: Contents, also: tuple[str, ...]
         ids = data[EDGE_ID].astype(id_type) if EDGE_ID in data else np.arange(start, start + len(src), dtype=id_type)
         start += len(src)
         yield Edges(src, dst, {name: data[name] for name in wanted if name in data} | {EDGE_ID: ids})
+
+
+def _known_to_questions(stream: Iterable[Edges], contents: Contents) -> Iterator[Edges]:
+    return with_own_keys_known(_with_ids(stream, contents), contents)
 
 
 def _training_edges(stream: Iterable[Edges], contents: Contents, held: np.ndarray) -> Iterator[Edges]:
@@ -266,8 +279,11 @@ def _write_graph(
                 times = edges.data[TIME][edges.data[TIME] != ALWAYS]
                 first_time, last_time = times.min(initial=first_time), times.max(initial=last_time)
             bar(nodes.stop)
+    first, last = (int(first_time), int(last_time)) if first_time <= last_time else (0, 0)
     if contents.timeline is not None:
-        _write_times(store, contents, request.task, int(first_time), int(last_time))
+        _write_times(store, contents, request.task, first, last)
+    if contents.questions is not None:
+        write_questions(store, contents, contents.questions, end_time=last + 1)
     return each_once
 
 

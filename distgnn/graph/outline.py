@@ -66,11 +66,13 @@ class Outline:
         clock: None in a graph without times.
         labels: `[num_nodes]` int64 classes, or for several labels per node `[num_nodes, num_classes]` int8 of 0
             and 1. -1 is "unlabelled". For regression, `[num_nodes]` floats with NaN for none, and one class. None
-            where nodes have no labels, as in a link store. An edge store has them by edge id.
+            where nodes have no labels, as in a link store. An edge store has them by edge id, and a store of
+            questions by row.
         class_names: One per class, or with several labels per node, one per label.
         splits: The sorted ids of the labelled nodes in "train", "valid" and "test". In a link store, `[n, 2]` edges
             as (src, dst), of which only the training ones are in the graph, unless it is timed. A timed link store
-            and an edge store have rows of the edge table, in its order, and all of them are in the graph.
+            and an edge store have rows of the edge table, in its order, and all of them are in the graph. Questions
+            keep their table's order too.
         negatives: By split, `[n, k]` other targets for each of its edges, where the data set gives them.
         negative_pairs: By split, `[m, 2]` non-edges that all of its edges are ranked against. In a timed store,
             pair i belongs to example i: it has that src, and is asked at that time.
@@ -109,8 +111,8 @@ class Outline:
     @cached_property
     def seeds(self) -> Mapping[str, Seeds]:
         """The examples of each split."""
-        if self.task != "node":
-            return {name: self._edge_seeds(name) for name in self.splits}
+        if self.task != "node" or self.has_questions:
+            return {name: self._table_rows(name) for name in self.splits}
         return {
             name: Seeds(nodes[:, None], self.labels, self._arrays.get(f"split_times/{name}"), label_rows=nodes)
             for name, nodes in self.splits.items()
@@ -118,13 +120,24 @@ class Outline:
 
     @property
     def unsplit_seeds(self) -> Seeds:
-        """Of an edge store, the rows that no split has: those without a label, and all of a new graph."""
-        return self._edge_seeds("rest")
+        """Of edges or questions, the rows that no split has: those without a label, and all of a new graph."""
+        return self._table_rows("rest")
 
-    def _edge_seeds(self, name: str) -> Seeds:
-        edge_ids = self._arrays.get(f"split_ids/{name}")
+    @property
+    def has_questions(self) -> bool:
+        """Whether the examples are the rows of a database's target, which may ask about a node many times."""
+        return "questions" in self.encoding
+
+    def own_times(self, seeds: Seeds) -> np.ndarray | None:
+        """The times that these seeds have in their table. `data.test_until` may have them asked earlier."""
+        if not self.has_questions or seeds.edge_ids is None:
+            return seeds.times
+        return self._arrays["question_times"][seeds.edge_ids] if "question_times" in self._arrays else None
+
+    def _table_rows(self, name: str) -> Seeds:
+        nodes, edge_ids = self._arrays[f"split/{name}"], self._arrays.get(f"split_ids/{name}")
         return Seeds(
-            self._arrays[f"split/{name}"],
+            nodes[:, None] if nodes.ndim == 1 else nodes,
             self.labels,
             self._arrays.get(f"split_times/{name}"),
             label_rows=edge_ids,
@@ -154,7 +167,7 @@ class Outline:
 
     @property
     def first_times(self) -> np.ndarray:
-        """Of a timed link or edge store, when each node first appears, or END_OF_TIME if it never does."""
+        """Of timed links, edges or questions: when each node first appears, or END_OF_TIME if it never does."""
         return self._arrays["first_times"]
 
     def arrivals(self) -> np.ndarray:

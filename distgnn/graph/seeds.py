@@ -15,7 +15,7 @@ class Seeds:
         edges: `[m, 2]` edges that would give the answers away, and that no block may hold. A part of the seeds keeps
             all of them, so that a step sees the same graph however it is shared out.
         label_rows: Each example's row, where `labels` is a larger table. Only the rows that are asked for are read.
-        edge_ids: `[n]`, where each example is a row of the edge table: that row's number.
+        edge_ids: `[n]`, where each example is a row of the edge table or of a database's target: that row's number.
         features: `[n, w]` float32, such a row's own encoded columns. Only `train.task=edge` has them.
         relations: `[n]`, such a row's relation, where the graph has several.
     """

@@ -75,7 +75,8 @@ def open_outline(path: str | Path, random_edge_seed: int | None = None) -> Outli
 def _outline_of(path: Path, manifest: dict[str, Any], arrays: Arrays, random_edge_seed: int | None) -> Outline:
     entries = manifest["arrays"]
     num_edge_ids = manifest.get("num_given_edges", entries["indices"]["shape"][0])
-    _check_shapes(path, arrays, entries, num_edge_ids if manifest.get("task") == "edge" else None)
+    num_labels = manifest.get("num_questions", num_edge_ids if manifest.get("task") == "edge" else None)
+    _check_shapes(path, arrays, entries, num_labels)
     fingerprint = fingerprint_of(manifest)
     types = _types_and_time(manifest, arrays)
     graph = None

@@ -30,14 +30,14 @@ def hash_of(key: int, columns: Iterable[np.ndarray]) -> np.ndarray:
 
 def shuffled_rows(seeds: Seeds, key: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
     """An order of these rows by a hash of the whole example, so that those of one node do not stay together."""
-    if seeds.edge_ids is not None:
+    if seeds.edge_ids is not None and seeds.nodes.shape[1] > 1:
         columns = [seeds.edge_ids[rows]]
     elif seeds.times is not None:
         columns = [*seeds.nodes[rows].T, seeds.times[rows]]
     else:
         columns = list(seeds.nodes[rows].T)
-    # Only equal examples tie, so the sort need not be stable.
-    return np.argsort(hash_of(key, columns))
+    # A table may ask the same question twice. Elsewhere only equal examples tie, so the sort need not be stable.
+    return np.argsort(hash_of(key, columns), kind=None if seeds.edge_ids is None else "stable")
 
 
 def forward_relations(store: Outline) -> tuple[int, ...]:

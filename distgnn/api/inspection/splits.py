@@ -26,8 +26,8 @@ def doubts(store: Store, task: Task) -> Iterator[str]:
     for name in SPLITS:
         if len(store.seeds[name]) == 0:
             yield f"the {name} split has no {task.wording.seed}"
-    if store.task == "edge" or (store.task == "link" and store.timed):  # each row is an example of its own
-        return
+    if store.has_questions or store.task == "edge" or (store.task == "link" and store.timed):
+        return  # each row is an example of its own
     for one, other in combinations(SPLITS, 2):
         shared = _overlap(store, store.seeds[one].nodes, store.seeds[other].nodes)
         if shared > 0:
