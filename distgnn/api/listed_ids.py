@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from distgnn.api.csv_text import read_back, restored
 from distgnn.api.paths import expanded
 from distgnn.data.config import DataConfig
 from distgnn.data.tables import column_names, read_columns, read_pair_times
@@ -38,6 +39,9 @@ class ListedIds:
         if len(header) > 0 and any((store.rows_of(header, number) >= 0).any() for number in all_types):
             ids = pa.concat_arrays([header.slice(self.position, 1), ids])  # it names a node, so it is the first row
         rows = np.column_stack([store.rows_of(ids, number) for number in node_types])
+        if (rows < 0).all(1).any():  # a CSV file of results keeps its apostrophes when another program saves it
+            ids = restored(ids)
+            rows = np.column_stack([store.rows_of(ids, number) for number in node_types])
         # A new graph may keep blank rows for the run's ids that it lacks.
         is_known = np.isin(rows, store.input_rows, kind="table")
         unknown = np.flatnonzero(~is_known.any(1))
@@ -98,7 +102,10 @@ def _is_table(given: Any) -> bool:
 
 
 def _located(table: Any) -> Any:
-    return table if is_frame(table) else expanded(table)
+    if is_frame(table):
+        return table
+    own_file = read_back(expanded(table))
+    return expanded(table) if own_file is None else own_file
 
 
 def _spelling(table: Any, keys: DataConfig) -> DataConfig:

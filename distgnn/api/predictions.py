@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from distgnn._console import say
 from distgnn.api.listed_ids import listed_nodes, listed_pairs, listed_times
@@ -17,7 +19,7 @@ from distgnn.api.paths import expanded
 from distgnn.api.prediction_graph import PredictionGraph
 from distgnn.api.predictor import Predictor
 from distgnn.api.resolve import resolve_own
-from distgnn.api.table_file import table_file
+from distgnn.api.table_file import as_table, table_file
 from distgnn.api.trained import Trained
 from distgnn.cluster import open_cluster
 from distgnn.config import Overrides, parse_overrides
@@ -35,7 +37,7 @@ Place = str | os.PathLike[str]
 
 def predict(
     run: Place,
-    out: Place,
+    out: Place | None = None,
     overrides: Overrides = None,
     *,
     output: str = "scores",
@@ -45,8 +47,8 @@ def predict(
     top_k: int | None = None,
     model: Any = None,
     graph: Any = None,
-) -> Path:
-    """Do what `distgnn predict` does, and return the file's path.
+) -> Any:
+    """Do what `distgnn predict` does, and return the file's path, or without `out` its rows as a pyarrow Table.
 
     Args:
         run: A run folder, for its best model, or a checkpoint.
@@ -65,19 +67,24 @@ def predict(
         require(nodes is None, "split", split, "left out where nodes are listed")
     if top_k is not None:
         top_k = checked_int("top_k", top_k, 1)
-    require(not is_url(out), "out", out, "a file on this host")
+    require(out is None or not is_url(out), "out", out, "a file on this host")
     query = Query(output, split, has_nodes=nodes is not None, has_pairs=pairs is not None, top_k=top_k)
-    path = expanded(out).absolute()
+    path = None if out is None else expanded(out).absolute()
     trained = Trained.open(os.fspath(run), parse_overrides(overrides))
     config = trained.config
-    _refuse_to_overwrite(path, trained, nodes, pairs)
+    parts: list[pa.Table] = []
 
-    with table_file(path) as append, ExitStack() as stack:
+    with ExitStack() as stack:
+        if path is None:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        else:
+            _refuse_to_overwrite(path, trained, nodes, pairs)
+            scratch, append = path.parent, stack.enter_context(table_file(path))
         own = resolve_own(config, Own(model))
         node_list = None if nodes is None else listed_nodes(nodes, config.data, trained.checkpoint.encoding)
         pair_lists = None if pairs is None else listed_pairs(pairs, config.data, trained.checkpoint.encoding)
         query = replace(query, pair_times=listed_times(pairs, config.data, trained.checkpoint.encoding))
-        cluster = stack.enter_context(open_cluster(config.cluster))
+        cluster = stack.enter_context(open_cluster(config.cluster, only_if_faster=not trained.has_cluster_keys))
         config.train.device = cluster.device(config.train.device)
         graphs = PredictionGraph(trained, graph, cluster)
         task = trained.task(graphs.as_trained)
@@ -94,10 +101,13 @@ def predict(
         if pair_lists is not None:
             ends = zip(pair_lists, store.seed_types, strict=True)
             pair_rows = np.column_stack([ids.rows_in(store, [node_type]) for ids, node_type in ends])
-        predictor = stack.enter_context(closing(Predictor(trained, task, own, chosen, cluster, scratch=path.parent)))
+        predictor = stack.enter_context(closing(Predictor(trained, task, own, chosen, cluster, scratch)))
         for columns in task.columns(query, rows, pair_rows, predictor):
-            append(columns)
-    return path
+            if path is None:
+                parts.append(as_table(columns))
+            else:
+                append(columns)
+    return pa.concat_tables(parts) if path is None else path
 
 
 def _refuse_to_overwrite(out: Path, trained: Trained, *lists: Any) -> None:

@@ -19,17 +19,11 @@ import pyarrow.parquet
 
 from distgnn._console import say
 from distgnn._files import sync_path
+from distgnn.api.csv_text import defused, delimiter_of
 from distgnn.api.paths import unwritable
 from distgnn.errors import RunError, require
 
 SUFFIXES = (".parquet", ".pq", ".csv", ".csv.gz", ".tsv", ".tsv.gz")
-
-# Text that a spreadsheet may run, with the full-width signs that some accept. Apostrophes count as part of it, so
-# that no two ids become one. A negative number is harmless.
-_FORMULA = r"^'*(?:[\t\r\n]|[\s\p{Z}\p{C}]*[-=+@\x{FF0D}\x{FF1D}\x{FF0B}\x{FF20}])"
-# A spreadsheet that expects semicolons ignores the quotes of all columns but the first, and starts a cell in them.
-_INNER_FORMULA = r"""([;\r\n])('*["\s\p{Z}\p{C}]*[-=+@\x{FF0D}\x{FF1D}\x{FF0B}\x{FF20}])"""
-_NUMBER = r"^-[0-9]+(?:\.[0-9]+)?$"
 
 # Arrow or NumPy arrays by name. An `[n, width]` array is a column of vectors, or in CSV the columns NAME_0, NAME_1, ...
 Columns = Mapping[str, Any]
@@ -43,7 +37,7 @@ def table_file(path: Path) -> Iterator[Callable[[Columns], None]]:
     require(not path.is_dir(), "out", str(path), "a file, and not a folder")
     with _whole_file(path) as partial:
         stream = pa.output_stream(partial, "gzip" if name.endswith(".gz") else None)
-        writer = _Writer(stream, name)
+        writer = _Writer(stream, delimiter_of(path))
 
         def append(columns: Columns) -> None:
             with _naming_failures(path):
@@ -114,14 +108,14 @@ def _naming_failures(path: Path) -> Iterator[None]:
 
 
 class _Writer:
-    def __init__(self, stream: pa.NativeFile, name: str) -> None:
+    def __init__(self, stream: pa.NativeFile, delimiter: str | None) -> None:
         self._stream = stream
-        self._delimiter = {".csv": ",", ".tsv": "\t"}.get(name.removesuffix(".gz")[-4:])
+        self._delimiter = delimiter
         self._writer: Any = None
         self.defused = 0
 
     def append(self, columns: Columns) -> None:
-        table = self._for_csv(columns) if self._delimiter else pa.table({k: _array(x) for k, x in columns.items()})
+        table = self._for_csv(columns) if self._delimiter else as_table(columns)
         if self._writer is None:
             self._writer = self._open(table.schema)
         self._writer.write_table(table)
@@ -152,11 +146,14 @@ class _Writer:
         if values.type not in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()):
             return values
         values = values.cast(pa.large_string())
-        risky = pc.and_not(pc.match_substring_regex(values, _FORMULA), pc.match_substring_regex(values, _NUMBER))
-        safe = pc.replace_substring_regex(values, _INNER_FORMULA, r"\1'\2")
-        safe = pc.if_else(risky, pc.utf8_replace_slice(safe, 0, 0, "'"), safe)
+        safe = defused(values)
         self.defused += pc.sum(pc.not_equal(safe, values), min_count=0).as_py()
         return safe
+
+
+def as_table(columns: Columns) -> pa.Table:
+    """As a Parquet file holds them."""
+    return pa.table({name: _array(values) for name, values in columns.items()})
 
 
 def _array(values: Any) -> pa.Array:

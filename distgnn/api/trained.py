@@ -36,6 +36,7 @@ class Trained:
         recorded_outputs: In its place, what the final scoring of such a run wrote down.
         config: The run's keys that `KEPT` lists, with the user's on top.
         given_data: The `data` keys among the user's.
+        has_cluster_keys: Whether the user has said where to compute.
     """
 
     location: str
@@ -46,6 +47,7 @@ class Trained:
     recorded_outputs: dict[str, Any] | None
     config: Config
     given_data: dict[str, Any]
+    has_cluster_keys: bool = False
 
     @classmethod
     def open(cls, run: str, given: dict[str, Any]) -> Trained:
@@ -63,6 +65,7 @@ class Trained:
             recorded_outputs=recorded,
             config=config,
             given_data={key: value for key, value in given.items() if key.startswith("data.")},
+            has_cluster_keys=_has_cluster_keys(given),
         )
 
     def task(self, own_store: Callable[[], Outline | None]) -> Task:
@@ -79,10 +82,14 @@ class Trained:
         return task_from(target)
 
 
+def _has_cluster_keys(given: Mapping[str, Any]) -> bool:
+    return any(key.startswith("cluster.") for key in given)
+
+
 def _config(saved: Mapping[str, Any], given: dict[str, Any]) -> Config:
     """Where the run was trained says little about where it predicts, except that it needed no Ray."""
     kept = {key: value for key, value in parse_overrides(saved).items() if key.startswith(KEPT)}
-    if not any(key.startswith("cluster.") for key in given):
+    if not _has_cluster_keys(given):
         kept["cluster.mode"] = saved.get("cluster", {}).get("mode", "ray")
     config = compose(Config, kept, given)
     for key in given:

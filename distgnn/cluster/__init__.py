@@ -48,7 +48,8 @@ def open_ray() -> Iterator[None]:
 
 
 @contextmanager
-def open_cluster(config: ClusterConfig) -> Iterator[Cluster]:
+def open_cluster(config: ClusterConfig, only_if_faster: bool = False) -> Iterator[Cluster]:
+    """With `only_if_faster`, a private Ray is started only for work that repays it. A running Ray is used as ever."""
     is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     if config.mode == "ray" and (is_connected or config.address or in_job()):
         from distgnn.cluster.ray_cluster import joined_cluster
@@ -58,4 +59,4 @@ def open_cluster(config: ClusterConfig) -> Iterator[Cluster]:
     else:
         from distgnn.cluster.this_host import ThisHost
 
-        yield ThisHost(config)
+        yield ThisHost(config, only_if_faster)

@@ -9,12 +9,16 @@ from distgnn.graph import Store
 from distgnn.training.worker_group import Workers
 from distgnn.training.workers import TrainerSpec
 
+# Starting Ray takes seconds, and all that it adds on one host is a trainer for each further GPU. Those can make up for
+# that only on a large graph.
+FEWEST_EDGES_FOR_RAY = 100_000_000
+
 
 class ThisHost:
     """A `Cluster` of one host."""
 
-    def __init__(self, config: ClusterConfig) -> None:
-        self._config = config
+    def __init__(self, config: ClusterConfig, only_if_faster: bool = False) -> None:
+        self._config, self._only_if_faster = config, only_if_faster
 
     def device(self, wanted: str) -> str:
         if self._config.mode == "local":
@@ -29,8 +33,9 @@ class ThisHost:
         return self._store
 
     def workers(self, spec: TrainerSpec) -> AbstractContextManager[Workers]:
+        repays_ray = spec.train.device == "cuda" and spec.data.store.num_edges >= FEWEST_EDGES_FOR_RAY
         # Imported late, since the one needs torch and the other Ray.
-        if self._config.mode == "local":
+        if self._config.mode == "local" or (self._only_if_faster and not repays_ray):
             from distgnn.cluster.local import local_workers
 
             return local_workers(self._config, spec)

@@ -44,5 +44,6 @@ def test_timed_links_train_and_predict_as_in_one_process(tmp_path):
     result = train(None, settings | {"cluster.mode": "ray", "cluster.partitions": 2, "cluster.trainers": 2})
     np.testing.assert_allclose(losses(result.run_dir), losses(expected.run_dir), rtol=0, atol=1e-9)
     assert result.test == pytest.approx(expected.test, abs=1e-6)
-    ours, theirs = (read(predict(run.run_dir, "out.parquet", split="test"))["score"] for run in (result, expected))
+    ours = read(predict(result.run_dir, "out.parquet", {"cluster.mode": "ray"}, split="test"))["score"]
+    theirs = read(predict(expected.run_dir, "out.parquet", split="test"))["score"]
     assert ours == pytest.approx(theirs, abs=1e-9)
