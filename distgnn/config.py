@@ -40,6 +40,7 @@ PLACEMENT = (
     "resume",
     "train.epochs",
     "train.patience",
+    "train.tolerance",
     "train.init_from",
     "train.device",
     "data.",

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from distgnn._console import say
 from distgnn._names import ARGUMENTS, imported, name_of
 from distgnn._system import usable_cores
+from distgnn.api.defaults import default_keys
 from distgnn.api.paths import absolute
 from distgnn.api.saved import open_saved
 from distgnn.config import Config, Overrides, compose, parse_overrides, read_file
@@ -132,10 +132,18 @@ def resolve_task(config: Config, store: Outline) -> Task:
     return task
 
 
-def take_task_defaults(config: Config, task: Task, name: str | os.PathLike[str] | None, overrides: Overrides) -> None:
-    """For a new run: set the keys that the task prefers, unless the config file or the overrides have them."""
-    given = ({} if name is None else read_file(name)) | parse_overrides(overrides)
-    _set_keys(config, {key: deepcopy(value) for key, value in task.default_keys().items() if key not in given})
+def given_keys(name: str | os.PathLike[str] | None, overrides: Overrides, own: Own | None = None) -> dict[str, Any]:
+    """The keys that the user has set, with their values as typed."""
+    return ({} if name is None else read_file(name)) | parse_overrides(overrides) | _names(own or Own())
+
+
+def take_defaults(config: Config, store: Outline, task: Task, given: Mapping[str, Any]) -> Task:
+    """For a new run: set the keys that suit the data and the task, and return the task as they leave it."""
+    keys = default_keys(config, store, task, given)
+    _set_keys(config, keys)
+    if not any(key.startswith("link.") for key in keys):
+        return task
+    return resolve_task(config, store)
 
 
 def _set_keys(config: Config, values: Mapping[str, Any]) -> None:
@@ -179,5 +187,6 @@ def prediction_spec(config: Config, store: Outline, device: str, own: Own, task:
         optim=None,
         gpu=config.gpu,
         task=task,
+        validated=config.eval.sample,
         own=own,
     )

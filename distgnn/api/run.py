@@ -6,19 +6,27 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from distgnn._console import say
 from distgnn.api.first_weights import first_weights
-from distgnn.api.resolve import Resumed, resolve_config, resolve_own, resolve_spec, resolve_task, take_task_defaults
+from distgnn.api.resolve import (
+    Resumed,
+    given_keys,
+    resolve_config,
+    resolve_own,
+    resolve_spec,
+    resolve_task,
+    take_defaults,
+)
 from distgnn.api.result import Result
 from distgnn.api.run_data import ids_to_save, store_spec, trained_on, warm_started
 from distgnn.api.saved import read_saved
 from distgnn.cluster import open_cluster
 from distgnn.cluster.stores import StoreSpec
-from distgnn.config import Config, Overrides, differences, to_yaml
+from distgnn.config import Overrides, differences, to_yaml
 from distgnn.errors import ConfigError, RunError, WorkerLost
 from distgnn.graph import Graph, Outline
 from distgnn.graph.store import title_of
@@ -63,8 +71,7 @@ class Run:
             self._config, resumed = resolve_config(config, overrides, self._stack, own, has_graph, self._latest_in)
             folder = None if self._config.run.dir is None else self._lock(self._config.run.dir)
             self._resumed = self._starting_point(folder, resumed)
-            take_defaults = partial(take_task_defaults, name=config, overrides=overrides)
-            self._open(folder, resolve_own(self._config, own), graph, take_defaults)
+            self._open(folder, resolve_own(self._config, own), graph, given_keys(config, overrides, own))
 
     def _latest_in(self, location: str) -> Checkpoint | None:
         if not is_url(location) and not checkpoints_in(Path(location)):
@@ -88,9 +95,7 @@ class Run:
             raise _another_run(resumed.location, "; ".join(changed))
         return resumed
 
-    def _open(
-        self, folder: RunFolder | None, own: Own, graph: Any, take_defaults: Callable[[Config, Task], None]
-    ) -> None:
+    def _open(self, folder: RunFolder | None, own: Own, graph: Any, given: dict[str, Any]) -> None:
         config, resumed = self._config, self._resumed
         self._cluster = self._stack.enter_context(open_cluster(config.cluster))
         device = self._cluster.device(config.train.device)
@@ -111,7 +116,7 @@ class Run:
         say(_describe(store, task))
         if resumed is None:  # a run that has begun cannot change its metric
             task.check(store)
-            take_defaults(config, task)
+            task = take_defaults(config, store, task, given)
         _introduce(task, store, config.train.batch_size)
         spec = resolve_spec(config, store, device, own, task)
         initial = first_weights(spec, earlier)
@@ -121,7 +126,7 @@ class Run:
         dataclasses.replace(wanted, run_dir=config.run.dir).keep(store)
         say(f"run: {self.dir}" + (f", going on from step {self.step:,}" if resumed else ""))
 
-        self.steps_per_epoch = spec.data.steps_per_epoch
+        self.steps_per_epoch = spec.steps_per_epoch
         self._plan = Plan(
             spec=spec,
             steps_per_epoch=self.steps_per_epoch,

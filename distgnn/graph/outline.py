@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -117,6 +117,25 @@ class Outline:
             name: Seeds(nodes[:, None], self.labels, self._arrays.get(f"split_times/{name}"), label_rows=nodes)
             for name, nodes in self.splits.items()
         }
+
+    def with_fewer(self, split: str, most: int) -> Outline:
+        """The same store, with at most so many of a split's examples, evenly spread."""
+        count = len(self.splits[split])
+        if count <= most:
+            return self
+        rows = np.arange(most) * count // most
+
+        def thinned(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+            of_split = (name for name in arrays if name.rpartition("/")[2] == split and len(arrays[name]) == count)
+            return {**arrays, **{name: arrays[name][rows] for name in of_split if not name.startswith("edge/")}}
+
+        return replace(
+            self,
+            splits=thinned(self.splits),
+            negatives=thinned(self.negatives),
+            negative_pairs=thinned(self.negative_pairs),
+            _arrays=thinned(self._arrays),
+        )
 
     @property
     def unsplit_seeds(self) -> Seeds:

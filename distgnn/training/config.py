@@ -17,7 +17,9 @@ class TrainConfig:
     task: str = "node"
     """`node` or `edge`: predict each one's class, labels or number. `link`: predict edges. Or `module:Class`."""
     epochs: int = 10
-    """Passes over the training nodes or edges."""
+    """Passes over the training seeds. Tables and data in memory [choose their own length](training.md#defaults)."""
+    epoch_steps: int | None = None
+    """Make an epoch this many steps, in place of one pass."""
     batch_size: int = 1024
     """Seeds, or edges, per step, over all trainers together."""
     device: str = "auto"
@@ -34,6 +36,8 @@ class TrainConfig:
     """Your own loss as `module:function`. It returns one loss per example."""
     patience: int | None = None
     """Stop after this many validations without a better score."""
+    tolerance: float = 0.0
+    """For `train.patience`, a score counts as better only if it is so by this share of itself."""
     init_from: str | None = None
     """A run folder (its best model) or a checkpoint, whose weights a new run starts from."""
 
@@ -41,6 +45,8 @@ class TrainConfig:
         is_known = self.task in ("node", "edge", "link") or is_name(self.task)
         require(is_known, "train.task", self.task, "node, edge, link or module:Class")
         require(self.epochs >= 1, "train.epochs", self.epochs, "at least 1")
+        require(self.epoch_steps is None or self.epoch_steps >= 1, "train.epoch_steps", self.epoch_steps, "at least 1")
+        require(0 <= self.tolerance < 1, "train.tolerance", self.tolerance, "at least 0 and below 1")
         require(self.batch_size >= 1, "train.batch_size", self.batch_size, "at least 1")
         require_choice("train.device", self.device, ["auto", "cpu", "cuda"])
         require_choice("train.precision", self.precision, ["float32", "float64", "bfloat16", "tf32"])
@@ -72,6 +78,8 @@ class OptimConfig:
     """Steps over which the rate rises from 0."""
     clip: float | None = None
     """Scale the whole gradient down to this norm where it is larger."""
+    average: float = 0.0
+    """Validate and predict with a running mean of the weights, whose mean age is about this share of the steps."""
 
     def check(self) -> None:
         known = self.kind in OPTIMIZERS or is_name(self.kind)
@@ -81,6 +89,7 @@ class OptimConfig:
         require(self.clip is None or 0 < self.clip < math.inf, "optim.clip", self.clip, "above 0 and finite")
         require(0 < self.lr < math.inf, "optim.lr", self.lr, "above 0 and finite")
         require(0 <= self.weight_decay < math.inf, "optim.weight_decay", self.weight_decay, "at least 0 and finite")
+        require(0 <= self.average <= 0.5, "optim.average", self.average, "from 0 to 0.5")
         require(0 <= self.momentum < 1, "optim.momentum", self.momentum, "at least 0 and below 1")
         require(self.kind == "sgd" or self.momentum == 0, "optim.momentum", self.momentum, "0 unless optim.kind=sgd")
 
@@ -93,8 +102,11 @@ class EvalConfig:
     """Validate after every this many epochs, and after the last."""
     fanouts: list[int] | None = None
     """Sample validation with these fanouts. Default: all neighbours, as the final scores always use."""
+    sample: int | None = None
+    """Validate on at most this many seeds, evenly spread. The final scores are of all."""
 
     def check(self) -> None:
+        require(self.sample is None or self.sample >= 1, "eval.sample", self.sample, "at least 1")
         require(self.every >= 1, "eval.every", self.every, "at least 1")
         if self.fanouts is not None:
             checked_fanouts("eval.fanouts", self.fanouts)

@@ -157,11 +157,12 @@ class Coordinator:
         self._journal.epoch(self.step, epoch, seconds, scores, repeated=self._is_saved)
         is_best = task.metric in scores and self._beats_best(scores[task.metric], scored.tie_break)
         if is_best:
-            self._best = Best(epoch, scores[task.metric], state.model, scored.task.describe(), scored.tie_break)
+            gain = self._plan.last_gain(self._best, epoch, scores[task.metric])
+            self._best = Best(epoch, scores[task.metric], state.model, scored.task.describe(), scored.tie_break, gain)
         self._epoch_unrecorded = False
         self._write_checkpoint(state, changes, is_best=is_best, tuned=scored.task)
         if self._best is not None and self.ended and self.step < self._plan.last_step:
-            say(f"stopping early: no better validation since epoch {self._best.epoch} (train.patience)")
+            say(f"stopping early: no better validation since epoch {self._best.gain_epoch} (train.patience)")
 
     def _beats_best(self, score: float, tie_break: float | None) -> bool:
         if self._best is None:

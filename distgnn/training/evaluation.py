@@ -25,7 +25,10 @@ from distgnn.training.workers import Progress
 
 
 class Evaluator:
-    """`scratch` is this host's folder for layers' outputs, where that is not the one that the coordinator names."""
+    """`scratch` is this host's folder for layers' outputs, where that is not the one that the coordinator names.
+
+    `validated` is `eval.sample`.
+    """
 
     def __init__(
         self,
@@ -36,9 +39,11 @@ class Evaluator:
         group: Group,
         device: Device,
         scratch: Path | None,
+        validated: int | None = None,
     ) -> None:
         self._data, self._replica, self._features, self._scratch = data, replica, features, scratch
         self._partitions, self._group, self._device = partitions, group, device
+        self._validated = data.store if validated is None else data.store.with_fewer("valid", validated)
         self._work: Reporting[Any] | None = None
         self._outputs: FinalOutputs | None = None
 
@@ -99,7 +104,7 @@ class Evaluator:
         return inference, answers
 
     def _score(self, task: Task, final: bool, inference: Inference, answers: Answers) -> Reporting[Scored]:
-        store = self._data.store
+        store = self._data.store if final else self._validated
         splits = [name for name in (SCORED_SPLITS if final else ["valid"]) if len(store.seeds[name]) > 0]
         if not splits:
             return Scored(task)

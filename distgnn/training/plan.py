@@ -44,9 +44,17 @@ class Plan:
         return min((step // period + 1) * period for period in periods)
 
     def stops_early(self, step: int, best: Best | None) -> bool:
-        """Whether `train.patience` validations have passed since the best."""
+        """Whether `train.patience` validations have passed since the last real gain."""
         patience = self.spec.train.patience
         epoch = self.epoch_of(step)
         if patience is None or best is None or not self.ends_epoch(step) or epoch % self.eval.every != 0:
             return False
-        return epoch // self.eval.every - best.epoch // self.eval.every >= patience
+        return epoch // self.eval.every - best.gain_epoch // self.eval.every >= patience
+
+    def last_gain(self, before: Best | None, epoch: int, score: float) -> tuple[int, float] | None:
+        """`Best.gain` for a new best score. Small gains add up, until together they exceed `train.tolerance`."""
+        tolerance = self.spec.train.tolerance
+        if before is None or tolerance == 0:
+            return None
+        gain_epoch, gain_score = before.gain or (before.epoch, before.score)
+        return None if abs(score - gain_score) > tolerance * abs(gain_score) else (gain_epoch, gain_score)

@@ -16,6 +16,7 @@ from distgnn.graph.derived import Arrays
 from distgnn.nn.aggregate import Features
 from distgnn.nn.description import Description
 from distgnn.nn.models import accepts_rows, build_model, build_own_model
+from distgnn.training.average import Average
 from distgnn.training.batch_norm import allow_single_rows
 from distgnn.training.buffers import Buffers
 from distgnn.training.config import OptimConfig
@@ -28,6 +29,7 @@ from distgnn.training.trial import check_output, materialise
 from distgnn.training.workers import Own, TrainerSpec
 
 HEAD = "_head."  # starts the names of the task's own parameters
+LATEST = "_latest"  # in the optimizer's state, where the model's holds averaged weights
 
 
 class Replica:
@@ -44,6 +46,7 @@ class Replica:
         if clash := self._head_names & self.model.state_dict().keys():
             raise ConfigError(f"{min(clash)} of {spec.model.kind} has the name of the decoder's. Rename that layer.")
         self._all = nn.ModuleList(self._parts.values()).to(device, dtype)
+        self._average: Average | None = None
         if spec.optim is not None:
             self._prepare_training(spec.optim, device, dtype, trainers)
 
@@ -60,6 +63,8 @@ class Replica:
         for parameter in self._parameters:  # fused optimizers assume that it is laid out like its gradient
             parameter.data = parameter.data.contiguous()
         self._optimizer = build_optimizer(optim, spec.own.optimizer, list(self._named.values()), self.model)
+        if optim.average > 0:
+            self._average = Average(self._parameters, optim.average)
         self._is_own_model = spec.own.model is not None or not accepts_rows(self.model)
         self._buffers, self.is_own = Buffers(self.model), self._is_own_model or spec.own != Own()
 
@@ -93,6 +98,8 @@ class Replica:
 
     def set_training(self, training: bool) -> None:
         self._all.train(training)
+        if self._average is not None:
+            self._average.show(not training)
 
     @contextmanager
     def undoable(self) -> Iterator[None]:
@@ -159,8 +166,19 @@ class Replica:
         step_at(self._optimizer, lr_factor)
         return self._loss_sum / self._count
 
+    def average(self, step: int) -> None:
+        if self._average is not None:
+            self._average.add(step)
+
     def state(self) -> tuple[Arrays, Arrays]:
-        """Copies of the model's and the optimizer's state."""
+        """Copies of the model's and the optimizer's state. With an average, the latest weights count as the latter."""
+        if self._average is None:
+            return self._state()
+        with self._average.shown() as latest:
+            model, optimizer = self._state()
+            return model, optimizer | to_arrays({LATEST: latest})
+
+    def _state(self) -> tuple[Arrays, Arrays]:
         model = {prefix + name: x for prefix, part in self._parts.items() for name, x in part.state_dict().items()}
         if self._spec.optim is None:
             return to_arrays(model), {}
@@ -178,8 +196,11 @@ class Replica:
                     f"The saved weights do not fit {self._spec.model.kind}. {' '.join(str(error).split())}\n"
                     "Use the model as it was when the run began, or start a new run."
                 ) from None
-        if optimizer:  # or else keep what it was built with
-            load_optimizer_state(self._optimizer, self._named, from_arrays(optimizer))
+        saved = from_arrays(optimizer)
+        if self._average is not None:
+            self._average.restart(saved.pop(LATEST, None))
+        if saved:  # or else keep what it was built with
+            load_optimizer_state(self._optimizer, self._named, saved)
 
     def _attach_gradients(self) -> None:
         for parameter, view in zip(self._parameters, self._views, strict=True):

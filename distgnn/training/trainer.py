@@ -33,7 +33,7 @@ class Trainer:
         keep_freed_memory()
         self._spec, self._partitions, self._group, self._prefetch = spec, partitions, group, prefetch
         self._device = device = _open_device(spec, partitions, group)
-        self._last_step, self._scratch = spec.train.epochs * spec.data.steps_per_epoch, scratch
+        self._last_step, self._scratch = spec.train.epochs * spec.steps_per_epoch, scratch
         with device.working():
             self._replica = Replica(spec, device.torch_device, device.dtype, group.size)
         self._batches: Iterator[Loaded] | None = None
@@ -46,7 +46,7 @@ class Trainer:
         with self._device.working():
             self._features = self._device.load()
         parts = self._replica, self._features, self._partitions, self._group, self._device
-        self.evaluator = Evaluator(self._spec.data, *parts, self._scratch)
+        self.evaluator = Evaluator(self._spec.data, *parts, self._scratch, self._spec.validated)
         return self._device.notes
 
     def train(self, first: int, last: int) -> Span:
@@ -78,7 +78,9 @@ class Trainer:
         with self._timing("compute"):
             if replica.is_own:  # an optimizer that draws noise must draw the same on all trainers
                 self._device.seed(step_key(self._spec.data.seed, _native.Stream.dropout, step, OPTIMIZER_DRAWS))
-            return replica.update(lr_factor(optim.schedule, step, self._last_step, optim.warmup_steps))
+            loss = replica.update(lr_factor(optim.schedule, step, self._last_step, optim.warmup_steps))
+            replica.average(step)
+            return loss
 
     def _loss(self, step: int, loaded: Loaded) -> tuple[torch.Tensor | None, float]:
         device, replica, batch = self._device, self._replica, loaded.batch

@@ -37,6 +37,11 @@ class TrainerSpec:
     gpu: GpuConfig
     task: Task
     own: Own = field(default_factory=Own)
+    validated: int | None = None  # `eval.sample`
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.train.epoch_steps or self.data.steps_per_epoch
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,11 @@ class Best:
     model: Arrays
     target: dict[str, Any] | None = None
     tie_break: float | None = None  # as in `Scored`
+    gain: tuple[int, float] | None = None  # an earlier epoch and its score, if this is not better by the tolerance
+
+    @property
+    def gain_epoch(self) -> int:
+        return self.epoch if self.gain is None else self.gain[0]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -62,7 +62,7 @@ class EdgeTask(NodeTask):
             span=None if store.clock is None else store.clock.span,
         )
 
-    def default_keys(self) -> dict[str, Any]:
+    def default_keys(self, store: Outline, given: Mapping[str, Any]) -> dict[str, Any]:
         return {} if self.span is None else TIMED_PAIR_DEFAULTS
 
     @property

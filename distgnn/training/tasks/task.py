@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 
@@ -147,8 +147,8 @@ class Task(ABC):
         """The config's keys whose defaults depend on the data, with the values that `fit` has given them."""
         return {"eval.metric": self.metric}
 
-    def default_keys(self) -> dict[str, Any]:
-        """Keys that suit this task better than the config's defaults. A new run takes those that the user left out."""
+    def default_keys(self, store: Outline, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Keys that suit this task better than the general defaults. A new run takes those that are not `given`."""
         return {}
 
     def check(self, store: Outline) -> None:

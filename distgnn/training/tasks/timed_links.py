@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -48,7 +48,7 @@ class TimedLinks(Links):
         require(link.exclude, "link.exclude", link.exclude, "left out for timed edges, which never see themselves")
         return replace(task, span=store.clock.span)
 
-    def default_keys(self) -> dict[str, Any]:
+    def default_keys(self, store: Outline, given: Mapping[str, Any]) -> dict[str, Any]:
         return TIMED_PAIR_DEFAULTS
 
     def order(self, store: Outline, seed: int) -> Order:
