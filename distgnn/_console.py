@@ -6,11 +6,14 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, Protocol
 
 # Without a terminal, long work prints a line this often.
 PLAIN_SECONDS = 15
+
+_is_silenced = ContextVar("is_silenced", default=False)
 
 
 class Advance(Protocol):
@@ -27,8 +30,19 @@ def printable(text: str) -> str:
     return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda match: ascii(match[0])[1:-1], text)
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    """This thread shows no line and no bar while the block runs."""
+    token = _is_silenced.set(True)
+    try:
+        yield
+    finally:
+        _is_silenced.reset(token)
+
+
 def say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)  # while a bar is shown, rich puts this above it
+    if not _is_silenced.get():
+        print(printable(text), file=sys.stderr, flush=True)  # while a bar is shown, rich puts this above it
 
 
 @contextmanager
@@ -42,7 +56,7 @@ def progress(title: str, total: float | None, keep: bool = False) -> Iterator[Ad
             printed = time.monotonic()
             say(f"{title}: {f'{completed / total:.0%} ' if total else ''}{note}".rstrip())
 
-    if not (terminal or keep):
+    if _is_silenced.get() or not (terminal or keep):
         yield print_line
         return
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn

@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from distgnn import _native
-from distgnn.graph.arrays import entries_of, slices
-from distgnn.graph.node_ids import text_parts
+from distgnn.graph.node_ids import text_hashes
 
 
 class Purpose(IntEnum):
@@ -20,20 +19,16 @@ class Purpose(IntEnum):
 
 def draw(seed: int, purpose: Purpose, counters: np.ndarray) -> np.ndarray:
     """64 random bits for each counter. Different counters never get the same bits."""
-    key = _native.draw(_native.stream_key(seed, _native.Stream.edge_data), 2**62 + purpose)  # beyond any edge's counter
-    return _native.draw_each(key, np.ascontiguousarray(counters, np.int64))
+    return _native.draw_each(_key(seed, purpose), np.ascontiguousarray(counters, np.int64))
+
+
+def _key(seed: int, purpose: Purpose) -> int:
+    return _native.draw(_native.stream_key(seed, _native.Stream.edge_data), 2**62 + purpose)  # past any edge's counter
 
 
 def id_hashes(ids: pa.Array) -> np.ndarray:
     """A counter for each id, which depends on its text alone: 7 and "7" get the same."""
-    hashes = np.empty(len(ids), np.uint64)
-    for part in slices(len(ids), 1 << 16):
-        offsets, text = text_parts(ids[part].cast(pa.large_string()))
-        lengths = np.diff(offsets)
-        places = entries_of(np.zeros_like(lengths), lengths)  # of each byte within its id
-        bits = draw(0, Purpose.ID, places * 256 + text[offsets[0] : offsets[-1]])
-        hashes[part] = np.add.reduceat(bits, offsets[:-1] - offsets[0])
-    return hashes
+    return text_hashes(ids, _key(0, Purpose.ID))
 
 
 def deal(bits: np.ndarray, shares: tuple[float, float]) -> np.ndarray:

@@ -24,6 +24,10 @@ Arrays = dict[str, np.ndarray]
 Build = Callable[[], Arrays | Iterable[Arrays]]
 
 
+def derived_folder(store: Path, fingerprint: str) -> Path:
+    return store / "derived" / fingerprint[:16]  # a process may still hold a store that was rebuilt here
+
+
 class Derived:
     """Keeps results in `folder`, where processes and later runs share them, or in memory if there is none."""
 

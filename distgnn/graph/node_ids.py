@@ -6,6 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distgnn import _native
+from distgnn.graph.arrays import entries_of, slices
+
 
 def to_arrays(ids: pa.Array) -> dict[str, np.ndarray]:
     if pa.types.is_integer(ids.type):
@@ -15,11 +18,8 @@ def to_arrays(ids: pa.Array) -> dict[str, np.ndarray]:
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray], count: int) -> pa.Array:
-    """Without ids, a node's id is its row. Raises ValueError if they are damaged."""
-    if "ids/text" in arrays:
-        ids = text_of(arrays["ids/offsets"], arrays["ids/text"])
-    else:
-        ids = pa.array(arrays["ids"] if "ids" in arrays else np.arange(count))
+    """Raises ValueError if they are damaged."""
+    ids = text_of(arrays["ids/offsets"], arrays["ids/text"]) if "ids/text" in arrays else pa.array(arrays["ids"])
     if len(ids) != count:
         raise ValueError(f"there are {len(ids):,} for {count:,} nodes")
     return ids
@@ -35,6 +35,19 @@ def text_of(offsets: np.ndarray, text: np.ndarray) -> pa.Array:
     ids = pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(text)])
     ids.validate(full=True)
     return ids
+
+
+def text_hashes(ids: pa.Array, key: int) -> np.ndarray:
+    """64 bits for each id, which depend on its text alone: 7 and "7" get the same."""
+    hashes = np.empty(len(ids), np.uint64)
+    for part in slices(len(ids), 1 << 16):
+        offsets, text = text_parts(ids[part].cast(pa.large_string()))
+        lengths = np.diff(offsets)
+        places = entries_of(np.zeros_like(lengths), lengths)  # of each byte within its id
+        sums = np.zeros(len(places) + 1, np.uint64)
+        np.cumsum(_native.draw_each(key, places * 256 + text[offsets[0] : offsets[-1]]), out=sums[1:])
+        hashes[part] = np.diff(sums[offsets - offsets[0]])
+    return hashes
 
 
 def find(ids: pa.Array | pa.ChunkedArray, known: pa.Array) -> np.ndarray:

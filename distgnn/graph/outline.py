@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from distgnn.graph.clock import Clock
+from distgnn.graph.derived import Derived, derived_folder
 from distgnn.graph.graph import Graph
 from distgnn.graph.seeds import Seeds
 from distgnn.storage.manifest import damaged
@@ -242,8 +243,10 @@ class Outline:
 
     def ids(self, rows: np.ndarray) -> pa.Array:
         """The ids of these rows exactly as given: integers or text, or the rows' numbers where there were no ids."""
+        import pyarrow as pa
+
         rows = np.asarray(rows, np.int64)
-        ids = self._ids.take(rows)
+        ids = pa.array(rows) if self._ids is None else self._ids.take(rows)
         if len(self.node_types) > 1:  # the stored ids are text if those of any type are
             wanted = {self._id_types[number] for number in np.unique(self.types_of(rows))}
             if len(wanted) == 1:
@@ -255,12 +258,11 @@ class Outline:
 
         An id is unique within its type, which by default is that of an example's first node.
         """
-        from distgnn.graph.node_ids import find
+        from distgnn.graph.id_index import IdIndex
 
-        if len(self.node_types) == 1:
-            return find(ids, self._ids).astype(np.int64)
-        rows = self.node_types[self.seed_types[0] if node_type is None else node_type].nodes()
-        return np.append(rows, -1)[find(ids, self._ids.take(rows))]
+        number = self.seed_types[0] if node_type is None else node_type
+        ranges = self.node_types[number].ranges if len(self.node_types) > 1 else [(0, self.num_rows)]
+        return IdIndex(self._ids, ranges, partial(self._derived.get, ("ids-v1", number))).find(ids)
 
     def nodes_of(self, rows: np.ndarray) -> np.ndarray:
         """The node that predicts for each row. Under time cuts, it lies in the copy of the row's split, or the last."""
@@ -281,9 +283,16 @@ class Outline:
         return np.asarray(nodes, np.int64) % self.num_rows
 
     @cached_property
-    def _ids(self) -> pa.Array:
+    def _derived(self) -> Derived:
+        return Derived(derived_folder(self.path, self.fingerprint))
+
+    @cached_property
+    def _ids(self) -> pa.Array | None:
+        """None where a row's id is its number."""
         from distgnn.graph.node_ids import from_arrays
 
+        if "ids" not in self._arrays and "ids/text" not in self._arrays:
+            return None
         try:
             return from_arrays(self._arrays, self.num_rows)
         except (ValueError, KeyError) as error:

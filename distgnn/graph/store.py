@@ -15,7 +15,7 @@ from distgnn.errors import DataError
 from distgnn.graph.arrays import id_dtype, slices
 from distgnn.graph.clock import Clock
 from distgnn.graph.column_names import AnyCase
-from distgnn.graph.derived import Arrays, Derived
+from distgnn.graph.derived import Arrays, Derived, derived_folder
 from distgnn.graph.folder import map_arrays, read_manifest, under
 from distgnn.graph.graph import Graph
 from distgnn.graph.outline import EdgeColumn, NodeType, Outline
@@ -81,7 +81,7 @@ def _outline_of(path: Path, manifest: dict[str, Any], arrays: Arrays, random_edg
     types = _types_and_time(manifest, arrays)
     graph = None
     if "indices" in arrays:
-        derived = path / "derived" / fingerprint[:16]  # a process may still hold a store that was rebuilt here
+        derived = derived_folder(path, fingerprint)
         graph = Graph(
             arrays["indptr"],
             arrays["indices"],

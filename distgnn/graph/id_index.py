@@ -1,0 +1,94 @@
+"""Finds nodes by the user's ids, at a cost that follows the ids asked for and not the graph."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distgnn.graph.derived import Arrays
+from distgnn.graph.node_ids import text_hashes
+
+PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
+
+
+class IdIndex:
+    """The rows in `ranges`, sorted by a key: the id where ids are integers, and else a hash of its text.
+
+    Args:
+        ids: Of all rows, or None if each row's id is its number.
+        kept: Returns the arrays that its argument builds, perhaps from an earlier time.
+    """
+
+    def __init__(
+        self, ids: pa.Array | None, ranges: list[tuple[int, int]], kept: Callable[[Callable[[], Arrays]], Arrays]
+    ) -> None:
+        self._ids, self._ranges = ids, ranges
+        self._arrays = {} if ids is None or not ranges else kept(self._build)
+
+    def find(self, ids: pa.Array) -> np.ndarray:
+        """Each id's row, or -1. An integer equals its plain decimal text: 7 is "7", and not "007"."""
+        found = np.full(len(ids), -1)
+        if self._ids is None:
+            numbers, is_number = _as_integers(ids, pa.int64())
+            for start, stop in self._ranges:
+                found = np.where(is_number & (numbers >= start) & (numbers < stop), numbers, found)
+            return found
+        if not self._ranges:
+            return found
+        if pa.types.is_integer(self._ids.type):
+            keys, is_number = _as_integers(ids, self._ids.type)
+            return np.where(is_number, self._rows_with(keys), -1)
+
+        text = ids.cast(pa.large_string())
+        keys, waiting, skipped = text_hashes(text, 0), np.arange(len(text)), 0
+        while len(waiting) > 0:  # once, and again for those whose hash is also another id's
+            rows = self._rows_with(keys[waiting], skipped)
+            waiting, rows = waiting[rows >= 0], rows[rows >= 0]
+            is_same = _flags(pc.equal(self._ids.take(rows), text.take(waiting)))
+            found[waiting[is_same]] = rows[is_same]
+            waiting, skipped = waiting[~is_same], skipped + 1
+        return found
+
+    def _rows_with(self, keys: np.ndarray, skipped: int = 0) -> np.ndarray:
+        """For each key, the row that has it after `skipped` others that do, or -1."""
+        known = self._arrays["keys"] if self._arrays else self._keys(*self._ranges[0])
+        places = np.searchsorted(known, keys) + skipped
+        is_there = places < len(known)
+        places[~is_there] = 0
+        rows = self._arrays["rows"][places] if self._arrays else self._ranges[0][0] + places
+        return np.where(is_there & (known[places] == keys), rows, -1)
+
+    def _keys(self, start: int, stop: int) -> np.ndarray:
+        assert self._ids is not None
+        some = self._ids[start:stop]
+        return some.to_numpy() if pa.types.is_integer(some.type) else text_hashes(some, 0)
+
+    def _build(self) -> Arrays:
+        """Integers that rise are their own index."""
+        assert self._ids is not None
+        keys = np.concatenate([self._keys(start, stop) for start, stop in self._ranges])
+        if pa.types.is_integer(self._ids.type) and len(self._ranges) == 1 and (keys[1:] > keys[:-1]).all():
+            return {}
+        rows, order = np.concatenate([np.arange(start, stop) for start, stop in self._ranges]), np.argsort(keys)
+        return {"keys": keys[order], "rows": rows[order].astype(np.min_scalar_type(-len(self._ids) - 1))}
+
+
+def _as_integers(ids: pa.Array, kind: pa.DataType) -> tuple[np.ndarray, np.ndarray]:
+    """The ids as integers of this type, and which of them are such."""
+    if ids.type == kind and ids.null_count == 0:
+        return ids.to_numpy(), np.ones(len(ids), bool)
+    text = ids.cast(pa.large_string())
+    with suppress(pa.ArrowInvalid):
+        numbers = text.cast(kind)
+        return numbers.to_numpy(), _flags(pc.equal(numbers.cast(text.type), text))
+    limits = np.iinfo(str(kind))
+    cells = [int(cell) if cell and PLAIN_INTEGER.fullmatch(cell) else limits.min - 1 for cell in text.to_pylist()]
+    fits = np.array([limits.min <= number <= limits.max for number in cells], bool)
+    return np.array([number if is_id else 0 for number, is_id in zip(cells, fits, strict=True)], limits.dtype), fits
+
+
+def _flags(mask: pa.Array) -> np.ndarray:
+    return (mask.fill_null(False) if mask.null_count else mask).to_numpy(zero_copy_only=False)
