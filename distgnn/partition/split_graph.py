@@ -15,7 +15,14 @@ from distgnn.partition.peers import Peers, Requests
 from distgnn.partition.routing import Route
 from distgnn.partition.shard import Shard
 from distgnn.partition.spec import PartitionSpec
-from distgnn.sampling.batches import Picked, build_batch, build_timed_batch, build_typed_batch, merge_picks
+from distgnn.sampling.batches import (
+    Picked,
+    build_batch,
+    build_timed_batch,
+    build_typed_batch,
+    merge_picks,
+    merge_totals,
+)
 from distgnn.sampling.engine import HostEngine
 from distgnn.sampling.exclusion import Exclusion
 from distgnn.sampling.history import Change
@@ -113,7 +120,7 @@ class _RoutedRows:
             ),
         )
         self.moved += route.moved
-        return _merge_totals(parts, route.places)
+        return merge_totals(parts, route.places)
 
     def history(
         self, nodes: np.ndarray, sources: np.ndarray, times: np.ndarray, relations: tuple[int, ...] | None
@@ -128,9 +135,3 @@ class _RoutedRows:
             ),
         )
         return take(np.concatenate(parts), route.places)
-
-
-def _merge_totals(totals: list[Arrays], places: np.ndarray) -> Arrays:
-    # A partition without self-loops leaves out its weighted degrees, which equal its degrees.
-    names = {name for each in totals for name in each}
-    return {name: take(np.concatenate([each.get(name, each["degrees"]) for each in totals]), places) for name in names}

@@ -47,6 +47,12 @@ def merge_picks(picks: list[Picked], places: np.ndarray) -> Picked:
     return Picked(read_only(np.concatenate([[0], np.cumsum(counts)])), sources, entries, picks[0].scheme)
 
 
+def merge_totals(totals: list[dict[str, np.ndarray]], places: np.ndarray) -> dict[str, np.ndarray]:
+    """The same for `GraphRows.totals`. Rows without self-loops lack weighted degrees, which equal their degrees."""
+    names = {name for each in totals for name in each}
+    return {name: take(np.concatenate([each.get(name, each["degrees"]) for each in totals]), places) for name in names}
+
+
 class GraphRows(Protocol):
     """The graph's rows under one step's weights, on this host or spread over several.
 

@@ -62,12 +62,13 @@ def feature_rows(
             f"The {width:,} features of {where} take {needed / 1e9:.1f} GB, but data.cache has {free / 1e9:.1f} GB "
             "free. Choose another folder, or fewer data.features."
         )
-    return partial(_encode, features, values, arrays, count, max(LEAST_ROWS_AT_ONCE, VALUES_AT_ONCE // max(1, width)))
+    return partial(encode, features, values, arrays, count, max(LEAST_ROWS_AT_ONCE, VALUES_AT_ONCE // max(1, width)))
 
 
-def _encode(
+def encode(
     features: list[Feature], values: Values | None, arrays: list[np.ndarray], count: int, length: int
 ) -> Iterator[np.ndarray]:
+    """The stream of `feature_rows`, `length` rows at a time."""
     names = [feature["column"] for feature in features if "column" in feature]
     terms = {each["column"]: pa.array(each["categories"], pa.string()) for each in features if "categories" in each}
     given = values.spool.batches(names) if values and names else iter(())

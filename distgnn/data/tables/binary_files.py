@@ -34,7 +34,7 @@ class ParquetFile:
                 ids = range(index["start"], index["stop"], index["step"])
                 self._ranges |= {str(index["name"]): ids} if len(ids) == count else {}
         self.header: list[str] | None = [*schema.names, *self._ranges]
-        self.types = [_plain_type(kind) for kind in schema.types] + [pa.int64()] * len(self._ranges)
+        self.types = [plain_type(kind) for kind in schema.types] + [pa.int64()] * len(self._ranges)
 
     def batches(self, columns: list[int], skipped: Counter[str]) -> Iterator[Rows]:
         types = {(self.header or [])[i]: self.types[i] for i in columns}
@@ -76,16 +76,16 @@ class ParquetFile:
         return pyarrow.parquet.ParquetFile(self.path, **options)
 
 
-def _plain_type(kind: pa.DataType) -> pa.DataType:
+def plain_type(kind: pa.DataType) -> pa.DataType:
     """The type without the ways in which it may be encoded."""
     if pa.types.is_dictionary(kind):
-        return _plain_type(kind.value_type)
+        return plain_type(kind.value_type)
     if isinstance(kind, pa.FixedShapeTensorType):
         return kind.storage_type
     if kind in (pa.large_string(), pa.string_view()):
         return pa.string()
     if (pa.types.is_list(kind) or pa.types.is_large_list(kind)) and not pa.types.is_primitive(kind.value_type):
-        return pa.list_(_plain_type(kind.value_type))
+        return pa.list_(plain_type(kind.value_type))
     return pa.float32() if pa.types.is_float16(kind) else kind
 
 
