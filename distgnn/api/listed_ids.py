@@ -1,4 +1,6 @@
-"""The nodes or pairs that a user lists, by their ids."""
+"""The nodes, pairs or questions that a user lists by their ids, and when they are asked."""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
@@ -8,13 +10,63 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from distgnn._console import say
 from distgnn.api.csv_text import read_back, restored
 from distgnn.api.paths import expanded
 from distgnn.data.config import DataConfig
-from distgnn.data.tables import column_names, read_columns, read_pair_times
+from distgnn.data.tables import column_names, read_columns, read_listed_times
 from distgnn.data.tables.frames import is_frame
-from distgnn.errors import DataError
+from distgnn.data.tables.names import TIMES
+from distgnn.data.times import ticks_of
+from distgnn.errors import ConfigError, DataError
 from distgnn.graph import Outline
+from distgnn.graph.clock import Clock
+from distgnn.graph.column_names import plain_name
+
+
+@dataclass(frozen=True)
+class Listed:
+    """`at` and `times` are as in a `Query`."""
+
+    nodes: ListedIds | None
+    pairs: list[ListedIds] | None
+    at: int | None
+    times: np.ndarray | None
+
+    @classmethod
+    def read(
+        cls, keys: DataConfig, encoding: dict[str, Any], nodes: Any, pairs: Any, questions: Any = None, at: Any = None
+    ) -> Listed:
+        """From the arguments of `predict`. `encoding` is the run's."""
+        if questions is not None:
+            if nodes is not None or pairs is not None:
+                raise ConfigError("questions= lists what to predict, so leave out nodes, ids and pairs.")
+            _check_questions(questions, keys, encoding, has_time=at is not None)
+            nodes, pairs = (questions, None) if encoding.get("task", "node") == "node" else (None, questions)
+        # A list of nodes may be cut from their own table, whose time says when each appeared.
+        asks_repeatedly = "questions" in encoding and not encoding["questions"]["in_graph"]
+        timed = pairs if pairs is not None else nodes if questions is not None or asks_repeatedly else None
+        times = listed_times(timed, keys, encoding)
+        if at is not None and times is not None:
+            say("at= takes the place of the listed times")
+        return cls(
+            nodes=None if nodes is None else listed_nodes(nodes, keys, encoding),
+            pairs=None if pairs is None else listed_pairs(pairs, keys, encoding),
+            at=None if at is None else ticks_of(at, _clock(encoding), "at"),
+            times=times if at is None else None,
+        )
+
+    def node_rows(self, store: Outline, output: str) -> np.ndarray | None:
+        if self.nodes is None:
+            return None
+        of_any_type = output == "embeddings" and store.task != "node"  # where seeds are pairs, every type has them
+        return self.nodes.rows_in(store, range(len(store.node_types)) if of_any_type else store.seed_types[:1])
+
+    def pair_rows(self, store: Outline) -> np.ndarray | None:
+        if self.pairs is None:
+            return None
+        ends = zip(self.pairs, store.seed_types, strict=True)
+        return np.column_stack([ids.rows_in(store, [node_type]) for ids, node_type in ends])
 
 
 @dataclass(frozen=True)
@@ -49,9 +101,10 @@ class ListedIds:
             first, what = int(unknown[0]), "an id"
             if len(node_types) < len(store.node_types):
                 what = f"an id of type {store.node_types[node_types[0]].name}"
+            tables = "data.tables" if "tables" in store.encoding else "data.nodes and data.edges"
             raise DataError(
                 f"{self.source}, entry {first + 1:,}: {ids[first].as_py()!r} is not {what} in {store.name} "
-                f"({len(unknown):,} such).\nRemove those, or give a graph that has them as data.nodes and data.edges."
+                f"({len(unknown):,} such).\nRemove those, or give a graph that has them as {tables}."
             )
         return rows[is_known]
 
@@ -67,7 +120,7 @@ def listed_nodes(nodes: Any, keys: DataConfig, encoding: dict[str, Any] | None) 
     """`nodes` is a file, a data frame or a sequence."""
     if not _is_table(nodes):
         return ListedIds(_as_text(_as_list(nodes)), "the listed nodes")
-    columns, table, spelling = (encoding or {}).get("columns", {}), _located(nodes), _spelling(nodes, keys)
+    columns, table, spelling = _key_names(encoding or {}), _located(nodes), _spelling(nodes, keys)
     id_column, ends = columns.get("id") or "id", [columns.get(end) or end for end in ("src", "dst")]
     names = column_names(table, spelling, [id_column, *ends])
     end = next((end for end, name in enumerate(ends) if name in names and id_column not in names), None)
@@ -78,7 +131,7 @@ def listed_nodes(nodes: Any, keys: DataConfig, encoding: dict[str, Any] | None) 
 def listed_pairs(pairs: Any, keys: DataConfig, encoding: dict[str, Any] | None) -> list[ListedIds]:
     """The sources and the targets. `pairs` is a file, a data frame, a sequence or an `[n, 2]` array."""
     if _is_table(pairs):
-        columns = (encoding or {}).get("columns", {})
+        columns = _key_names(encoding or {})
         ends = [columns.get(end) or end for end in ("src", "dst")]
         (src, dst), header = read_columns(_located(pairs), 2, _spelling(pairs, keys), ends)
     else:
@@ -90,11 +143,48 @@ def listed_pairs(pairs: Any, keys: DataConfig, encoding: dict[str, Any] | None) 
     return [ListedIds(src, f"{name}, src", header), ListedIds(dst, f"{name}, dst", header, position=1)]
 
 
-def listed_times(pairs: Any, keys: DataConfig, encoding: dict[str, Any] | None) -> np.ndarray | None:
-    """When each pair is asked, if the run has times and `pairs` is a table that has them too."""
-    if encoding is None or "time" not in encoding or not _is_table(pairs):
+def listed_times(listed: Any, keys: DataConfig, encoding: dict[str, Any] | None) -> np.ndarray | None:
+    """When each row is asked, if the run has times and `listed` is a table that has them too."""
+    if encoding is None or "time" not in encoding or not _is_table(listed):
         return None
-    return read_pair_times(_located(pairs), _spelling(pairs, keys), encoding)
+    return read_listed_times(_located(listed), _spelling(listed, keys), _time_names(encoding), encoding)
+
+
+def _check_questions(questions: Any, keys: DataConfig, encoding: dict[str, Any], has_time: bool) -> None:
+    """A column that is taken by its place could hold the ids of something else, so each must have its name."""
+    if not _is_table(questions):
+        raise DataError("questions must be a file or a data frame. For a list of ids, use nodes= or pairs=.")
+    columns, roles = _key_names(encoding), ["id"] if encoding.get("task", "node") == "node" else ["src", "dst"]
+    needed = [columns.get(role) or role for role in roles]
+    names = column_names(_located(questions), _spelling(questions, keys), [*needed, *_time_names(encoding)])
+    where = f"{'questions' if is_frame(questions) else os.fspath(questions)} has the columns {', '.join(names[:20])}"
+    for name in needed:
+        if name not in names:
+            raise DataError(f"{where}, but no {name}. Name its keys as they were named in training.")
+    is_timed = "time" in encoding and encoding.get("target_columns", {}).get("time", "") is not None
+    if is_timed and not has_time and not set(names) & set(_time_names(encoding)):
+        raise DataError(f"{where}, but no {_time_names(encoding)[0]}. Add each question's time, or give one with at=.")
+
+
+def _key_names(encoding: dict[str, Any]) -> dict[str, Any]:
+    """The run's columns of "id", "src" and "dst", as far as it has them."""
+    names = [plain_name(name) for name in encoding.get("target_columns", {}).get("keys", [])]
+    return encoding.get("columns", {}) | dict(zip(["id"] if len(names) == 1 else ["src", "dst"], names, strict=False))
+
+
+def _time_names(encoding: dict[str, Any]) -> list[str]:
+    """What a list's column of times may be called, the run's own names first."""
+    times = encoding.get("time", {})
+    own = [encoding.get("target_columns", {}).get("time"), times.get("node_column"), times.get("column")]
+    if encoding.get("task") != "node":
+        del own[1]
+    return [*(plain_name(name) for name in own if name), *TIMES]
+
+
+def _clock(encoding: dict[str, Any]) -> Clock:
+    if "time" not in encoding:
+        raise ConfigError("at= needs a run on data with times, and this one's had none. Leave it out.")
+    return Clock(**encoding["time"]["clock"])
 
 
 def _is_table(given: Any) -> bool:

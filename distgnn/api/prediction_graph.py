@@ -24,10 +24,14 @@ from distgnn.training.tasks.task import Task
 
 @dataclass(frozen=True)
 class Chosen:
-    """The store that the cluster prepared last, and the run's changes of edge weights if they apply to it."""
+    """The store that the cluster prepared last, and the run's changes of edge weights if they apply to it.
+
+    `at` is the time as of which a timed graph gives its nodes' outputs. Default: after its last edge.
+    """
 
     store: Outline
     weight_changes: list[Change]
+    at: int | None = None
 
 
 class PredictionGraph:

@@ -10,11 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from distgnn._console import say
-from distgnn.api.listed_ids import listed_nodes, listed_pairs, listed_times
+from distgnn.api.listed_ids import Listed
 from distgnn.api.paths import expanded
 from distgnn.api.prediction_graph import PredictionGraph
 from distgnn.api.predictor import Predictor
@@ -43,6 +42,8 @@ def predict(
     output: str = "scores",
     nodes: Place | Iterable[Any] | None = None,
     split: str | None = None,
+    at: Any = None,
+    questions: Any = None,
     pairs: Any = None,
     top_k: int | None = None,
     model: Any = None,
@@ -57,6 +58,8 @@ def predict(
         output: `scores` for `id`, `prediction` and each class's probability; `predictions`; or `embeddings`.
         nodes: Ids, or a file or data frame of them. Default: all nodes.
         split: `train`, `valid` or `test`, for that split's examples, on the graph that they were scored on.
+        at: In a run with times, when to ask: a date as text or as an object, or a number like the data's.
+        questions: A file or data frame with the target's keys and time. Each row is asked at its own time.
         pairs, top_k: The pairs to score, or for a link run how many new links to find for each node.
         model: As given to `train`, if it cannot be imported by name.
         graph: Data in memory, as for `train`.
@@ -64,11 +67,11 @@ def predict(
     require_choice("output", output, OUTPUTS)
     if split is not None:
         require_choice("split", split, SPLITS)
-        require(nodes is None, "split", split, "left out where nodes are listed")
+        require(nodes is None and questions is None, "split", split, "left out where nodes or questions are listed")
+        require(at is None, "split", split, "left out with at=, since its examples have times of their own")
     if top_k is not None:
         top_k = checked_int("top_k", top_k, 1)
     require(out is None or not is_url(out), "out", out, "a file on this host")
-    query = Query(output, split, has_nodes=nodes is not None, has_pairs=pairs is not None, top_k=top_k)
     path = None if out is None else expanded(out).absolute()
     trained = Trained.open(os.fspath(run), parse_overrides(overrides))
     config = trained.config
@@ -78,29 +81,21 @@ def predict(
         if path is None:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         else:
-            _refuse_to_overwrite(path, trained, nodes, pairs)
+            _refuse_to_overwrite(path, trained, nodes, pairs, questions)
             scratch, append = path.parent, stack.enter_context(table_file(path))
         own = resolve_own(config, Own(model))
-        node_list = None if nodes is None else listed_nodes(nodes, config.data, trained.checkpoint.encoding)
-        pair_lists = None if pairs is None else listed_pairs(pairs, config.data, trained.checkpoint.encoding)
-        query = replace(query, pair_times=listed_times(pairs, config.data, trained.checkpoint.encoding))
+        listed = Listed.read(config.data, trained.checkpoint.encoding or {}, nodes, pairs, questions, at)
+        query = Query(output, split, listed.nodes is not None, listed.pairs is not None, top_k, listed.at, listed.times)
         cluster = stack.enter_context(open_cluster(config.cluster, only_if_faster=not trained.has_cluster_keys))
         config.train.device = cluster.device(config.train.device)
         graphs = PredictionGraph(trained, graph, cluster)
         task = trained.task(graphs.as_trained)
         task.check_query(query, len(config.sampler.fanouts))
 
-        chosen = graphs.choose(task, split)
+        chosen = replace(graphs.choose(task, split), at=query.at)
         store = chosen.store
         say(f"data: {store.name}; {len(store.input_rows):,} nodes")
-        rows = pair_rows = None
-        if node_list is not None:
-            # Where seeds are pairs, every type has embeddings.
-            of_any_type = output == "embeddings" and store.task != "node"
-            rows = node_list.rows_in(store, range(len(store.node_types)) if of_any_type else store.seed_types[:1])
-        if pair_lists is not None:
-            ends = zip(pair_lists, store.seed_types, strict=True)
-            pair_rows = np.column_stack([ids.rows_in(store, [node_type]) for ids, node_type in ends])
+        rows, pair_rows = listed.node_rows(store, output), listed.pair_rows(store)
         predictor = stack.enter_context(closing(Predictor(trained, task, own, chosen, cluster, scratch)))
         for columns in task.columns(query, rows, pair_rows, predictor):
             if path is None:

@@ -48,7 +48,7 @@ class Predictor:
         self.store = graph.store
         self._trained, self._task, self._cluster, self._scratch = trained, task, cluster, scratch
         self._spec = prediction_spec(trained.config, graph.store, trained.config.train.device, own, task)
-        self._weight_changes = graph.weight_changes
+        self._weight_changes, self._at = graph.weight_changes, graph.at
         self._stack, self._retries = ExitStack(), Retries(trained.config.cluster.max_retries)
         self._workers: Workers | None = None
         self._is_loaded = False
@@ -129,6 +129,6 @@ class Predictor:
         step = self._trained.checkpoint.step
         with progress("predicting", None) as bar:
             workers.compute_outputs(
-                request.nodes, request.reduce, request.hidden, step, self._scratch, show=lambda note: bar(0, note)
+                request.nodes, request.reduce, request.hidden, step, self._scratch, lambda note: bar(0, note), self._at
             )
         self._computed = request

@@ -137,7 +137,7 @@ class _Writer:
             if isinstance(values, np.ndarray) and values.ndim == 2:
                 flat |= {f"{name}_{i}": pa.array(column) for i, column in enumerate(values.T)}
             else:
-                flat[name] = self._as_plain_text(_array(values))
+                flat[name] = self._as_plain_text(_without_idle_digits(_array(values)))
         return pa.table(list(flat.values()), names=self._as_plain_text(pa.array(list(flat))).to_pylist())
 
     def _as_plain_text(self, values: pa.Array) -> pa.Array:
@@ -154,6 +154,17 @@ class _Writer:
 def as_table(columns: Columns) -> pa.Table:
     """As a Parquet file holds them."""
     return pa.table({name: _array(values) for name, values in columns.items()})
+
+
+def _without_idle_digits(values: pa.Array) -> pa.Array:
+    """Times as people save them: 2024-01-31, not 2024-01-31 00:00:00.000000."""
+    if not pa.types.is_timestamp(values.type):
+        return values
+    text = values.cast(pa.string())
+    for ending in (".000000", " 00:00:00"):
+        if pc.all(pc.ends_with(text, ending)).as_py():
+            text = pc.utf8_slice_codeunits(text, 0, -len(ending))
+    return text
 
 
 def _array(values: Any) -> pa.Array:

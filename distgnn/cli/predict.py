@@ -5,18 +5,20 @@ from typing import Any
 
 from distgnn.errors import ConfigError, require, suggest
 
-OPTIONS = ("run", "out", "output", "nodes", "ids", "split", "pairs", "top_k")
+OPTIONS = ("run", "out", "output", "nodes", "ids", "split", "at", "questions", "pairs", "top_k")
 
 
 def predict(settings: list[str]) -> None:
     """Write a run's predictions, scores or embeddings as Parquet or CSV.
 
     distgnn predict run=runs/a out=scores.csv
+    distgnn predict run=runs/a out=risk.csv at=2024-06-01
     distgnn predict run=runs/a out=some.parquet nodes=ids.csv
     distgnn predict run=runs/a out=vectors.parquet output=embeddings
     distgnn predict run=runs/a out=new.csv data.nodes=new/accounts.csv data.edges=new/transfers.parquet
 
     output= is scores (the default), predictions or embeddings. nodes=FILE, ids=a,b,c or split=test limits the nodes.
+    at= says when to ask, and questions=FILE has keys and a time in each row. data.tables= names newer tables.
     A link run takes pairs=FILE or top_k=K. cluster.*, gpu.* and train.device say where to compute.
     """
     from distgnn import api

@@ -44,6 +44,7 @@ class Timeline:
         node_times: When each node is asked, unless there are questions. Without a time, after the last edge.
         train_until: Training sees nothing from this time on.
         horizon: No example sees anything from this time on.
+        nodes_have_times: Whether a node table gave `first_times`, rather than the edges alone.
     """
 
     clock: Clock
@@ -51,6 +52,7 @@ class Timeline:
     node_times: np.ndarray
     train_until: int = END_OF_TIME
     horizon: int = END_OF_TIME
+    nodes_have_times: bool = False
 
 
 @dataclass

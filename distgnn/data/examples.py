@@ -88,7 +88,7 @@ def _timeline(contents: Contents, request: Request, nodes: NodeRows, edges: Edge
     timeline = Timeline(clock, first_times, np.full(contents.num_nodes, END_OF_TIME))
     timeline.horizon = int(given_cuts(request.config, clock)[-1])
     if nodes.times is not None:
-        ticks = nodes.times.ticks(clock)
+        ticks, timeline.nodes_have_times = nodes.times.ticks(clock), True
         if request.task == "node" and nodes.is_asked_then:
             timeline.node_times[: len(ticks)] = ticks
         if request.task == "node":  # the column alone decides the split

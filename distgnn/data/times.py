@@ -1,6 +1,7 @@
 """Brings times onto one line of whole ticks, and cuts that line into splits."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from distgnn.data.config import DataConfig
-from distgnn.data.tables.dates import parse_times
+from distgnn.data.tables.dates import DATE, day_comes_first, parse_times
 from distgnn.errors import ConfigError, DataError
 from distgnn.graph.clock import END_OF_TIME, Clock
 from distgnn.graph.store import SPLITS
@@ -145,19 +146,33 @@ def periods_of(times: np.ndarray, cuts: np.ndarray) -> np.ndarray:
 
 def _cut(config: DataConfig, key: str, clock: Clock) -> int:
     given = getattr(config, key)
-    if given is None:
-        return END_OF_TIME
+    return END_OF_TIME if given is None else ticks_of(given, clock, f"data.{key}")
+
+
+def ticks_of(given: Any, clock: Clock, key: str) -> int:
+    """A time as a user types it, or a Python date. Where the data's numbers count from 1970, a date will do too."""
+    text = str(given).strip()
     try:
-        number = float(parse_times(pa.array([str(given)]))[0]) if clock.is_date else float(given)
-        ticks = math.ceil(number) if clock.ticks_per_unit == 1 else round(number * clock.ticks_per_unit)
+        if clock.is_date or (clock.ticks_per_second is not None and re.match(DATE, text)):
+            ticks = round(_seconds(text) * MICRO) * (clock.ticks_per_second or 0) // MICRO
+        else:
+            ticks = _ticks_of_number(text, clock, key)
     except (ValueError, OverflowError):
-        like = "a date such as 2024-01-31" if clock.is_date else "a number"
-        raise ConfigError(f"data.{key} is {given!r}, but must be {like}, like the edges' times.") from None
-    unit = None if clock.is_date else GivenTimes(key, np.array([number])).epoch_unit()
-    if unit is not None and clock.ticks_per_second not in (None, unit * clock.ticks_per_unit):
-        raise ConfigError(
-            f"data.{key} is in {EPOCH_UNITS[unit]}, but the edges' times are in another unit. Use theirs."
-        )
-    if isinstance(given, int) and not clock.is_date:  # a float cannot hold nanoseconds
-        ticks = given * clock.ticks_per_unit
+        like = "a date that can be read in just one way, such as 2024-01-31" if clock.is_date else "a number"
+        raise ConfigError(f"{key} is {given!r}, but must be {like}, like the data's times.") from None
     return max(-MOST_TICKS, min(ticks, MOST_TICKS))
+
+
+def _seconds(date: str) -> float:
+    cells = pa.array([re.sub(r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1-\2-\3", date)])
+    return float(parse_times(cells, day_comes_first(cells))[0])
+
+
+def _ticks_of_number(text: str, clock: Clock, key: str) -> int:
+    number = float(text)
+    unit = GivenTimes(key, np.array([number])).epoch_unit()
+    if unit is not None and clock.ticks_per_second not in (None, unit * clock.ticks_per_unit):
+        raise ConfigError(f"{key} is in {EPOCH_UNITS[unit]}, but the data's times are in another unit. Use theirs.")
+    if text.lstrip("-").isdecimal():  # a float cannot hold nanoseconds
+        return int(text) * clock.ticks_per_unit
+    return math.ceil(number) if clock.ticks_per_unit == 1 else round(number * clock.ticks_per_unit)

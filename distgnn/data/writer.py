@@ -189,7 +189,7 @@ def _write_times(store: FolderWriter, contents: Contents, task: str, first: int,
     """`first` and `last` are the edges' times."""
     assert contents.timeline is not None
     store.add("time_range", np.array([first, last], np.int64))
-    if contents.questions is not None:
+    if contents.questions is not None or (task == "node" and contents.timeline.nodes_have_times):
         store.add("first_times", contents.timeline.first_times)
     if task == "node" and contents.questions is None:
         times = contents.timeline.node_times

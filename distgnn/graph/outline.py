@@ -187,8 +187,14 @@ class Outline:
 
     @property
     def first_times(self) -> np.ndarray:
-        """Of timed links, edges or questions: when each node first appears, or END_OF_TIME if it never does."""
+        """Of timed links, edges, questions or nodes: when each node first appears, or END_OF_TIME if it never does."""
         return self._arrays["first_times"]
+
+    def existing(self, node_type: int, at: int | None = None) -> np.ndarray:
+        """The input's rows of this type, in its order. With `at`, without those that appear only after that time."""
+        rows = self.input_rows
+        rows = rows[self.types_of(rows) == node_type]
+        return rows if at is None or "first_times" not in self._arrays else rows[self.first_times[rows] <= at]
 
     def arrivals(self) -> np.ndarray:
         """Of a timed link store, the nodes that can be a link's dst, by `first_times` and then by a hash of the id.

@@ -51,13 +51,15 @@ class Evaluator:
         """Validate, or if `final` measure every metric on both splits. Without `fanouts`, the scores are exact."""
         self._work = self._score(task, final, *self._prepare(fanouts, step, folder))
 
-    def start_outputs(self, nodes: np.ndarray, reduce: Reduce | None, hidden: bool, step: int, folder: Path) -> None:
+    def start_outputs(
+        self, nodes: np.ndarray, reduce: Reduce | None, hidden: bool, step: int, folder: Path, at: int | None = None
+    ) -> None:
         """Compute the exact outputs of these distinct nodes, for `rows` to hand out."""
         inference, _ = self._prepare(None, step, folder)
 
         def work() -> Reporting[None]:
             self._release_outputs()
-            self._outputs = yield from inference.run(self._replica.model, self._features, nodes, reduce, hidden)
+            self._outputs = yield from inference.run(self._replica.model, self._features, nodes, reduce, hidden, at)
 
         self._work = work()
 

@@ -114,9 +114,10 @@ class Workers(ABC):
         step: int,
         scratch: Path,
         show: Callable[[str], None],
+        at: int | None = None,
     ) -> None:
         """Compute the exact outputs of these distinct nodes, for `output_rows` to hand out."""
-        self.on_trainers(lambda trainer: trainer.evaluator.start_outputs(nodes, reduce, hidden, step, scratch))
+        self.on_trainers(lambda trainer: trainer.evaluator.start_outputs(nodes, reduce, hidden, step, scratch, at))
         self._finish_evaluation(show)
 
     def answers(self, seeds: Seeds, hidden: bool, step: int, scratch: Path, show: Callable[[str], None]) -> np.ndarray:

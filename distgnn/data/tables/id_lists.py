@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from distgnn._console import say
 from distgnn.data.config import DataConfig
 from distgnn.data.tables.frames import is_frame, save_frame
-from distgnn.data.tables.names import KNOWN, TIMES
+from distgnn.data.tables.names import KNOWN
 from distgnn.data.tables.roles import ends_by_name, id_by_name
 from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import Table, id_column
@@ -57,17 +57,18 @@ def column_names(source: Any, config: DataConfig, expected: Sequence[str]) -> li
         return Table(path, config, ["id"], expected=expected).names
 
 
-def read_pair_times(source: Any, config: DataConfig, encoding: dict[str, Any]) -> np.ndarray | None:
-    """The ticks on a timed run's clock, if this path or data frame of pairs has a column of times."""
-    in_run = [name for name in (encoding["time"]["column"], *TIMES) if name is not None]
+def read_listed_times(
+    source: Any, config: DataConfig, in_run: Sequence[str], encoding: dict[str, Any]
+) -> np.ndarray | None:
+    """The ticks on a timed run's clock, if this path or data frame has one of the columns `in_run`."""
     with tempfile.TemporaryDirectory() as scratch:
         path = save_frame(source, "ids", Path(scratch)) if is_frame(source) else fspath(source)
-        table = Table(path, config, ["src", "dst"], expected=in_run)
+        table = Table(path, config, ["id"], expected=in_run)
         names = [name for name in in_run if name in table.names][:1]
         if not names:
             return None
         values = Values(TableSpool(table, table.batches(names), table.empty(names), Path(scratch) / "times"))
-        times = read_times(values, names[0], "pair")
+        times = read_times(values, names[0], "question")
     return times.ticks(choose_clock(times, None, encoding))
 
 

@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from distgnn.errors import ConfigError, require
-from distgnn.graph import Outline, Seeds
+from distgnn.graph import Outline
 from distgnn.sampling.link_config import LinkConfig
 from distgnn.sampling.schedule import Order, forward_relations
+from distgnn.training.tasks.asked import asked_seeds, key_columns
 from distgnn.training.tasks.classes import Classes
 from distgnn.training.tasks.labels import SeveralLabels
 from distgnn.training.tasks.nodes import NodeTask
 from distgnn.training.tasks.number import Number
 from distgnn.training.tasks.pair_history import HISTORY_DIM, TIMED_PAIR_DEFAULTS, history_columns
 from distgnn.training.tasks.query import Columns, Predictor, Query
-from distgnn.training.tasks.task import Options, Step, Wording, asked_pairs, embedding_columns, time_column
+from distgnn.training.tasks.task import Options, Step, Wording, embedding_columns
 from distgnn.training.tasks.two_classes import TwoClasses
 
 if TYPE_CHECKING:
@@ -113,9 +114,11 @@ class EdgeTask(NodeTask):
             require(query.split is None, "split", query.split, "left out where pairs are given")
             if self.num_features > 0 or self.num_relations > 0:
                 raise ConfigError(
-                    "This run reads each edge's own columns, and pairs has none. Add the new rows to the edge table, "
-                    "and name that with data.edges."
+                    "This run reads each edge's own columns, and pairs has none. Add the new rows to their table, "
+                    "and name that with data.edges, or its folder with data.tables."
                 )
+        elif query.at is not None:
+            raise ConfigError("This run answers about pairs, so at= needs them too. List them in pairs=FILE.")
 
     def columns(
         self, query: Query, rows: np.ndarray | None, pairs: np.ndarray | None, predictor: Predictor
@@ -123,34 +126,8 @@ class EdgeTask(NodeTask):
         store = predictor.store
         if query.output == "embeddings":
             return embedding_columns(store, rows, predictor)
-        if pairs is not None:
-            return self.answer_columns(asked_pairs(store, pairs, query), partial(_ends, store), query, predictor)
-
-        def keys_of(seeds: Seeds) -> Columns:
-            return {**_ends(store, seeds), **time_column(store, seeds.times)}
-
-        seeds = _all_rows(store) if query.split is None else store.seeds[query.split]
-        return self.answer_columns(seeds, keys_of, query, predictor)
-
-
-def _ends(store: Outline, seeds: Seeds) -> Columns:
-    """Under the names that the edge table gave them."""
-    names = store.encoding.get("columns", {})
-    return {names.get(end) or end: store.ids(nodes) for end, nodes in zip(("src", "dst"), seeds.nodes.T, strict=True)}
-
-
-def _all_rows(store: Outline) -> Seeds:
-    """In the table's order."""
-    parts = [seeds for seeds in (*store.seeds.values(), store.unsplit_seeds) if len(seeds) > 0]
-    if not parts:
-        return store.unsplit_seeds
-
-    def joined(name: str) -> Any:
-        arrays = [getattr(seeds, name) for seeds in parts]
-        return None if arrays[0] is None else np.concatenate(arrays)
-
-    seeds = Seeds(joined("nodes"), times=joined("times"), features=joined("features"), relations=joined("relations"))
-    return seeds[np.argsort(joined("edge_ids"), kind="stable")]
+        seeds = asked_seeds(store, query, pairs)
+        return self.answer_columns(seeds, partial(key_columns, store, query), query, predictor)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,8 +15,9 @@ from distgnn.errors import require
 from distgnn.graph import Outline, Seeds
 from distgnn.graph.arrays import id_dtype, slices
 from distgnn.sampling.schedule import Order, shuffled_training_seeds
+from distgnn.training.tasks.asked import asked_seeds, key_columns
 from distgnn.training.tasks.query import Columns, Predictor, Query, Reduce
-from distgnn.training.tasks.task import Model, Reporting, Task, Wording, id_columns, node_columns
+from distgnn.training.tasks.task import Model, Reporting, Task, Wording, node_columns
 
 # A table of outputs holds at most this many numbers, unless it is no wider than a hidden layer tends to be. Outputs
 # beyond that are computed in several passes.
@@ -71,20 +72,16 @@ class NodeTask(Task):
         self, query: Query, rows: np.ndarray | None, pairs: np.ndarray | None, predictor: Predictor
     ) -> Iterator[Columns]:
         store = predictor.store
+        if store.timed or store.has_questions:
+            seeds = asked_seeds(store, query, None if rows is None else rows[:, None])
+            is_at_own_times = query.split is None and query.at is None and query.times is None
+            if is_at_own_times and seeds.times is not None and (seeds.times < store.end_time).any():
+                say("each row sees only what was before its own time or its split's cut. at= asks at another time")
+            return self.answer_columns(seeds, partial(key_columns, store, query), query, predictor)
         if query.split is not None:
             rows = store.rows_of_nodes(store.seeds[query.split].nodes[:, 0])
         elif rows is None:
-            rows = store.input_rows
-            rows = rows[store.types_of(rows) == store.seed_types[0]]
-        if store.timed:
-            seeds = Seeds(rows[:, None], times=store.node_times[rows])
-            earlier = np.count_nonzero(store.node_times[rows] < store.end_time)
-            if earlier > 0 and query.split is None:
-                say(
-                    f"{earlier:,} nodes see only the edges before their own time or their split's cut, as in training. "
-                    "To lift the cuts, name the edge table again with data.edges."
-                )
-            return self.answer_columns(seeds, lambda some: id_columns(store, some.nodes[:, 0]), query, predictor)
+            rows = store.existing(store.seed_types[0])
         earlier = np.count_nonzero(store.nodes_of(rows) < store.num_nodes - store.num_rows)
         if earlier > 0:
             say(

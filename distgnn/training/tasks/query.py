@@ -23,14 +23,20 @@ Reduce = Callable[["Tensor"], "Tensor"]
 
 @dataclass(frozen=True)
 class Query:
-    """The arguments of `predict`, as far as they are known before the graph is read. `pair_times` are ticks."""
+    """The arguments of `predict`, as far as they are known before the graph is read.
+
+    Attributes:
+        at: The time at which everything is asked, in ticks.
+        times: Or else that of each listed node or pair, where the list has times.
+    """
 
     output: str = "scores"
     split: str | None = None
     has_nodes: bool = False
     has_pairs: bool = False
     top_k: int | None = None
-    pair_times: np.ndarray | None = None
+    at: int | None = None
+    times: np.ndarray | None = None
 
 
 class Predictor(Protocol):
@@ -48,7 +54,7 @@ class Predictor(Protocol):
     def outputs(self, nodes: np.ndarray, reduce: Reduce | None = None, hidden: bool = False) -> Lookup:
         """Compute these nodes' outputs, or with `hidden` the last layer's inputs. Earlier lookups become invalid.
 
-        In a timed graph they are asked after the last edge.
+        In a timed graph they are asked at the query's `at`, or else after the last edge.
         """
 
     def answers(self, seeds: Seeds, hidden: bool = False) -> np.ndarray:

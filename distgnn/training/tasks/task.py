@@ -263,7 +263,7 @@ def id_columns(store: Outline, rows: np.ndarray, with_types: bool = False) -> Co
     import pyarrow as pa
 
     if not with_types:
-        return {"id": store.ids(rows)}
+        return {store.encoding.get("target_columns", {}).get("keys", ["id"])[0]: store.ids(rows)}
     names = pa.array([node_type.name for node_type in store.node_types])
     return {"type": names.take(store.types_of(rows)), "id": store.ids(rows).cast(pa.large_string())}
 
@@ -280,11 +280,6 @@ def time_column(store: Outline, times: np.ndarray | None) -> Columns:
     if times is None or store.clock is None:
         return {}
     return {store.encoding.get("time", {}).get("column") or "time": store.clock.values(times)}
-
-
-def asked_pairs(store: Outline, pairs: np.ndarray, query: Query) -> Seeds:
-    """At their own times, if the user gave any."""
-    return after_all_edges(store, pairs) if query.pair_times is None else Seeds(pairs, times=query.pair_times)
 
 
 def after_all_edges(store: Outline, nodes: np.ndarray) -> Seeds:

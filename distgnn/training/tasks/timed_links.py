@@ -16,10 +16,11 @@ from distgnn.graph.store import SPLITS
 from distgnn.sampling.negatives import EVALUATION, Candidates, WithEarlierNegatives, example_bits, has_new_dst, link_key
 from distgnn.sampling.schedule import Order
 from distgnn.training.tasks import link_metrics
+from distgnn.training.tasks.asked import asked_seeds
 from distgnn.training.tasks.links import Links
 from distgnn.training.tasks.pair_history import HISTORY_DIM, TIMED_PAIR_DEFAULTS, history_columns
 from distgnn.training.tasks.query import Columns, Predictor, Query
-from distgnn.training.tasks.task import Model, Options, Reporting, Scored, Step, asked_pairs, time_column
+from distgnn.training.tasks.task import Model, Options, Reporting, Scored, Step, time_column
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -137,7 +138,7 @@ def _scored_rows(store: Outline, split: str) -> np.ndarray:
 
 def _pair_columns(predictor: Predictor, pairs: np.ndarray, query: Query) -> Iterator[Columns]:
     store = predictor.store
-    asked = asked_pairs(store, pairs, query)
+    asked = asked_seeds(store, query, pairs)
     for part in list(slices(len(pairs), PAIRS_AT_ONCE)) or [slice(0, 0)]:  # an empty file has its columns too
         scores = predictor.answers(asked[part])
         yield {"src": store.ids(pairs[part, 0]), "dst": store.ids(pairs[part, 1]), "score": scores.ravel()}

@@ -1,0 +1,78 @@
+"""From a query to the seeds that it asks about, and back to the keys and times that name them in a file."""
+
+from typing import Any
+
+import numpy as np
+
+from distgnn.graph import Outline, Seeds
+from distgnn.training.tasks.query import Columns, Query
+
+
+def asked_seeds(store: Outline, query: Query, nodes: np.ndarray | None) -> Seeds:
+    """`nodes` are the `[n, k]` that the user listed. Without them, it is a split, all at one time, or all rows."""
+    if query.split is not None:
+        return store.seeds[query.split]
+    if nodes is None and query.at is None and (store.has_questions or store.task == "edge"):
+        rows = _all_rows(store)
+        if len(rows) > 0 or store.task == "edge":
+            return rows
+    if nodes is None:
+        nodes = store.existing(store.seed_types[0], query.at)[:, None]
+    return Seeds(nodes, times=asked_times(store, query, nodes))
+
+
+def asked_times(store: Outline, query: Query, nodes: np.ndarray) -> np.ndarray | None:
+    """The times that the user gave, or else a node's own, or else the moment after the last edge."""
+    if not store.timed:
+        return None
+    if query.at is not None:
+        return np.full(len(nodes), query.at)
+    if query.times is not None:
+        return query.times
+    if store.task == "node" and not store.has_questions:
+        return store.node_times[nodes[:, 0]]
+    if store.task == "node" and _targets_are_timed_nodes(store):
+        return store.first_times[nodes[:, 0]]
+    return np.full(len(nodes), store.end_time)
+
+
+def key_columns(store: Outline, query: Query, seeds: Seeds) -> Columns:
+    """Each seed's keys and time, under the names that the target's table gave them."""
+    keys, time = _names(store)
+    columns = {name: store.ids(nodes) for name, nodes in zip(keys, seeds.nodes.T, strict=True)}
+    if store.has_questions:  # the time at which an order is asked again must not pose as the order's own
+        has_time = time is not None and not (_targets_are_timed_nodes(store) and query.at is not None)
+    else:
+        has_time = seeds.edge_ids is not None or (store.task == "node" and query.times is not None)
+    times = store.own_times(seeds) if has_time else None
+    if times is None or store.clock is None:
+        return columns
+    return columns | {time or "time": store.clock.values(times)}
+
+
+def _names(store: Outline) -> tuple[list[str], str | None]:
+    if named := store.encoding.get("target_columns"):
+        return named["keys"], named["time"]
+    columns, times = store.encoding.get("columns", {}), store.encoding.get("time", {})
+    if store.task == "node":
+        return ["id"], times.get("node_column")
+    return [columns.get(end) or end for end in ("src", "dst")], times.get("column")
+
+
+def _targets_are_timed_nodes(store: Outline) -> bool:
+    return store.task == "node" and store.encoding["questions"]["in_graph"] and _names(store)[1] is not None
+
+
+def _all_rows(store: Outline) -> Seeds:
+    """In the table's order."""
+    parts = [seeds for seeds in (*store.seeds.values(), store.unsplit_seeds) if len(seeds) > 0]
+    if not parts:
+        return store.unsplit_seeds
+
+    def joined(name: str) -> Any:
+        arrays = [getattr(seeds, name) for seeds in parts]
+        return None if arrays[0] is None else np.concatenate(arrays)
+
+    seeds = Seeds(joined("nodes"), **{name: joined(name) for name in ("times", "edge_ids", "features", "relations")})
+    assert seeds.edge_ids is not None
+    return seeds[np.argsort(seeds.edge_ids, kind="stable")]
