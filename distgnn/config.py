@@ -132,6 +132,8 @@ def compose(schema: type[T], *layers: dict[str, Any]) -> T:
     """Apply layers of dotted keys, in order, to the dataclass's defaults."""
     config = schema()
     for layer in layers:
+        if frames := {key: layer.pop(key) for key in list(layer) if key.startswith("data.tables.")}:
+            layer["data.tables"] = _saved_database(frames, layers)
         for key, value in layer.items():
             if key in ("data.nodes", "data.edges") and not isinstance(value, str | os.PathLike | None):
                 # The layer keeps the path, since it may be applied again, and a stream can be read only once.
@@ -145,10 +147,18 @@ def _saved_frame(frame: Any, key: str, layers: Sequence[Mapping[str, Any]]) -> s
     from distgnn.data.tables.frames import is_frame, save_frame
 
     if not is_frame(frame):
-        raise ConfigError(f"{key} is a {type(frame).__name__}, but must be a path, or a pandas, Polars or Arrow table.")
+        path = "" if key.startswith("data.tables.") else "a path, or "
+        raise ConfigError(f"{key} is a {type(frame).__name__}, but must be {path}a pandas, Polars or Arrow table.")
     caches = [{"data.cache": layer["data.cache"]} for layer in layers if "data.cache" in layer]
     cache = compose(Config, *caches).data.absolute().cache or user_cache().resolve()
-    return save_frame(frame, key.removeprefix("data."), Path(cache) / "tables")
+    return save_frame(frame, re.sub(r"\W", "_", key.removeprefix("data.")), Path(cache) / "tables")
+
+
+def _saved_database(frames: Mapping[str, Any], layers: Sequence[Mapping[str, Any]]) -> str:
+    from distgnn.data.tables.frames import link_frames
+
+    paths = {key.removeprefix("data.tables."): _saved_frame(frame, key, layers) for key, frame in frames.items()}
+    return link_frames(paths, Path(next(iter(paths.values()))).parent)
 
 
 def to_yaml(config: Config) -> str:

@@ -4,12 +4,12 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from distgnn.config import Config, compose, parse_overrides
-from distgnn.data.config import DataConfig, is_array_file
+from distgnn.data.config import TEXT_KEYS, DataConfig, is_array_file
 from distgnn.data.ogb_catalog import lookup
 from distgnn.errors import ConfigError
 
 WHOLE_SOURCES = {"path", "name", "generate"}
-TABLE_SOURCES = {"edges", "nodes", "features"}
+TABLE_SOURCES = {"tables", "schema", "edges", "nodes", "features"}
 # What else may be said of a new graph. Everything else is in the encoding.
 READING_KEYS = {
     *("root", "mirror", "cache", "random_edge_seed", "src", "dst", "id", "label", "unknown_nodes"),
@@ -39,13 +39,13 @@ def new_graph_keys(run: DataConfig, encoding: dict[str, Any], given: dict[str, A
         new.generate = run.generate
     if not named and not in_memory:
         new = replace(new, path=run.path, name=run.name, generate=run.generate)
-        if run.edges is None:
+        if run.edges is None and run.tables is None:
             new.split = run.split
     if not in_memory and not named & WHOLE_SOURCES:
         new = _with_tables_that_stay(new, run, named)
 
     keys = compose(Config, parse_overrides({"data": asdict(new)}), given).data.absolute()
-    if not in_memory and not any(getattr(keys, source) for source in (*WHOLE_SOURCES, "edges")):
+    if not in_memory and not any(getattr(keys, source) for source in (*WHOLE_SOURCES, "tables", "edges")):
         raise ConfigError("The run was trained on a graph in memory. Give one again, as distgnn.predict(graph=...).")
     keys = _without_fitted_keys(keys, run, encoding, given)
     keys.check(in_memory)
@@ -54,6 +54,10 @@ def new_graph_keys(run: DataConfig, encoding: dict[str, Any], given: dict[str, A
 
 def _with_tables_that_stay(new: DataConfig, run: DataConfig, named: set[str]) -> DataConfig:
     """One table may be new and the other not. One that stays is read as it was."""
+    if run.tables is not None and not named & {"edges", "nodes"}:
+        paths = {name: {"path": path} for name in run.schema if (path := run.table_keys(name).path) is not None}
+        kept = {key: getattr(run, key) for key in TEXT_KEYS}
+        return replace(new, tables=run.tables, schema={} if "tables" in named else paths, undirected=None, **kept)
     new = replace(new, edges=run.edges, nodes=run.nodes)
     if "nodes" not in named:
         new.features = [name for name in run.listed("features") if is_array_file(name)]
@@ -69,13 +73,13 @@ def _without_fitted_keys(
 ) -> DataConfig:
     """A key that training settled may be repeated, but not changed."""
     free = WHOLE_SOURCES | TABLE_SOURCES | READING_KEYS
-    if keys.edges is None:  # OGB's layout comes with splits to choose from
+    if keys.edges is None and keys.tables is None:  # OGB's layout comes with splits to choose from
         free.add("split")
     if "undirected" not in encoding:
         free.add("undirected")
     for name in sorted({key.split(".")[1] for key in given} - free):
         asked, settled = getattr(keys, name), encoding.get(name) if name == "undirected" else getattr(run, name)
-        if asked != settled:
+        if asked != settled and (name, asked) != ("target", encoding.get("target")):
             raise ConfigError(
                 f"data.{name} is {asked!r}, but a new graph is encoded as the run's was, with {settled!r}, and has no "
                 "splits or time cuts. Leave that key out."

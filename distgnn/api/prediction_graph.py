@@ -123,6 +123,6 @@ class PredictionGraph:
             from_store.append(self._encoded(stored))
         if self._changes:  # only the input gives the same edge ids again, and earlier formats have none
             return from_input if "edge_ids" in manifest["arrays"] and keys.path != str(place) else []
-        if keys.edges is not None and keys.path is None:  # a table also has the edges after the last time cut
+        if (keys.edges or keys.tables) and keys.path is None:  # a table also has the edges after the last time cut
             return from_input + from_store
         return from_store + from_input

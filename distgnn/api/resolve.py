@@ -14,6 +14,7 @@ from distgnn.api.defaults import default_keys
 from distgnn.api.paths import absolute
 from distgnn.api.saved import open_saved
 from distgnn.config import Config, Overrides, compose, parse_overrides, read_file
+from distgnn.data.database.survey import infer_task
 from distgnn.data.ogb_catalog import lookup
 from distgnn.errors import DataError, require
 from distgnn.graph import Outline, Store
@@ -66,6 +67,8 @@ def resolve_config(
             # In a file, such as a run's own config.yaml, null leaves the choice open, and the run has made it.
             chosen = {key: value for key, value in from_file.items() if value is not None}
             config = compose(Config, _still_applying(latest.config, chosen | given), chosen, given)
+    if resumed is None and latest is None and not has_own_data and (from_file | given).get("train.task") is None:
+        _infer_task(config)
     config.check(has_own_data or resumed is not None or latest is not None)  # a run has its store
     config.resume, config.data = None, config.data.absolute()
     for section, key in ((config.run, "dir"), (config.train, "init_from")):
@@ -74,12 +77,20 @@ def resolve_config(
     return config, resumed
 
 
+def _infer_task(config: Config) -> None:
+    """Where this host has the database, the shape of its target decides."""
+    data = config.data.absolute()
+    if data.tables is not None and data.path is None and Path(data.tables).is_dir():
+        data.check()
+        config.train.task = infer_task(data)
+
+
 def _still_applying(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The keys that a run keeps when a command names its folder again."""
     dropped = ["run.max_steps"]  # it stopped the earlier command
     if any(key.startswith("cluster.") for key in given):  # they describe one cluster together
         dropped.append("cluster.")
-    if any(key.startswith(("data.edges", "data.generate")) for key in given):  # it would hide those
+    if any(key.startswith(("data.tables", "data.edges", "data.generate")) for key in given):  # it would hide those
         dropped.append("data.path")
     return {key: value for key, value in parse_overrides(saved).items() if not key.startswith(tuple(dropped))}
 

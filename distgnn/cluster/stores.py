@@ -152,7 +152,7 @@ class StoreSpec:
             return self._open(bucket)
         if self.own is None and is_url(config.path):
             config = replace(config, path=str(self._downloaded(Bucket(str(config.path)))))
-        if self.own is None and not any((config.path, config.name, config.generate, config.edges)):
+        if self.own is None and not any((config.path, config.name, config.generate, config.edges, config.tables)):
             raise ConfigError("The run was trained on a graph in memory, and its store is gone. Give it as graph=.")
         source = _verified_source(config, self.own)
         if self.like is None:

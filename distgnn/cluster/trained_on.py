@@ -19,7 +19,7 @@ from distgnn.graph.store import VERSION, fingerprint_of
 from distgnn.storage import is_url
 
 # Keys that say where the input is, or how to get at its text, and not what to make of it.
-PLACES = ("path", "edges", "nodes")
+PLACES = ("path", "tables", "edges", "nodes")
 WITHOUT_EFFECT = ("cache", "root", "mirror", "random_edge_seed", "text_encoding")
 
 
@@ -97,6 +97,9 @@ def _reading_keys(config: DataConfig) -> dict[str, Any]:
     keys = {key: value for key, value in asdict(config).items() if key not in WITHOUT_EFFECT}
     for key in PLACES:
         keys[key] = None if keys[key] is None else "set"
+    for table in keys["schema"].values():
+        if table and table.get("path") not in (None, "none"):
+            table["path"] = "set"
     for key in ("label", "features"):
         keys[key] = ["an array" if is_array_file(name) else name for name in config.listed(key)]
     return keys

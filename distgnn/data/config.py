@@ -1,16 +1,18 @@
 """The `data` section of a config."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from distgnn.data.generator import GeneratorConfig
 from distgnn.data.ogb_catalog import lookup
-from distgnn.errors import ConfigError, require, require_choice
+from distgnn.errors import ConfigError, require, require_choice, suggest
+from distgnn.graph.column_names import plain_name
 
-SOURCE_KEYS = ("path", "edges", "generate", "name")
+SOURCE_KEYS = ("path", "tables", "edges", "generate", "name")
 TEXT_KEYS = ("header", "decimal", "quotes", "text_encoding")
 FEATURE_KEYS = ("features", "categorical", "edge_features", "structural", "scale")
 COLUMN_KEYS = ("src", "dst", "id", "label", "features", "categorical", "relation", "node_time")
@@ -19,6 +21,58 @@ CUT_KEYS = ("train_until", "valid_until", "test_until")
 LABEL_KEYS = ("label", "label_kind", "unlabelled", "positive")
 PLACE_KEYS = ("cache", "root", "mirror", "random_edge_seed")  # these never change what is stored
 LISTS = ("label", "unlabelled", "features", "categorical", "edge_features")
+NOT_OF_DATABASES = {
+    "data.tables has all tables": ("edges", "nodes"),
+    "each of data.tables has its own, as in data.schema.TABLE.id and data.schema.TABLE.features": (
+        *("id", "features", "edge_features"),
+    ),
+    "it is for data.edges, not for data.tables": ("bipartite", "relation", "repeats", "unknown_nodes", "undirected"),
+}
+
+
+@dataclass(frozen=True)
+class TableKeys:
+    """What `data.schema.TABLE` says. None leaves a key to be inferred, and "none" says that there is no such thing."""
+
+    path: str | None = None
+    id: str | None = None
+    time: str | None = None
+    links: dict[str, str] = field(default_factory=dict)
+    features: list[str] | None = None
+    skip: bool | None = None
+
+    @classmethod
+    def parse(cls, given: Any, key: str) -> "TableKeys":
+        known = list(asdict(cls()))
+        require(isinstance(given, dict | None), key, given, f"a section with some of the keys {', '.join(known)}")
+        values = {name: value for name, value in (given or {}).items() if value is not None}
+        for name, value in values.items():
+            if name not in known:
+                raise ConfigError(f"{key}.{name} is not a config key.{suggest(name, known)}")
+            if name == "skip":
+                require(isinstance(value, bool), f"{key}.skip", value, "true or false")
+            elif name == "links":
+                require(isinstance(value, dict), f"{key}.links", value, "a section, as in links.COLUMN=TABLE")
+                values[name] = dict(_links(value, f"{key}.links"))
+            elif name == "features":
+                names = value if isinstance(value, list) else _name(value, f"{key}.features").split(",")
+                values[name] = [] if names == ["none"] else [_name(each, f"{key}.features") for each in names]
+            else:
+                values[name] = _name(value, f"{key}.{name}")
+        return cls(**values)
+
+
+def _name(value: Any, key: str) -> str:
+    require(isinstance(value, str | int) and not isinstance(value, bool), key, value, "one name, or none")
+    return str(value).strip()
+
+
+def _links(given: dict[str, Any], key: str) -> Iterator[tuple[str, str]]:
+    for column, value in given.items():
+        if isinstance(value, dict):  # the column's name has a dot
+            yield from ((f"{column}.{rest}", table) for rest, table in _links(value, f"{key}.{column}"))
+        elif value is not None:
+            yield column, _name(value, f"{key}.{column}")
 
 
 @dataclass
@@ -33,6 +87,10 @@ class DataConfig:
     """A URL that serves OGB's zip files, in place of OGB's own."""
     generate: GeneratorConfig | None = None
     """Train on a generated graph."""
+    tables: str | None = None
+    """A folder of related tables, or in Python a mapping of names to data frames. See [Tables](tables.md#databases)."""
+    schema: dict[str, Any] = field(default_factory=dict)
+    """Overrules what is inferred, by `TABLE.` and `path`, `id`, `time`, `links.COLUMN`, `features` or `skip`."""
     edges: str | None = None
     """The edge table: a file, a folder, a pattern such as `parts/*.csv`, or a data frame. See [Tables](tables.md)."""
     nodes: str | None = None
@@ -48,7 +106,7 @@ class DataConfig:
     relation: str | None = None
     """The edge table's column of edge types."""
     target: str | None = None
-    """Of a PyG `HeteroData`, the node type or the edge type, as `user__rates__movie`, to predict. Default: inferred."""
+    """What is predicted: one of `data.tables`, or a `HeteroData`'s node or edge type. Default: inferred."""
     label: list[str] = field(default_factory=list)
     """The column to predict, several columns of 0 and 1, or a `.npy` file. For `train.task=edge`, of the edge table."""
     label_kind: str | None = None
@@ -108,20 +166,25 @@ class DataConfig:
 
     def check(self, has_own: bool = False) -> None:
         """`has_own` says that the data is already in memory."""
-        if self.edges is None:
+        if self.tables is not None:
+            self._check_database()
+        elif self.edges is None:
             self.refuse(TABLE_KEYS, "it describes tables, but data.edges is not set")
             if self.time != "none":
                 self.refuse(["time"], "it names a column, but data.edges is not set")
+        if self.tables is None:
+            self.refuse(["schema"], "it describes data.tables, which is not set")
         if not has_own and all(getattr(self, key) is None for key in SOURCE_KEYS):
             raise ConfigError(
-                "No data is given. Set data.edges and data.nodes to tables, data.path to a store or to a folder in "
-                "OGB's raw layout, or data.name to an OGB data set, or try config=demo. "
+                "No data is given. Set data.tables to a folder of tables, data.edges and data.nodes to two, data.path "
+                "to a store or to a folder in OGB's raw layout, or data.name to an OGB data set, or try config=demo. "
                 "docs/data.md says how to get Cora."
             )
         if self.name is not None:
             lookup(self.name)
             require(self.generate is None, "data.name", self.name, "null with data.generate")
             require(self.edges is None, "data.name", self.name, "null with data.edges")
+            require(self.tables is None, "data.name", self.name, "null with data.tables")
         if self.generate is not None:
             self.generate.check("data.generate.")
         seed = self.random_edge_seed
@@ -130,6 +193,22 @@ class DataConfig:
         require(web, "data.mirror", self.mirror, "an http or https URL")
         self._check_reading()
         self._check_split()
+
+    def _check_database(self) -> None:
+        for reason, keys in NOT_OF_DATABASES.items():
+            self.refuse([key for key in keys if getattr(self, key) is not False], reason)
+        for name, given in self.schema.items():
+            TableKeys.parse(given, f"data.schema.{name}")
+
+    def table_keys(self, table: str) -> TableKeys:
+        """A later spelling of the table's name, such as the command line's, goes before an earlier one."""
+        merged: dict[str, Any] = {}
+        for name, given in self.schema.items():
+            if plain_name(name) == plain_name(table):
+                keys = asdict(TableKeys.parse(given, f"data.schema.{name}"))
+                keys["links"] = merged.get("links", {}) | keys["links"]
+                merged |= {key: value for key, value in keys.items() if value is not None}
+        return TableKeys(**merged)
 
     def _check_reading(self) -> None:
         require_choice("data.unknown_nodes", self.unknown_nodes, ("error", "drop", "add"))
@@ -186,8 +265,11 @@ class DataConfig:
         def resolved(path: str) -> str:
             return path if "://" in path else str(Path(os.path.expanduser(path)).resolve())  # noqa: PTH111 - never raises
 
-        copy = replace(self)
-        for key in ("path", "root", "cache", "edges", "nodes"):
+        copy = replace(self, schema=deepcopy(self.schema))
+        for keys in copy.schema.values():
+            if isinstance(keys, dict) and keys.get("path") not in (None, "none"):
+                keys["path"] = resolved(str(keys["path"]))
+        for key in ("path", "root", "cache", "tables", "edges", "nodes"):
             if (path := getattr(self, key)) is not None:
                 setattr(copy, key, resolved(path))
         for key in ("label", "features"):

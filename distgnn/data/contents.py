@@ -109,6 +109,7 @@ class Contents:
     inferred: dict[str, Any] = field(default_factory=dict)  # values for keys that the config leaves open
     encoding: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    meta: dict[str, Any] = field(default_factory=dict)  # for the manifest, and no part of the fingerprint
 
     def all_ids(self) -> pa.Array:
         return pa.array(np.arange(self.num_nodes)) if self.ids is None else self.ids

@@ -51,17 +51,18 @@ def settle(contents: Contents, request: Request, nodes: NodeRows, edges: EdgeRow
     """Set the contents' timeline and the nodes' labels and splits, and fill in `edges`. `times` are the edges'."""
     config = request.config
     config.refuse(["label_delay"], "it is for a labelled data.target that has a time")
-    if times is None:
-        config.refuse(("node_time", *CUT_KEYS), "it needs data.time, the edge table's column of times")
-    else:
-        config.refuse(["structural"] if config.structural else [], "under time, models count a node's earlier edges")
+    if times is not None:
         contents.timeline = _timeline(contents, request, nodes, edges, times)
+    if contents.timeline is None:
+        config.refuse(("node_time", *CUT_KEYS), "it needs data.time, the edge table's column of times")
+    elif config.structural:
+        config.refuse(["structural"], "under time, models count a node's earlier edges")
 
     if nodes.labels is not None and contents.timeline is not None:
         _split_timed_nodes(contents, contents.timeline, nodes, config)
     elif nodes.labels is not None:
         split_nodes(contents, nodes.labels, nodes.splits, config)
-    elif not request.scoring and (edges.labels is not None or (request.task == "link" and times is not None)):
+    elif not request.scoring and (edges.labels is not None or (request.task == "link" and edges.times is not None)):
         _split_edges(contents, request, edges)
 
     timeline = contents.timeline
@@ -77,7 +78,7 @@ def settle(contents: Contents, request: Request, nodes: NodeRows, edges: EdgeRow
 
 
 def _timeline(contents: Contents, request: Request, nodes: NodeRows, edges: EdgeRows, times: GivenTimes) -> Timeline:
-    clock = choose_clock(times, nodes.times, request.like)
+    clock = choose_clock([times] if nodes.times is None else [times, nodes.times], request.like)
     edges.times = times.ticks(clock)
     first_times, start = np.full(contents.num_nodes, END_OF_TIME), 0
     for src, dst in edges.ends():

@@ -16,8 +16,10 @@ from filelock import FileLock
 
 from distgnn._console import say
 from distgnn._files import user_cache
-from distgnn.data.config import CUT_KEYS, LABEL_KEYS, SOURCE_KEYS, DataConfig
+from distgnn.data.config import CUT_KEYS, LABEL_KEYS, SOURCE_KEYS, DataConfig, is_array_file
 from distgnn.data.contents import Contents, Request
+from distgnn.data.database.folder import table_paths
+from distgnn.data.database.reader import read_database
 from distgnn.data.download import find_or_download
 from distgnn.data.draws import id_hashes
 from distgnn.data.encoder.fitting import shortened
@@ -25,7 +27,8 @@ from distgnn.data.hetero import HeteroInput, is_hetero
 from distgnn.data.in_memory import as_dataset, content_hash, read_dataset, read_generated, read_store
 from distgnn.data.ogb_catalog import lookup
 from distgnn.data.ogb_reader import has_split_of_edges, ogb_files, read_ogb
-from distgnn.data.tables.reader import read_tables, table_files, table_inputs
+from distgnn.data.tables.files import find_files
+from distgnn.data.tables.reader import read_tables
 from distgnn.data.writer import write_store
 from distgnn.errors import ConfigError, DataError, require, require_choice
 from distgnn.graph import Store
@@ -117,6 +120,18 @@ def input_files(config: DataConfig) -> list[Path]:
     return found
 
 
+def table_inputs(config: DataConfig) -> list[str]:
+    """The files, folders and patterns that the config names."""
+    if config.tables is not None:
+        return list(table_paths(config)[0].values()) if Path(config.tables).is_dir() else [config.tables]
+    arrays = [name for key in ("label", "features") for name in config.listed(key) if is_array_file(name)]
+    return [given for given in (config.edges, config.nodes, *arrays) if given is not None]
+
+
+def _table_files(config: DataConfig) -> list[Path]:
+    return [path for given in table_inputs(config) for path in find_files(given)]
+
+
 def _open(request: Request, own: Any, masks: Sequence[str], show_notes: bool) -> Store:
     request, source = _locate(request, own)
     store = source if isinstance(source, Store) else Store.open(_cached(request, source))
@@ -149,12 +164,15 @@ def _locate(request: Request, own: Any) -> tuple[Request, Input | Store]:
     key, *replaced = ([] if own is None else ["graph"]) + [key for key in SOURCE_KEYS if getattr(config, key)]
     if replaced and replaced != ["name"]:  # a name goes on setting the defaults
         say(f"{'the given graph' if key == 'graph' else f'data.{key}'} is read in place of data.{replaced[0]}")
-    if key != "graph" or not is_hetero(own):
-        config.refuse(["target"], "it names a type of a PyG HeteroData")
-    if key == "edges":
+    if config.tables is None and (key != "graph" or not is_hetero(own)):
+        config.refuse(["target"], "it names one of data.tables, or a type of a PyG HeteroData")
+    if key in ("tables", "edges"):
         _require_outside(config, table_inputs(config))
-        label = Path(str(config.edges)).name.partition(".")[0]
-        return request, Input(label, "tables", read_tables, partial(table_files, config))
+        label, read = (
+            Path(getattr(config, key)).name.partition(".")[0],
+            read_tables if key == "edges" else read_database,
+        )
+        return request, Input(label, "tables", read, partial(_table_files, config))
     if isinstance(own, Store) or (key == "path" and Path(str(config.path), MANIFEST).exists()):
         return request, _from_store(request, own or Store.open(str(config.path)))
     if not request.scoring and config.edges is None:
@@ -240,6 +258,7 @@ def _inputs_of(encoding: dict[str, Any]) -> list[Any]:
     """What a model's inputs stand for."""
     schema, clock = encoding.get("schema", {}), encoding.get("time", {}).get("clock", {})
     fitted = [encoding.get(key) for key in ("features", "derived", "edge_features")]
+    fitted += [table["features"] for table in encoding.get("tables", {}).values()]
     return [*fitted, schema.get("types"), schema.get("relations"), clock.get("ticks_per_unit"), clock.get("is_date")]
 
 

@@ -7,6 +7,29 @@ import numpy as np
 
 from distgnn.data.edge_streams import RELATION, Edges
 
+NODES, EDGES, QUESTIONS = "nodes", "edges", "questions"
+
+
+@dataclass
+class TableSchema:
+    """How a table of a database is read. A run saves it. Columns go by their plain names.
+
+    Attributes:
+        role: Whether its rows are NODES, EDGES from the first link to the second, or QUESTIONS about its one link.
+        id: Without one, nodes go by their rows' numbers.
+        time: Without one, a row has the latest time of those that it points to.
+        links: By column, the table that it points to.
+        features: As its encoder was fitted. Tables of edges have theirs side by side, in order of the tables' names.
+        has_file: False for bare ids, which are those that the keys name.
+    """
+
+    role: str = NODES
+    id: str | None = None
+    time: str | None = None
+    links: dict[str, str] = field(default_factory=dict)
+    features: list[dict[str, Any]] = field(default_factory=list)
+    has_file: bool = True
+
 
 class Relation(NamedTuple):
     name: str

@@ -66,23 +66,24 @@ class GivenTimes:
         return ticks
 
 
-def choose_clock(of_edges: GivenTimes, of_nodes: GivenTimes | None, like: dict[str, Any] | None) -> Clock:
+def choose_clock(given: list[GivenTimes], like: dict[str, Any] | None) -> Clock:
     """The run's clock, where `like` is its encoding, or else one that holds these times exactly."""
-    columns = [times for times in (of_edges, of_nodes) if times is not None and len(times.sample())]
-    if len(columns) == 2:
-        _require_one_unit(*columns)
+    columns = [times for times in given if len(times.sample())]
+    for other in columns[1:]:
+        _require_one_unit(columns[0], other)
     if like is not None and "time" in like:
         clock = Clock(**like["time"]["clock"])
         for times in columns:
             _require_unit_of_run(times, clock)
         return clock
-    if of_edges.is_date:
+    first = (columns or given)[0]
+    if first.is_date:
         return Clock(is_date=True, ticks_per_unit=MICRO, ticks_per_second=MICRO)
     per_unit = 1
     if any(times.numbers.dtype.kind == "f" and (times.numbers % 1 > 0).any() for times in columns):
         largest = max(1.0, *(2 * float(np.abs(times.sample()).max()) for times in columns))
         per_unit = min(MICRO, 10 ** max(0, math.floor(math.log10(MOST_TICKS / largest))))
-    unit = of_edges.epoch_unit()
+    unit = first.epoch_unit()
     return Clock(ticks_per_unit=per_unit, ticks_per_second=None if unit is None else unit * per_unit)
 
 

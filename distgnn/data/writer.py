@@ -78,6 +78,7 @@ def write_store(store: FolderWriter, contents: Contents, request: Request) -> No
         contents.notes.append("warning: the graph has no edges")
     if contents.inferred:
         contents.notes.insert(0, f"inferred: {' '.join(f'data.{k}={value}' for k, value in contents.inferred.items())}")
+    store.meta |= contents.meta
     store.meta |= {"format": FORMAT, "version": VERSION, "name": contents.name, "generated": contents.generated}
     store.meta |= {"task": request.task, "undirected": contents.undirected, "num_given_edges": contents.num_edges}
     store.meta |= {"keys": request.config.given() | contents.inferred, "encoding": encoding, "notes": contents.notes}

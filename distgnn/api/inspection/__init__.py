@@ -7,6 +7,7 @@ from dataclasses import replace
 from distgnn._system import usable_cores
 from distgnn._text import one_line, table
 from distgnn.api.inspection import sizes, splits, structure
+from distgnn.api.inspection.schema import schema_lines
 from distgnn.api.resolve import resolve_config
 from distgnn.api.run_data import store_spec_without_run
 from distgnn.cluster.stores import verify_store
@@ -37,6 +38,7 @@ def describe(store: Store, config: Config) -> Iterator[str]:
 
 
 def _lines(store: Store, config: Config) -> Iterator[str]:
+    yield from schema_lines(store)
     threads = usable_cores()
     degrees = structure.Degrees.count(store, threads)
     task = choose_task(Options(config.train, config.link), store)

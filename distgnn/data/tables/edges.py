@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distgnn.data.contents import Request
-from distgnn.data.edge_streams import EDGE_ID, NEVER, Edges
+from distgnn.data.edge_streams import EDGE_ID, Edges
 from distgnn.data.encoder.fitting import shortened
 from distgnn.data.tables.edge_roles import EdgeRoles
 from distgnn.data.tables.end_kinds import EndKinds
 from distgnn.data.tables.ids import DST, SRC, Numbering
 from distgnn.data.tables.names import TIMES
 from distgnn.data.tables.roles import identifiers
-from distgnn.data.tables.splits import split_like, split_masks
+from distgnn.data.tables.splits import split_like
 from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import PLACE, id_column
 from distgnn.data.tables.values import BadCell, Values, words
@@ -138,17 +138,6 @@ class EdgeTable:
     def edge_ids(self) -> np.ndarray:
         spool = self.values.spool
         return spool.column(EDGE_ID).to_numpy() if EDGE_ID in spool.schema.names else np.arange(spool.count)
-
-    def given_periods(self) -> np.ndarray | None:
-        """Each edge's PERIOD, where columns split the edges."""
-        if not self._roles.split:
-            return None
-        periods, start = np.empty(self.values.spool.count, np.int8), 0
-        for batch in self.values.spool.batches(self._roles.split):
-            masks = split_masks(self.values, {name: batch[name] for name in self._roles.split}, start)
-            periods[start : start + len(batch)] = np.where(masks.any(axis=0), 2 - masks[::-1].argmax(axis=0), NEVER)
-            start += len(batch)
-        return periods
 
     def relations(self, name: str) -> tuple[list[str], np.ndarray]:
         """The column's distinct values in order, and each edge's place among them."""

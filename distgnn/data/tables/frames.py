@@ -1,8 +1,10 @@
 """Takes pandas, Polars and Arrow tables in place of files."""
 
 import hashlib
+import re
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,21 @@ def save_frame(frame: Any, name: str, folder: Path) -> str:
     except (ValueError, TypeError, OverflowError, pa.ArrowNotImplementedError) as error:
         raise DataError(f"The table of {name} cannot be read ({error}). Give each column one name and type.") from None
     return str(path)
+
+
+def link_frames(paths: dict[str, str], folder: Path) -> str:
+    """A folder in which these saved frames have these names."""
+    linked = folder / f"database.{hashlib.sha256(repr(sorted(paths.items())).encode()).hexdigest()[:16]}"
+    try:
+        linked.mkdir(parents=True, exist_ok=True)
+        for name, path in paths.items():
+            if not re.fullmatch(r"[^\W_][\w -]*", name):
+                raise DataError(f"data.tables has a table called {name!r}. Use letters, digits and underscores.")
+            with suppress(FileExistsError):
+                (linked / f"{name}.parquet").symlink_to(path)
+    except OSError as error:
+        raise DataError(f"{folder} cannot be written: {error}. Set data.cache to another folder.") from None
+    return str(linked)
 
 
 def idle_frames(folder: Path) -> list[Path]:

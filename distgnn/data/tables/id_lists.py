@@ -69,7 +69,7 @@ def read_listed_times(
             return None
         values = Values(TableSpool(table, table.batches(names), table.empty(names), Path(scratch) / "times"))
         times = read_times(values, names[0], "question")
-    return times.ticks(choose_clock(times, None, encoding))
+    return times.ticks(choose_clock([times], encoding))
 
 
 def _looks_like_header(table: Table, names: list[str]) -> bool:

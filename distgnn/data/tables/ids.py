@@ -40,12 +40,13 @@ class Numbering:
     def __len__(self) -> int:
         return len(self._map)
 
-    def add_column(self, nodes: TableSpool, name: str) -> None:
+    def add_column(self, nodes: TableSpool, name: str, as_integers: bool = False) -> None:
+        """`as_integers` takes 7.0 for 7."""
         _require_room(nodes.count, nodes.table.given)
         self.source, self.textual = f"an id in {nodes.table.given}", _declared_text(nodes.table, [name])
         for batch in nodes.batches([name, PLACE]):
             start, ids = len(self), id_column(nodes.table, batch, name)
-            rows = self._number(ids, add=True)
+            rows = self._number(whole_floats_as_integers(ids) if as_integers else ids, add=True)
             if len(self) < start + len(ids):
                 again = int(np.argmax(rows != start + np.arange(len(ids))))
                 raise DataError(
@@ -65,7 +66,7 @@ class Numbering:
         """Yield SRC, DST and the other columns of the edges that stay. This is one of `numberings`, or both."""
         self._known, first_unknown = len(self), None
         floats, is_shared = (
-            [name for name in ends if _has_only_whole_floats(edges.head[name])],
+            [name for name in ends if has_only_whole_floats(edges.head[name])],
             len(set(numberings)) == 1,
         )
         for name, numbering in zip(ends, numberings, strict=True):
@@ -75,12 +76,12 @@ class Numbering:
             for batch in edges.batches([*ends, *others]):
                 columns = {name: id_column(edges, batch, name) for name in ends}
                 if len(floats) == 1 and numberings[ends.index(floats[0])].source is None:
-                    columns[floats[0]] = _whole_floats_as_integers(columns[floats[0]])
+                    columns[floats[0]] = whole_floats_as_integers(columns[floats[0]])
                 ids = pa.concat_arrays(list(columns.values()))
                 if is_shared:
-                    src, dst = np.split(self._rows(ids, adds[0], edges.given, num_ends=2), 2)
+                    src, dst = np.split(self.rows_of(ids, adds[0], edges.given, num_ends=2), 2)
                 else:
-                    src, dst = (numberings[end]._rows(columns[ends[end]], adds[end], edges.given) for end in (0, 1))
+                    src, dst = (numberings[end].rows_of(columns[ends[end]], adds[end], edges.given) for end in (0, 1))
                 unknown = (src < 0) | (dst < 0)
                 if unknown.any() and first_unknown is None:
                     end = int(src[row := int(np.argmax(unknown))] >= 0)
@@ -123,11 +124,11 @@ class Numbering:
     def _number(self, ids: pa.Array, add: bool) -> np.ndarray:
         return self._map.number(*text_parts(ids), add)
 
-    def _rows(self, ends: pa.Array, add: bool, where: str, num_ends: int = 1) -> np.ndarray:
+    def rows_of(self, ends: pa.Array, add: bool, where: str, num_ends: int = 1) -> np.ndarray:
         """`ends` has one end of some edges, or their sources and then their targets."""
         rows = self._number(ends, add=False).copy()
         if self.source is not None and len(missed := np.flatnonzero(rows < 0)):
-            rows[missed] = self._number(_whole_floats_as_integers(ends.take(missed)), add=False)
+            rows[missed] = self._number(whole_floats_as_integers(ends.take(missed)), add=False)
         if add and len(new := np.flatnonzero((rows < 0).reshape(num_ends, -1).T)):
             # Edge by edge, so that it does not matter where a batch ends.
             new = new // num_ends + new % num_ends * (len(ends) // num_ends)
@@ -165,7 +166,7 @@ def _require_intact(ids: pa.Array, where: str) -> None:
         raise DataError(f"{where} has the id {twins[0]} with and without its .0. Save all ids alike.")
 
 
-def _has_only_whole_floats(cells: pa.ChunkedArray) -> bool:
+def has_only_whole_floats(cells: pa.ChunkedArray) -> bool:
     return cells.type == pa.string() and bool(pc.all(pc.match_substring_regex(cells, r"^-?\d+\.0+$")).as_py())
 
 
@@ -173,7 +174,7 @@ def _declared_text(table: Table, names: list[str]) -> bool:
     return not table.is_text and any(table.schema.field(name).type == pa.string() for name in names)
 
 
-def _whole_floats_as_integers(ids: pa.Array) -> pa.Array:
+def whole_floats_as_integers(ids: pa.Array) -> pa.Array:
     """NumPy saves 7 as 7.000e+00, and a data frame saves it as 7.0 if its column once had gaps."""
     floats = pc.if_else(pc.match_substring_regex(ids, r"^-?\d{1,15}\.0+$|^-?\d\.\d+e\+(0\d|1[0-4])$"), ids, None)
     numbers = floats.cast(pa.float64())

@@ -31,6 +31,13 @@ MISSING = ("", "nan", "na", "n/a", "null", "#n/a", "<na>", "nat", "\\n")
 NO_NUMBER = (*MISSING, "none", "-", "\u2013", "\u2014", "?", ".")  # these might be classes, but are never numbers
 
 
+def words_of(spelled: str) -> list[str]:
+    """home, team and id, for homeTeamID, home_team_id2 or Home Team Id."""
+    return re.findall(
+        r"[^\W\d_]+", re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", spelled).casefold()
+    )
+
+
 def stem_of(name: str) -> str:
     """user, for user_id or userid2."""
     return name if name in KINDS_OF_NODE else re.sub(r"[_\d]*(id|idx)?[_\d]*$", "", name)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.data.config import DataConfig, is_array_file
 from distgnn.data.contents import Contents, Request
 from distgnn.data.edge_streams import ENCODED, NEVER, PERIOD, RELATION, TIME, EdgeSpool, with_data
 from distgnn.data.encoder.edge_columns import encode_edges, fit_edge_columns, restating_columns, training_edges
@@ -17,12 +16,12 @@ from distgnn.data.schema import Relation, Schema
 from distgnn.data.tables.edge_roles import EdgeRoles, edge_roles, time_column
 from distgnn.data.tables.edges import EdgeTable
 from distgnn.data.tables.end_kinds import infer_kinds
-from distgnn.data.tables.files import find_files
 from distgnn.data.tables.ids import Numbering
 from distgnn.data.tables.labels import read_labels
 from distgnn.data.tables.names import LABELS, is_like_label
 from distgnn.data.tables.node_table import NodeTable
 from distgnn.data.tables.roles import infer_ends, infer_id, require_sure_header
+from distgnn.data.tables.splits import given_periods
 from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import Table
 from distgnn.data.tables.time_columns import read_times
@@ -30,16 +29,6 @@ from distgnn.data.tables.values import Values
 from distgnn.errors import ConfigError
 
 EDGE_DEFAULTS = ["src", "dst", "weight"]
-
-
-def table_inputs(config: DataConfig) -> list[str]:
-    """The files, folders and patterns that the config names."""
-    arrays = [name for key in ("label", "features") for name in config.listed(key) if is_array_file(name)]
-    return [given for given in (config.edges, config.nodes, *arrays) if given is not None]
-
-
-def table_files(config: DataConfig) -> list[Path]:
-    return [path for given in table_inputs(config) for path in find_files(given)]
 
 
 def read_tables(request: Request, scratch: Path) -> Contents:
@@ -56,7 +45,7 @@ class _Reader:
         self.inferred: dict[str, Any] = {}
         expected = [name for name in self.saved.values() if isinstance(name, str)]
         self.table = table = Table(str(self.config.edges), self.config, EDGE_DEFAULTS, self.config.header, expected)
-        self.head = Values(TableSpool(table, [table.head], table.empty(table.names), scratch / "edge-head"))
+        self.head = Values(TableSpool(table, [table.head], table.empty(table.names)))
         self.time = time_column(self.head, request)
         self.nodes = NodeTable(request, table, self.time, scratch, self.notes)
 
@@ -81,7 +70,7 @@ class _Reader:
         contents.encoding["columns"] = {"src": ends[0], "dst": ends[1], "id": id_name}
         per_edge = self._add_schema(contents, edges, roles)
 
-        rows = EdgeRows(edges.ends, edges.values.spool.count, periods=edges.given_periods())
+        rows = EdgeRows(edges.ends, edges.values.spool.count, periods=given_periods(edges.values, roles.split))
         if labels is not None:
             node_rows = replace(node_rows, labels=labels.placed(np.arange(len(labels.values)), contents.num_nodes))
             contents.encoding["label"] = {"columns": nodes.columns_for("label")}

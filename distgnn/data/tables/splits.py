@@ -21,14 +21,14 @@ NUMBERED_SPLIT = rf"(split|fold|({'|'.join(SPLIT_WORDS)})_masks?)_?\d*"
 def split_like(table: Table) -> list[str]:
     """The columns that look like a split, and so are never features."""
     named = [name for name in table.names if name in SPLIT_COLUMNS or re.fullmatch(NUMBERED_SPLIT, name)]
-    return list(dict.fromkeys(_worded(table) + _masks(table) + named))
+    return list(dict.fromkeys(worded_splits(table) + _masks(table) + named))
 
 
 def choose_split_columns(table: Table, asked: str | None, taken: list[str], notes: list[str]) -> list[str]:
     """One column of words, or several masks, or none."""
     if asked is not None:
         return [] if asked == "random" else [table.column(asked, "data.split")]
-    worded, masks = [name for name in _worded(table) if name not in taken], _masks(table)
+    worded, masks = [name for name in worded_splits(table) if name not in taken], _masks(table)
     if "split" in worded:
         return ["split"]
     if len(worded) > 1:
@@ -38,6 +38,18 @@ def choose_split_columns(table: Table, asked: str | None, taken: list[str], note
     for name in [name for name in split_like(table) if name not in taken][:1]:
         notes.append(f"warning: {name} is not used, as it does not say train, valid and test")
     return []
+
+
+def given_periods(values: Values, columns: list[str]) -> np.ndarray | None:
+    """Each row's, where columns split the table. A row that several masks have goes to the last."""
+    if not columns:
+        return None
+    periods, start = np.empty(values.spool.count, np.int8), 0
+    for batch in values.spool.batches(columns):
+        masks = split_masks(values, {name: batch[name] for name in columns}, start)
+        periods[start : start + len(batch)] = np.where(masks.any(axis=0), 2 - masks[::-1].argmax(axis=0), NEVER)
+        start += len(batch)
+    return periods
 
 
 def split_masks(values: Values, columns: Mapping[str, pa.Array], start: int) -> np.ndarray:
@@ -59,7 +71,7 @@ def split_masks(values: Values, columns: Mapping[str, pa.Array], start: int) -> 
     return masks
 
 
-def _worded(table: Table) -> list[str]:
+def worded_splits(table: Table) -> list[str]:
     return [name for name in table.names if name == "split" or _has_split_words(table.head[name])]
 
 

@@ -9,15 +9,16 @@ from distgnn.data.tables.table import PLACE, Table
 
 
 class TableSpool:
-    """Batches of a table, uncompressed in a temporary file. `empty` has their columns.
+    """Batches of a table, uncompressed in a temporary file or, without a `path`, in memory.
 
-    Each column of each batch is an Arrow stream of its own, so reading one takes no longer in a wide table.
+    `empty` has their columns. Each column of each batch is an Arrow stream of its own, so reading one takes no
+    longer in a wide table.
     """
 
-    def __init__(self, table: Table, batches: Iterable[pa.Table], empty: pa.Table, path: Path) -> None:
+    def __init__(self, table: Table, batches: Iterable[pa.Table], empty: pa.Table, path: Path | None = None) -> None:
         self.table, self.schema, self._path, self.count = table, empty.schema, path, 0
         self._offsets: dict[str, list[int]] = {name: [] for name in self.schema.names}
-        with pa.OSFile(str(path), "wb") as file:
+        with pa.BufferOutputStream() if path is None else pa.OSFile(str(path), "wb") as file:
             for batch in (part for rows in batches for part in rows.to_batches()):
                 self.count += len(batch)
                 for position, offsets in enumerate(self._offsets.values()):
@@ -25,10 +26,11 @@ class TableSpool:
                     column = batch.select([position])
                     with pa.ipc.new_stream(file, column.schema) as writer:
                         writer.write_batch(column)
+            self._bytes = file.getvalue() if path is None else None
 
     def batches(self, names: Iterable[str]) -> Iterator[pa.RecordBatch]:
         names = list(dict.fromkeys(names))
-        with pa.OSFile(str(self._path)) as file:
+        with pa.BufferReader(self._bytes) if self._path is None else pa.OSFile(str(self._path)) as file:
             for offsets in zip(*(self._offsets[name] for name in names), strict=True):
                 columns = []
                 for offset in offsets:

@@ -87,6 +87,14 @@ class Table:
             f"{key} needs the column {name!r}, but {self.given} has: {shown}.{suggest(plain_name(name), self.names)}"
         )
 
+    def spelled(self, column: str) -> str:
+        """A column's name as its file has it."""
+        return self._spellings.get(column, column)
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {plain_name(name): name.strip() for name in self.first.header or ()}
+
     def is_among(self, column: str, names: list[str | None]) -> bool:
         """Whether one of the user's `names` means this column."""
         return column.strip("[]") in {plain_name(name).strip("[]") for name in names if name}

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distgnn.data.tables.names import TIMES
+from distgnn.data.tables.names import TIMES, words_of
 from distgnn.data.tables.values import Values, flags, is_list
 from distgnn.data.times import EPOCH_SECONDS, GivenTimes
 from distgnn.errors import ConfigError, DataError
@@ -20,19 +20,26 @@ DAY_AS_NUMBER = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d$"
 def find_time(head: Values, taken: Collection[str]) -> str | None:
     """A column named like `time`; or else one of dates, which may be numbers under a name like `created_at`."""
     untaken = [name for name in head.table.names if name not in taken]
-    free = [name for name in untaken if _may_hold_times(head, name)]
-    dates = [name for name in free if head.kind(name) == "time" or _has_dates_as_numbers(head, name)]
-    found = [name for name in free if name in TIMES]
+    dates, found = date_columns(head, untaken), named_times(head, untaken)
     if not set(found) & set(dates):  # beside dates, a `time` of small numbers may say how long something took
         found += dates
     if not found:
-        _refuse_unread_dates(head, untaken)
+        refuse_unread_dates(head, untaken, "data.time")
     if len(found) > 1:
         raise ConfigError(
             f"{head.table.given} has several columns of times: {', '.join(found)}. Set data.time to the one that says "
             "when an edge became known, or to none."
         )
     return found[0] if found else None
+
+
+def date_columns(head: Values, names: list[str]) -> list[str]:
+    usable = [name for name in names if _may_hold_times(head, name)]
+    return [name for name in usable if head.kind(name) == "time" or _has_dates_as_numbers(head, name)]
+
+
+def named_times(head: Values, names: list[str]) -> list[str]:
+    return [name for name in names if name in TIMES and _may_hold_times(head, name)]
 
 
 def read_times(values: Values, name: str, needed_by: str | None) -> GivenTimes:
@@ -67,14 +74,18 @@ def _may_hold_times(head: Values, name: str) -> bool:
     return head.kind(name) in ("time", "number") and not is_on_no_date
 
 
-def _refuse_unread_dates(head: Values, names: list[str]) -> None:
+def refuse_unread_dates(head: Values, names: list[str], key: str) -> None:
     """Passing over them would let every example see the future."""
     for name in names:
-        if re.search(TIME_LIKE, name) and head.kind(name) in ("text", "vector") and _mostly(head, name, HAS_YEAR):
+        if _is_named_like_time(head, name) and head.kind(name) in ("text", "vector") and _mostly(head, name, HAS_YEAR):
             raise DataError(
                 f"{head.table.given}: {name} seems to hold times, such as {head.sample(name)[0].as_py()!r}, that "
-                "cannot be read. Save them all like 2024-01-31 or 2024-01-31 14:30:00, or set data.time=none."
+                f"cannot be read. Save them all like 2024-01-31 or 2024-01-31 14:30:00, or set {key}=none."
             )
+
+
+def _is_named_like_time(head: Values, name: str) -> bool:
+    return any(re.search(TIME_LIKE, each) for each in (name, "_".join(words_of(head.table.spelled(name)))))
 
 
 def _mostly(head: Values, name: str, pattern: str) -> bool:
@@ -84,7 +95,7 @@ def _mostly(head: Values, name: str, pattern: str) -> bool:
 
 def _has_dates_as_numbers(head: Values, name: str) -> bool:
     """Such as 20240131, or times since 1970."""
-    if not re.search(TIME_LIKE, name):
+    if not _is_named_like_time(head, name):
         return False
     if _mostly(head, name, DAY_AS_NUMBER):
         return True

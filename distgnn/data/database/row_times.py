@@ -1,0 +1,122 @@
+"""When each row of a database became known."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from distgnn.data.database.folder import Source
+from distgnn.data.database.ids import DANGLING
+from distgnn.data.database.words import BIRTH, CREATION, LATER, REVISION, has_word, root_of, table_names
+from distgnn.data.schema import TableSchema
+from distgnn.data.tables.names import TIMES, words_of
+from distgnn.data.tables.time_columns import date_columns, named_times, refuse_unread_dates
+from distgnn.data.tables.values import BadCell
+from distgnn.data.times import ALWAYS
+from distgnn.errors import ConfigError
+from distgnn.graph.clock import END_OF_TIME
+
+UNKNOWN = END_OF_TIME
+TIME_WORDS = (*TIMES, "at", "on", "dt", "utc")
+
+
+def infer_time(source: Source, schema: TableSchema, is_pointed_to: bool, any_dates: bool, key: str) -> str | None:
+    """`any_dates` says that some table has dates, beside which a `time` of small numbers is a duration."""
+    table, head = source.table, source.head
+    listed = [name for name in table.names if table.is_among(name, [*(source.keys.features or ())])]
+    free = [name for name in table.names if name not in (schema.id, *schema.links, *listed)]
+    free = [name for name in free if not has_word(table.spelled(name), BIRTH)]
+    dates = date_columns(head, free)
+    if not dates:
+        refuse_unread_dates(head, free, key)
+        dates = [] if any_dates else named_times(head, free)
+    if len(table.head) == 0:  # later tables may have rows
+        dates = [name for name in free if name in TIMES or has_word(table.spelled(name), CREATION)][:1]
+
+    revisions = [name for name in dates if has_word(table.spelled(name), REVISION)]
+    dates = [name for name in dates if name not in revisions]
+    later = [name for name in dates if has_word(table.spelled(name), LATER)]
+    own = [name for name in dates if _names_its_table(source, name)]
+    created = [name for name in dates if has_word(table.spelled(name), CREATION) and name not in later]
+    if not schema.links:  # when a customer left, or last came, does not say when they appeared
+        later, revisions = [], []
+    # A stamp that all rows share is the export's.
+    revisions = [name for name in revisions if len(head.sample(name).unique()) > 1 + len(table.head) // 100]
+    others = [name for name in dates if not has_word(table.spelled(name), LATER)]
+    found = list(dict.fromkeys(own + created)) or others
+    is_doubtful = not found and is_pointed_to
+    found = found or later or revisions
+    if len(found) > 1 and all(table.head[name].equals(table.head[found[0]]) for name in found):
+        return found[0]
+    if len(found) > 1 or (found and is_doubtful):
+        raise ConfigError(
+            f"In {source.path}, it is not clear whether {' or '.join(map(table.spelled, found))} says when a row "
+            f"became known. Set {' or '.join(f'{key}={name}' for name in found)}, or {source.key('time')}=none."
+        )
+    return found[0] if found else None
+
+
+def _names_its_table(source: Source, column: str) -> bool:
+    """Such as date, or order_date in orders."""
+    words = [word for word in words_of(source.table.spelled(column)) if word not in TIME_WORDS]
+    stem = "".join(map(root_of, words))
+    return any(stem in ("", name, root_of(f"{name}date"), root_of(f"{name}edate")) for name in table_names(source.name))
+
+
+def future_columns(source: Source, schema: TableSchema, free: list[str]) -> list[str]:
+    """The dates that were not known at their row's time, such as when an order was shipped."""
+    values, found = source.values, []
+    for name in date_columns(values, free):
+        spelled = source.table.spelled(name)
+        if has_word(spelled, BIRTH):
+            continue
+        if has_word(spelled, f"{LATER} {REVISION}") or (
+            schema.time is not None and _is_later(source, name, schema.time)
+        ):
+            found.append(name)
+    return found
+
+
+def _is_later(source: Source, name: str, time: str) -> bool:
+    values = source.values
+    if values.kind(name) != values.kind(time):
+        return True
+    try:
+        pairs = zip(values.stream(name, values.kind(name)), values.stream(time, values.kind(time)), strict=True)
+        return any((other > own).any() for other, own in pairs)
+    except BadCell:
+        return True
+
+
+def inherited_times(
+    schemas: Mapping[str, TableSchema], own: Mapping[str, np.ndarray], rows: Mapping[str, Mapping[str, np.ndarray]]
+) -> dict[str, np.ndarray]:
+    """The ticks of the tables that have none of their `own`, but point to some that do. `rows` has each link's.
+
+    A row appears with the latest row that it points to. Where one of those cannot be dated, its time is UNKNOWN.
+    """
+    times: dict[str, np.ndarray | None] = dict(own)
+
+    def times_of(name: str) -> np.ndarray | None:
+        if name in times:
+            return times[name]
+        latest = None
+        for column, parent in schemas[name].links.items():
+            # A customer's last order is not what the customer appeared with.
+            parents = None if name in reachable(schemas, parent) else times_of(parent)
+            if parents is not None:
+                keys = rows[name][column]
+                found = np.where(keys == DANGLING, UNKNOWN, np.append(parents, [ALWAYS, ALWAYS])[keys])
+                latest = found if latest is None else np.maximum(latest, found)
+        times[name] = None if latest is None else np.where(latest == ALWAYS, UNKNOWN, latest)
+        return times[name]
+
+    return {name: ticks for name in schemas if name not in own and (ticks := times_of(name)) is not None}
+
+
+def reachable(schemas: Mapping[str, TableSchema], start: str) -> set[str]:
+    """The table, and those that its links lead to."""
+    found, waiting = set(), [start]
+    while waiting:
+        found.add(name := waiting.pop())
+        waiting += set(schemas[name].links.values()) - found
+    return found
