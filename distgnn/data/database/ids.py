@@ -70,7 +70,9 @@ class Ids:
 def key_text(table: Table, batch: pa.RecordBatch | pa.Table, column: str) -> pa.Array:
     """A column of keys as large strings, with null for the empty ones."""
     cells = batch[column].combine_chunks() if isinstance(batch, pa.Table) else batch[column]
-    is_filled = flags(pc.not_equal(cells, "") if cells.type == pa.string() else pc.invert(cells.is_null(nan_is_null=True)))
+    is_filled = flags(
+        pc.not_equal(cells, "") if cells.type == pa.string() else pc.invert(cells.is_null(nan_is_null=True))
+    )
     if not is_filled.any():
         return pa.nulls(len(cells), pa.large_string())
     if is_filled.all():
