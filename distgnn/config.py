@@ -78,6 +78,7 @@ class Config:
         self.data.check(has_own_data)  # late: a wrong value says more than missing data
         require(0 <= self.seed < 2**63, "seed", self.seed, "at least 0 and below 2**63")
         hops = len(self.sampler.fanouts)
+        require(hops > 0 or self.gpu.sampling == "cpu", "gpu.sampling", self.gpu.sampling, "cpu with no fanouts")
         require(
             self.model.layers in (None, hops), "model.layers", self.model.layers, f"{hops}, as many as sampler.fanouts"
         )

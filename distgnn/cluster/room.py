@@ -71,7 +71,7 @@ class Need:
         activations = 0.0
         if spec.train.device == "cpu":
             activations = share.trainers * (row_bytes + 4 * batch.first_layer_nodes * hidden_bytes)
-        layers_kept = min(2, len(spec.data.sampler.fanouts) - 1)
+        layers_kept = min(2, len(spec.data.sampler.hops) - 1)
         return cls(
             least_memory=least,
             memory=round(least + activations + under_way + mapped),

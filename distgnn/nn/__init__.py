@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from distgnn.nn.estimates import aggregate_neighbors, neighbor_weights
     from distgnn.nn.gat import GATConv
     from distgnn.nn.gcn import GCNConv
+    from distgnn.nn.lightgcn import LightGCN
     from distgnn.nn.models import GAT, GCN, GraphSAGE
     from distgnn.nn.relation_rows import split_relations
     from distgnn.nn.relational_net import RelationalNet
@@ -25,6 +26,7 @@ __all__ = [
     "GATConv",
     "GCNConv",
     "GraphSAGE",
+    "LightGCN",
     "ModelConfig",
     "RelationalNet",
     "SAGEConv",
@@ -42,6 +44,7 @@ __getattr__ = lazy_exports(
         **dict.fromkeys(["GAT", "GCN", "GraphSAGE"], "models"),
         "GATConv": "gat",
         "GCNConv": "gcn",
+        "LightGCN": "lightgcn",
         "ModelConfig": "config",
         "SAGEConv": "sage",
         "Description": "description",

@@ -6,7 +6,7 @@ from typing import Any
 from distgnn._names import is_name
 from distgnn.errors import require, require_choice
 
-KINDS = ("gcn", "sage", "gat")
+KINDS = ("gcn", "sage", "gat", "lightgcn")
 ACTIVATIONS = ("relu", "elu", "gelu")
 NORMS = ("none", "layer")
 AGGREGATORS = ("mean", "sum", "max", "min", "std", "var")
@@ -15,7 +15,7 @@ AGGREGATORS = ("mean", "sum", "max", "min", "std", "var")
 @dataclass
 class ModelConfig:
     kind: str = "sage"
-    """`gcn`, `sage`, `gat`, or your own class as `module:Class`."""
+    """`gcn`, `sage`, `gat`, `lightgcn`, or your own class as `module:Class`."""
     layers: int | None = None
     """The number of layers; by default, the number of fanouts."""
     hidden: int = 256
@@ -44,7 +44,7 @@ class ModelConfig:
     def check(self) -> None:
         known = self.kind in KINDS or is_name(self.kind)
         require(known, "model.kind", self.kind, f"{', '.join(KINDS)} or module:Class")
-        require(self.layers is None or self.layers >= 1, "model.layers", self.layers, "at least 1")
+        require(self.layers is None or self.layers >= 0, "model.layers", self.layers, "at least 0")
         require(self.hidden >= 1, "model.hidden", self.hidden, "at least 1")
         require(self.heads >= 1, "model.heads", self.heads, "at least 1")
         require(self.bases >= 1, "model.bases", self.bases, "at least 1")

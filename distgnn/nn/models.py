@@ -17,6 +17,7 @@ from distgnn.nn.config import ACTIVATIONS, NORMS, ModelConfig, check_probability
 from distgnn.nn.description import Description
 from distgnn.nn.gat import GATConv
 from distgnn.nn.gcn import GCNConv
+from distgnn.nn.lightgcn import LightGCN
 from distgnn.nn.relational_net import RelationalNet
 from distgnn.nn.sage import SAGEConv
 from distgnn.nn.whole_graph import as_block, with_fresh_key
@@ -150,12 +151,14 @@ _BUILT_IN: dict[str, tuple[Callable[..., nn.Module], tuple[str, ...], tuple[str,
 
 def accepts_rows(model: nn.Module) -> bool:
     """Whether the model takes `Rows` in place of a tensor. A user's subclass may not."""
-    return type(model) in (GCN, GraphSAGE, GAT, RelationalNet)
+    return type(model) in (GCN, GraphSAGE, GAT, LightGCN, RelationalNet)
 
 
 def build_model(config: ModelConfig, in_dim: int, out_dim: int, description: Description | None = None) -> nn.Module:
     """Build the configured model, by default for a plain graph. Its initial weights come from torch's generator."""
     config.check()
+    if config.kind == "lightgcn" or (config.kind in _BUILT_IN and config.layers == 0):
+        return _build_lightgcn(config, in_dim, out_dim, description)
     if config.kind not in _BUILT_IN:
         return build_own_model(imported("model.kind", config.kind), config, in_dim, out_dim, description)
     model, keys, args = _BUILT_IN[config.kind]
@@ -168,6 +171,12 @@ def build_model(config: ModelConfig, in_dim: int, out_dim: int, description: Des
             raise ConfigError(f"model.args.{name} is not an argument of model.kind={config.kind}. {remedy}")
     options = {key: getattr(config, key) for key in (*_SHARED_KEYS, *keys) if getattr(config, key) is not None}
     return model(in_dim, out_dim, **options, **config.args)
+
+
+def _build_lightgcn(config: ModelConfig, in_dim: int, out_dim: int, description: Description | None) -> LightGCN:
+    require(not config.args, "model.args", config.args, "left out with model.kind=lightgcn or without fanouts")
+    node_types = None if description is None else description.node_types
+    return LightGCN(in_dim, out_dim, 3 if config.layers is None else config.layers, node_types=node_types)
 
 
 def build_own_model(

@@ -9,7 +9,7 @@ from distgnn.errors import require, require_choice
 from distgnn.graph.batch import Block
 from distgnn.nn.aggregate import Features, check_features, dst_rows, gathered, through_layers
 from distgnn.nn.arrangement import ArrangedBlock, Slots
-from distgnn.nn.config import ACTIVATIONS, KINDS, NORMS, check_probability
+from distgnn.nn.config import ACTIVATIONS, NORMS, check_probability
 from distgnn.nn.description import Description
 from distgnn.nn.relational import (
     RelationalGAT,
@@ -54,7 +54,7 @@ class RelationalNet(nn.Module):
     ) -> None:
         super().__init__()
         self.activation = activation or ("elu" if kind == "gat" else "relu")
-        require_choice("kind", kind, KINDS)
+        require_choice("kind", kind, ("gcn", "sage", "gat"))
         require_choice("norm", norm, NORMS)
         require_choice("activation", self.activation, ACTIVATIONS)
         for name, number in {"hidden": hidden, "layers": layers, "bases": bases, "heads": heads}.items():

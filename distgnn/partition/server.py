@@ -37,7 +37,7 @@ class Partition:
 
     def __init__(self, spec: PartitionSpec, index: int, count: int, threads: int, peers: Peers | None = None) -> None:
         self._spec, spread = spec, spec.spread
-        self._seed, self._fanouts = spec.seed, spec.sampler.fanouts
+        self._seed, self._fanouts = spec.seed, spec.sampler.hops
         self._graph: WholeGraph | SplitGraph
         if spread is None or spread.replicated:
             self._graph = WholeGraph(spec, index, count, threads)
@@ -61,7 +61,8 @@ class Partition:
         started, seeds = time.perf_counter(), self._schedule.seeds(step, rank, num_ranks)
         requests = hop_requests(self._seed, step, self._fanouts)
         times = None if seeds.times is None else np.repeat(seeds.times, seeds.nodes.shape[1])
-        batch, moved = self._sample(seeds.nodes.ravel(), times, requests, self._schedule.exclusion(seeds))
+        excluded = self._schedule.exclusion(seeds) if self._spec.sampler.fanouts else None
+        batch, moved = self._sample(seeds.nodes.ravel(), times, requests, excluded)
         query = self._schedule.pair_query(seeds)
         history = None if query is None else self.pair_history(query)
         return Sampled(replace(batch, examples=seeds, pair_history=history), time.perf_counter() - started, moved)

@@ -82,7 +82,7 @@ def build_batch(
     nodes, seed_index = engine.number_seeds(seeds)
     hops, indptrs_as_picked = [], []
     for request in requests:
-        picked = rows.pick(nodes, request)
+        picked = _pick(rows, nodes, request)
         if excluded is not None:
             indptrs_as_picked.append(picked.indptr)
             indptr, sources, entries = excluded.drop(nodes, picked.indptr, picked.sources, picked.entries)
@@ -124,7 +124,7 @@ def build_timed_batch(
     nodes, times, seed_index = engine.number_timed_seeds(seeds, seed_times)
     hops = []
     for request in requests:
-        picked = rows.pick(nodes, request, times)
+        picked = _pick(rows, nodes, request, times)
         nodes, times, indices = engine.relabel_timed(nodes, times, picked.indptr, picked.sources)
         hops.append(_Relabelled(request, picked, indices, num_src=len(nodes)))
 
@@ -135,6 +135,12 @@ def build_timed_batch(
         del totals["weighted_degrees"]
     blocks = [_block(hop, nodes, totals | {"src_times": times}) for hop in reversed(hops)]
     return Batch(tuple(blocks), seed_index)
+
+
+def _pick(rows: GraphRows, nodes: Array, request: HopRequest, times: np.ndarray | None = None) -> Picked:
+    if request.fanout == 0:
+        return Picked(read_only(np.zeros(len(nodes) + 1, np.int64)), nodes[:0], {}, "distinct")
+    return rows.pick(nodes, request, times)
 
 
 class _Relabelled(NamedTuple):

@@ -24,7 +24,7 @@ class SamplerConfig:
     kind: str = "neighbor"
     """`neighbor` or `labor`."""
     fanouts: list[int] = field(default_factory=lambda: [15, 10])
-    """In-edges per node, relation and hop, from the seeds outward; -1 for all."""
+    """In-edges per node, relation and hop, from the seeds outward; -1 for all. `[]` gives a model no neighbours."""
     prob: str | None = None
     """The edge data that holds sampling weights."""
     mask: str | None = None
@@ -53,6 +53,11 @@ class SamplerConfig:
     """LABOR: the steps over which random numbers drift to new values."""
 
     @property
+    def hops(self) -> tuple[int, ...]:
+        """The fanout of each block. Without any fanout, a batch has one block with no entries."""
+        return tuple(self.fanouts) or (0,)
+
+    @property
     def takes_latest(self) -> bool:
         """Whether, in a graph with times, a node keeps its latest edges rather than drawn ones."""
         if self.by_time is None:
@@ -61,7 +66,8 @@ class SamplerConfig:
 
     def check(self) -> None:
         require_choice("sampler.kind", self.kind, KINDS)
-        checked_fanouts("sampler.fanouts", self.fanouts)
+        if self.fanouts != []:
+            checked_fanouts("sampler.fanouts", self.fanouts)
         require_choice("sampler.pick", self.pick, PICKS)
         if self.by_time is not None:
             require_choice("sampler.by_time", self.by_time, BY_TIME)
@@ -87,4 +93,6 @@ class SamplerConfig:
             raise ConfigError(f"{key} needs edges with times, and these have none. Name their column in data.time.")
         sampler, options = KINDS[self.kind]
         arguments |= {option: getattr(self, option) for option in (*SHARED_OPTIONS, *options)}
-        return sampler(graph, self.fanouts, **arguments)
+        built = sampler(graph, self.fanouts or [-1], **arguments)
+        built.fanouts = self.hops
+        return built

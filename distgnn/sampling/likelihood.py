@@ -14,7 +14,7 @@ def read_chances(sampler: Sampler, seeds: np.ndarray, batch_size: int) -> np.nda
     """Each node's chance of being an input of a batch of `batch_size` of `seeds`, taking picks as independent."""
     chances = np.zeros(sampler.graph.num_nodes)
     chances[seeds] = min(1, batch_size / max(1, len(seeds)))
-    for fanout in sampler.fanouts:
+    for fanout in filter(None, sampler.fanouts):
         # A hop's targets are all nodes so far, and stay in the batch.
         chances = 1 - (1 - chances) * np.exp(_log_unpicked(sampler._picker.history.stored, chances, fanout))
     return chances

@@ -126,8 +126,8 @@ class Evaluator:
 def exact_fanouts(data: PartitionSpec) -> tuple[int, ...]:
     """All neighbours, unless the sampler takes the latest: which those are is part of what the model computes."""
     sampler = data.sampler
-    if data.store.timed and sampler.takes_latest:
-        return tuple(sampler.fanouts)
+    if not sampler.fanouts or (data.store.timed and sampler.takes_latest):
+        return sampler.hops
     return (-1,) * len(sampler.fanouts)
 
 

@@ -157,7 +157,7 @@ def test_a_users_class_is_built_with_its_args():
         ({"kind": "torch.nn:Linear", "args": {"depth": 2}}, "unexpected keyword argument 'depth'"),
         ({"kind": "operator:add"}, "must be a subclass of torch.nn.Module"),
         ({"hidden": 0}, "model.hidden is 0"),
-        ({"layers": 0}, "model.layers is 0"),
+        ({"layers": -1}, "model.layers is -1"),
         ({"dropout": 1.0}, "model.dropout is 1.0"),
         ({"input_dropout": float("nan")}, "model.input_dropout is nan"),
         ({"aggregator": "mean,median"}, "model.aggregator is 'mean,median'"),

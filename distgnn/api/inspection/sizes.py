@@ -19,7 +19,7 @@ ROWS_KEPT = 4  # how often a step holds each layer's input and output, gradients
 def on_one_host(store: Store, task: Task, config: Config, degrees: Degrees) -> Rows:
     graph, sampler = store.graph, config.sampler
     weighted = 8 if sampler.prob else 4 if sampler.mask else 0
-    hidden_layers = min(2, len(sampler.fanouts) - 1)  # one is read while the next is written
+    hidden_layers = min(2, len(sampler.hops) - 1)  # one is read while the next is written
     halves = {"features in float16": store.features.nbytes // 2} if config.train.feature_precision == "float16" else {}
     files = {
         "features": store.features.nbytes,
