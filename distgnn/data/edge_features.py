@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -122,8 +123,9 @@ def by_type(
         widths[:] = [max(1, len(columns)) for columns in kept]
         types = np.zeros(len(rows)) if schema.type_of is None else schema.type_of[start : start + len(rows)]
         packed = np.zeros((len(rows), max(widths)), np.float32)
-        for number, columns in enumerate(kept):
-            packed[types == number, : widths[number]] = rows[types == number][:, columns] if columns else 1
+        for first, stop in pairwise([*np.flatnonzero(np.diff(types, prepend=-1)), len(rows)]):
+            columns = kept[int(types[first])]
+            packed[first:stop, : max(1, len(columns))] = rows[first:stop, columns] if columns else 1
         start += len(rows)
         yield packed
 

@@ -11,6 +11,7 @@ from distgnn.data.edge_streams import EDGE_ID, ENCODED, RELATION, TIME, Edges
 from distgnn.graph.arrays import as_bytes, id_dtype, take
 
 BUCKET_BYTES = 32 << 20
+KINDS = ("given", "reversed")
 SORTED_BY = (TIME, RELATION)  # the last one first
 
 
@@ -56,9 +57,7 @@ class EdgeSorter:
 
     def rows(self) -> Iterator[tuple[slice, np.ndarray, Edges]]:
         """Yield consecutive ranges of nodes, with their in-degrees and their in-edges."""
-        for bucket in range(self.num_buckets):
-            first = bucket * self._bucket_nodes
-            count = min(self._bucket_nodes, self._num_nodes - first)
+        for bucket, first, count in self._buckets():
             given = self._unspool(bucket, "given")
             records = np.concatenate([given, self._unspool(bucket, "reversed")])
             indptr, order = _native.group_by(records["dst"] - first, count)
@@ -69,12 +68,49 @@ class EdgeSorter:
                     keep = keep.copy()
                     keep[~keep] = ~_are_listed(self._hashes(take(records, order[~keep])), self._hashes(given))
                 order, indptr = order[keep], np.concatenate([[0], np.cumsum(keep)])[indptr]
-            keys = [records[f"data{self._names.index(name)}"] for name in SORTED_BY if name in self._names]
-            if keys:
-                order = order[np.lexsort([key[order] for key in (*keys, records["dst"])])]
-            records = take(records, order)
+            del given
+            records = self._sorted(take(records, order), first, count)
             data = {name: records[f"data{i}"] for i, name in enumerate(self._names)}
             yield slice(first, first + count), np.diff(indptr), Edges(records["src"], records["dst"], data)
+
+    def _buckets(self) -> Iterator[tuple[str, int, int]]:
+        """Each one's name, first node and count of nodes. One that has far more than its share of edges is divided."""
+        for bucket in range(self.num_buckets):
+            first, name = bucket * self._bucket_nodes, str(bucket)
+            count, degrees = min(self._bucket_nodes, self._num_nodes - first), np.zeros(1, np.int64)
+            paths = [path for kind in KINDS if (path := self._folder / f"{kind}-{name}").exists()]
+            if sum(path.stat().st_size for path in paths) <= 4 * BUCKET_BYTES:
+                yield name, first, count
+                continue
+            for path in paths:
+                for records in self._read(path):
+                    degrees = degrees + np.bincount(records["dst"] - first, minlength=count)
+            shares = (np.cumsum(degrees) - degrees) * self._record.itemsize // BUCKET_BYTES
+            _, starts, part_of = np.unique(shares, return_index=True, return_inverse=True)
+            for path in paths:
+                for records in self._read(path):
+                    self._append(records, part_of[records["dst"] - first], len(starts), f"{path.name}.")
+                path.unlink()
+            for part, (start, stop) in enumerate(pairwise([*starts.tolist(), count])):
+                yield f"{name}.{part}", first + start, stop - start
+
+    def _read(self, path: Path) -> Iterator[np.ndarray]:
+        with path.open("rb") as file:
+            while len(records := np.fromfile(file, self._record, 1 + BUCKET_BYTES // self._record.itemsize)):
+                yield records
+
+    def _sorted(self, records: np.ndarray, first: int, count: int) -> np.ndarray:
+        """These are in order of their targets, and often of time too, as their table was."""
+        keys = {name: records[f"data{self._names.index(name)}"] for name in SORTED_BY if name in self._names}
+        is_in_order = np.ones(max(0, len(records) - 1), bool)
+        for key in (*keys.values(), records["dst"]) if keys else ():
+            is_in_order = (key[1:] > key[:-1]) | ((key[1:] == key[:-1]) & is_in_order)
+        if is_in_order.all():
+            return records
+        order = np.argsort(keys[TIME], kind="stable") if TIME in keys else np.arange(len(records))
+        if RELATION in keys:
+            order = order[_native.group_by(keys[RELATION][order], int(keys[RELATION].max()) + 1)[1]]
+        return take(records, order[_native.group_by(records["dst"][order] - first, count)[1]])
 
     def _hashes(self, records: np.ndarray) -> np.ndarray:
         """Of each edge's ends and data."""
@@ -87,14 +123,17 @@ class EdgeSorter:
         return hashes
 
     def _spool(self, records: np.ndarray, kind: str) -> None:
-        bounds, order = _native.group_by(records["dst"] // self._bucket_nodes, self.num_buckets)
+        self._append(records, records["dst"] // self._bucket_nodes, self.num_buckets, f"{kind}-")
+
+    def _append(self, records: np.ndarray, buckets: np.ndarray, num_buckets: int, prefix: str) -> None:
+        bounds, order = _native.group_by(buckets, num_buckets)
         grouped = take(records, order)
         for bucket, (start, stop) in enumerate(pairwise(bounds)):
             if stop > start:
-                with (self._folder / f"{kind}-{bucket}").open("ab") as file:
+                with (self._folder / f"{prefix}{bucket}").open("ab") as file:
                     file.write(grouped[start:stop].view(np.uint8).data)
 
-    def _unspool(self, bucket: int, kind: str) -> np.ndarray:
+    def _unspool(self, bucket: str, kind: str) -> np.ndarray:
         path = self._folder / f"{kind}-{bucket}"
         records = np.fromfile(path, self._record) if path.exists() else np.empty(0, self._record)
         path.unlink(missing_ok=True)

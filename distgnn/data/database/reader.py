@@ -278,7 +278,12 @@ class _Reader:
                 if name not in graph.types
                 else graph.first_edges(name) < timeline.train_until
             )
-        if target.role == QUESTIONS and name in target.links.values() and labels is not None and questions is not None:
+        if (
+            target.role == QUESTIONS
+            and [*target.links.values()] == [name]
+            and labels is not None
+            and questions is not None
+        ):
             asked = np.flatnonzero(is_training)
             (rows,) = (parents[asked] for parents in graph.rows[self.target].values())
             if len(np.unique(rows)) == len(rows):  # one question each, so the label is as good as a column

@@ -170,6 +170,8 @@ class Survey:
         self._settle_target(schemas, task)
         self._leave_out_unlinked(schemas)
         self._find_times(schemas)
+        if task != "link" and self._asks_questions(schemas):
+            schemas[self.target].role, schemas[self.target].id = QUESTIONS, None
         for name in [name for name in schemas if name != self.target and self._holds_questions(name, schemas)]:
             self.left_out[name] = "questions"
             del schemas[name]
@@ -199,8 +201,6 @@ class Survey:
         config, source, schema = self._config, self.sources[self.target], schemas[self.target]
         if task == "node":
             config.refuse(["src", "dst"], "train.task=node predicts for rows, not for pairs")
-            if schema.id is None and len(schema.links) == 1:
-                schema.role = QUESTIONS
             return
         given = [name and source.table.column(name, "data.src or data.dst") for name in (config.src, config.dst)]
         by_name = [name for name in ends_by_name(source.table.names) if name in schema.links]
@@ -244,6 +244,21 @@ class Survey:
                 schemas[name].time = infer_time(source, schemas[name], _is_pointed_to(name, schemas), any_dates, key)
             elif given != "none":
                 schemas[name].time = source.table.column(given, key)
+
+    def _asks_questions(self, schemas: dict[str, TableSchema]) -> bool:
+        """Whether the target's rows only ask about others, rather than being things or events themselves."""
+        schema, source = schemas[self.target], self.sources[self.target]
+        is_alone = not any(other.links for name, other in schemas.items() if name != self.target)
+        if len(schema.links) != (2 if schema.role == EDGES else 1) or is_alone or _is_pointed_to(self.target, schemas):
+            return False
+        roles = {schema.id, schema.time, *schema.links, *split_like(source.table), *self.label_columns(schema, False)}
+        has_columns = any(name not in roles and not name.startswith("unnamed") for name in source.table.names)
+        if source.keys.features:
+            return False
+        is_periodic = schema.time is not None and _is_periodic(source, schema.time)
+        if schema.role == NODES and schema.id is None:
+            return is_periodic or not has_columns
+        return is_periodic and not has_columns
 
     def _holds_questions(self, name: str, schemas: dict[str, TableSchema]) -> bool:
         """Such a table has the future under an earlier date."""
