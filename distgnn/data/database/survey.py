@@ -13,7 +13,7 @@ from distgnn.data.database.keys import Keys
 from distgnn.data.database.row_times import infer_time
 from distgnn.data.database.words import ID_WORDS, ColumnName
 from distgnn.data.encoder.fitting import shortened
-from distgnn.data.schema import EDGES, QUESTIONS, TableSchema
+from distgnn.data.schema import EDGES, NODES, QUESTIONS, TableSchema
 from distgnn.data.tables.names import LABELS, stem_of
 from distgnn.data.tables.roles import ends_by_name, identifiers
 from distgnn.data.tables.splits import split_like, worded_splits
