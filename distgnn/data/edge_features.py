@@ -121,6 +121,9 @@ def by_type(
             for own in schema.widths or [first_derived]
         ]
         widths[:] = [max(1, len(columns)) for columns in kept]
+        if recipe is None and all(kept) and max(widths) == total:  # the rows are in that form already
+            yield rows
+            continue
         types = np.zeros(len(rows)) if schema.type_of is None else schema.type_of[start : start + len(rows)]
         packed = np.zeros((len(rows), max(widths)), np.float32)
         for first, stop in pairwise([*np.flatnonzero(np.diff(types, prepend=-1)), len(rows)]):

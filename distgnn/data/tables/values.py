@@ -72,6 +72,7 @@ class Values:
 
     def __init__(self, spool: TableSpool) -> None:
         self.spool, self.table = spool, spool.table
+        self._kinds: dict[str, str] = {}
         self._marks: dict[str, str] = {}
         self._units: dict[str, set[str]] = {}
         self._day_first: dict[str, bool | None] = {}
@@ -89,6 +90,11 @@ class Values:
         return cells
 
     def kind(self, name: str) -> str:
+        if name not in self._kinds:
+            self._kinds[name] = self._kind(name)
+        return self._kinds[name]
+
+    def _kind(self, name: str) -> str:
         cells = self.sample(name)
         if len(cells) == 0:
             return "empty"
