@@ -6,8 +6,9 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from distgnn.api.defaults import choose_data_keys
 from distgnn.api.predictions import predict
-from distgnn.api.resolve import resolve_config
+from distgnn.api.resolve import given_keys, resolve_config
 from distgnn.api.result import Result
 from distgnn.api.run import Run
 from distgnn.api.run_data import store_spec_without_run
@@ -42,10 +43,14 @@ def train(
 
 
 def prepare(config: str | os.PathLike[str] | None = None, overrides: Overrides = None) -> Store:
-    """Return the config's data, as `train` would read it: its `graph`, `features`, `labels` and `splits`."""
-    return store_spec_of(config, overrides).obtain()
+    """Return the config's data, as an own model would get it: its `graph`, `features`, `labels` and `splits`."""
+    resolved, resumed = resolve_config(config, overrides)
+    return store_spec_without_run(resolved, None if resumed is None else resumed.checkpoint).obtain()
 
 
 def store_spec_of(config: str | os.PathLike[str] | None, overrides: Overrides) -> StoreSpec:
+    """The store that `train` would use with these keys."""
     resolved, resumed = resolve_config(config, overrides)
+    if resumed is None:
+        choose_data_keys(resolved, given_keys(config, overrides))
     return store_spec_without_run(resolved, None if resumed is None else resumed.checkpoint)

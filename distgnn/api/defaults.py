@@ -11,9 +11,21 @@ from typing import Any
 import numpy as np
 
 from distgnn.config import Config
-from distgnn.graph import Outline
+from distgnn.graph import Outline, Store
 from distgnn.sampling.schedule import steps_for
 from distgnn.training.tasks.task import Task
+
+MODEL: dict[str, Any] = {
+    "model.kind": "tabular",
+    "model.hidden": 64,
+    "model.dropout": 0.2,
+    "model.aggregator": "mean,max",
+    "model.residual": True,
+    "model.norm": "layer",
+}
+OPTIMIZER = {"optim.kind": "adamw", "optim.lr": 0.005, "optim.weight_decay": 0.01, "optim.average": 0.13}
+FANOUTS, TIMED_FANOUTS = [64, 32], [16, 8]
+SMALL_BATCH, LARGE_BATCH, MOST_SEEDS_IN_SMALL_BATCHES = 256, 512, 50_000
 
 STOPPING = {"train.epochs": 1000, "train.patience": 10, "train.tolerance": 0.0005}
 # Whoever gives one of these has set the run's length, in passes over the training seeds.
@@ -26,27 +38,40 @@ FEWEST_OF_A_CLASS = 500  # in a sample of the validation seeds
 MOST_EDGES_VALIDATED_EXACTLY = 20_000_000
 
 
-def wants_reverses(config: Config, given: Mapping[str, Any]) -> bool:
-    """Only the default model gets them unasked. Any other was chosen for the edges as they are."""
-    is_default_model = given.get("model.kind", "tabular") == "tabular"
-    return is_default_model and config.gpu.sampling == "cpu" and not config.data.undirected
+def choose_data_keys(config: Config, given: Mapping[str, Any], in_memory: Any = None) -> None:
+    """Only the default model gets reversed edges unasked. Any other was chosen for the edges as they are."""
+    data = config.data
+    has_edge_table = data.edges is not None and data.path is None
+    is_raw = has_edge_table if in_memory is None else not isinstance(in_memory, Store)
+    is_open = data.reverse is None and not data.undirected and config.train.init_from is None
+    if is_raw and is_open and _has_default_model(given) and config.gpu.sampling == "cpu":
+        data.reverse = True
 
 
 def default_keys(config: Config, store: Outline, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The general recipe, then the task's own keys, without those in `given`, which `config` already has."""
-    of_task = deepcopy(task.default_keys(store, given))
-    if not store.encoding.get("bins"):
-        keys = {key: value for key, value in of_task.items() if key not in (*STOPPING, "train.epoch_steps")}
-        return {key: value for key, value in keys.items() if key not in given}
-    keys = of_task
-    batch_size = config.train.batch_size if "train.batch_size" in given else keys.get("train.batch_size")
-    keys = _length(store, batch_size or config.train.batch_size) | keys
-    if any(key in given for key in LENGTH_KEYS):
-        keys = {key: value for key, value in keys.items() if key not in (*STOPPING, "train.epoch_steps")}
-    elif task.reads != "link":
-        fanouts = config.sampler.fanouts if "sampler.fanouts" in given else keys.get("sampler.fanouts")
-        keys = _bounded_validation(store, config.sampler.fanouts if fanouts is None else fanouts) | keys
-    return {key: value for key, value in keys.items() if key not in given}
+    """The general recipe, overruled by the task's own keys, without those in `given`, which `config` already has."""
+    keys, is_raw = task.default_keys(store, given), "bins" in store.encoding
+    may_choose_model = is_raw and task.reads != "link" and "model.kind" not in keys
+    if given.get("model.kind", "tabular" if may_choose_model else None) == "tabular":
+        keys = _tabular(store, given) | keys
+    keys = {key: value for key, value in keys.items() if key not in given}
+    if not is_raw or any(key in given for key in LENGTH_KEYS):
+        return deepcopy({key: value for key, value in keys.items() if key not in (*STOPPING, "train.epoch_steps")})
+
+    general = _length(store, keys.get("train.batch_size", config.train.batch_size))
+    if task.reads != "link":
+        general |= _bounded_validation(store, keys.get("sampler.fanouts", config.sampler.fanouts))
+    return deepcopy({key: value for key, value in general.items() if key not in given} | keys)
+
+
+def _has_default_model(given: Mapping[str, Any]) -> bool:
+    return given.get("model.kind", "tabular") == "tabular"
+
+
+def _tabular(store: Outline, given: Mapping[str, Any]) -> dict[str, Any]:
+    keys = MODEL | {"sampler.fanouts": TIMED_FANOUTS if store.timed else FANOUTS}
+    keys["train.batch_size"] = SMALL_BATCH if len(store.seeds["train"]) <= MOST_SEEDS_IN_SMALL_BATCHES else LARGE_BATCH
+    return keys if "optim.kind" in given else keys | OPTIMIZER
 
 
 def _length(store: Outline, batch_size: int) -> dict[str, Any]:

@@ -181,7 +181,7 @@ def prediction_spec(config: Config, store: Outline, device: str, own: Own, task:
         store=store,
         sampler=config.sampler,
         values=config.model.edge_weight,
-        degrees=own.model is not None or config.model.kind not in ("sage", "gat"),
+        degrees=own.model is not None or config.model.kind not in ("tabular", "sage", "gat"),
         batch_size=config.train.batch_size,
         seed=config.seed,
         half=config.train.feature_precision == "float16",

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from distgnn._console import say
+from distgnn.api.defaults import choose_data_keys
 from distgnn.api.first_weights import first_weights
 from distgnn.api.resolve import (
     Resumed,
@@ -104,6 +105,8 @@ class Run:
             config.train.init_from = resumed.checkpoint.config["train"].get("init_from")  # it applied at the start
         elif config.train.init_from is not None:
             earlier = read_saved("train.init_from", config.train.init_from)
+        if resumed is None:
+            choose_data_keys(config, given, graph)
         wanted = store_spec(config, graph, None if resumed is None else resumed.checkpoint)
         if earlier is not None:
             wanted = warm_started(wanted, earlier.checkpoint)

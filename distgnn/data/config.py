@@ -139,10 +139,12 @@ class DataConfig:
     """Such as `cp1252` or `utf-16`. Default: UTF-8."""
     undirected: bool | None = None
     """Edges run both ways. Default: as the file or OGB says, or else false."""
+    reverse: bool | None = None
+    """Give a directed graph each relation's reverse, as a relation of its own. Default: for the default model."""
     split: str | None = None
     """A table's column of `train`, `valid` and `test`, or `random`; or the folder under `split/`. Default: inferred."""
     valid_share: float | None = None
-    """The share to validate on; of a given training split, if any. Default: 0.2, or 0.05 for links."""
+    """The share to validate on; of a given training split that has none. Default: 0.2, or 0.05 for links."""
     test_share: float | None = None
     """The share to test on. Default: 0.2, or 0.1 for links."""
     split_seed: int = 0
@@ -251,7 +253,7 @@ class DataConfig:
         """Of validation and test. `given` names the splits that are not empty, where the data comes with a split."""
         valid, test = (0.05, 0.1) if task == "link" else (0.2, 0.2)
         if given is not None:
-            valid = test = 0
+            valid, test = 0 if "valid" in given else 0.2 if task == "node" else 0.05, 0
             keys = [f"{name}_share" for name in given]
             self.refuse(keys, "that split is given already, and only data.split=random draws it anew")
         valid = valid if self.valid_share is None else self.valid_share

@@ -45,6 +45,7 @@ class Timeline:
         train_until: Training sees nothing from this time on.
         horizon: No example sees anything from this time on.
         nodes_have_times: Whether a node table gave `first_times`, rather than the edges alone.
+        first_edges: When each node got its first edge, where `first_times` does not tell of all nodes.
     """
 
     clock: Clock
@@ -53,6 +54,7 @@ class Timeline:
     train_until: int = END_OF_TIME
     horizon: int = END_OF_TIME
     nodes_have_times: bool = False
+    first_edges: np.ndarray | None = None
 
 
 @dataclass
@@ -99,6 +101,7 @@ class Contents:
     features: Callable[[], Iterator[np.ndarray]] | None = None  # `[n, width]` float32 rows, in order
     mean_of: str | None = None  # edge data whose mean over a node's in-edges stands in for features
     generated: bool = False
+    has_own_recipes: bool = False  # as a benchmark's data has, so that a run chooses no keys for it
     ids: pa.Array | None = None  # without them, a node's id is its row
     labels: Labels | None = None  # by node, by question, or for the edge task by edge id
     questions: Questions | None = None

@@ -93,6 +93,7 @@ def _timeline(contents: Contents, request: Request, nodes: NodeRows, edges: Edge
         if request.task == "node" and nodes.is_asked_then:
             timeline.node_times[: len(ticks)] = ticks
         if request.task == "node":  # the column alone decides the split
+            timeline.first_edges = first_times.copy()
             first_times[:] = END_OF_TIME
         np.minimum(first_times[: len(ticks)], ticks, out=first_times[: len(ticks)])
     return timeline
@@ -113,7 +114,8 @@ def _split_timed_nodes(contents: Contents, timeline: Timeline, nodes: NodeRows, 
     else:
         config.refuse(["node_time"], "data.split assigns the nodes")
         cuts = given_cuts(config, timeline.clock)
-    split_nodes(contents, labels, splits, config, by_time)
+    times = timeline.first_times if by_time or nodes.is_asked_then else None
+    split_nodes(contents, labels, splits, config, by_time, times)
     for name, cut in zip(SPLITS, cuts, strict=True):
         members = split_mask(contents, name)
         timeline.node_times[members] = np.minimum(timeline.node_times[members], cut)

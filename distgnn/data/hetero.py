@@ -1,4 +1,4 @@
-"""Reads a PyG `HeteroData`, with its node types and edge types as they are given."""
+"""Reads a PyG `HeteroData`, with its node types and edge types, and the reverses that it lacks."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -15,6 +15,7 @@ from distgnn.data.edge_arrays import EdgeArrays, add_edge_arrays, given_times, p
 from distgnn.data.examples import NodeRows
 from distgnn.data.in_memory import SPLIT_NAMES, checked_features, hash_of, node_rows, optional_per_node, per_node
 from distgnn.data.link_split import among, pair_keys
+from distgnn.data.reverses import ends_hash
 from distgnn.data.schema import Relation, Schema
 from distgnn.data.tables.names import EDGE_LABELS
 from distgnn.data.times import ALWAYS, GivenTimes
@@ -62,7 +63,10 @@ class HeteroInput:
 
     def read(self, request: Request, scratch: Path) -> Contents:
         if not request.scoring:
-            request.config.refuse(["undirected"], "a HeteroData is taken as given, so add reverses with ToUndirected")
+            request.config.refuse(
+                ["undirected"], "the reverses of a HeteroData are edge types, which data.reverse adds"
+            )
+        self._add_reverses(request)
         schema = Schema(self._types, id_types=["int64" for _ in self._types], is_complete=True)
         contents = Contents("the graph in memory", int(self._starts[-1]), sum(self._sizes), (), False, schema=schema)
         contents.ids = pa.array(np.concatenate([np.arange(count) for count in self._counts]))
@@ -85,6 +89,26 @@ class HeteroInput:
                 nodes = replace(nodes, times=self._times_of_type(target), is_asked_then=True)
         add_edge_arrays(contents, edges, nodes, request, scratch)
         return contents
+
+    def _add_reverses(self, request: Request) -> None:
+        """As PyG's ToUndirected would name them. Each is held out with its edge, like one that the user has added."""
+        saved = [name for name, _, _ in (request.like or {}).get("schema", {}).get("relations", [])]
+        if not (saved if request.like is not None else request.config.reverse):
+            return
+        given = list(zip(self._relations, self._edges, strict=True))
+        present = {(*relation[1:], ends_hash(*attributes["edge_index"])) for relation, attributes in given}
+        for (name, src, dst), attributes in given:
+            middle = name.removeprefix(f"{self._types[src]}__").removesuffix(f"__{self._types[dst]}")
+            reverse = Relation(f"{self._types[dst]}__rev_{middle}__{self._types[src]}", dst, src)
+            ends = attributes["edge_index"][::-1]
+            is_lacking = (dst, src, ends_hash(*ends)) not in present and not middle.startswith("rev_")
+            if reverse not in self._relations and (reverse.name in saved if saved else is_lacking):
+                copied = {
+                    key: attributes[key] for key in ("edge_attr", "edge_weight", *TIME_NAMES) if key in attributes
+                }
+                self._relations.append(reverse)
+                self._edges.append(copied | {"edge_index": ends})
+                self._sizes.append(ends.shape[1])
 
     def _ends(self, end: int, dtype: np.dtype) -> np.ndarray:
         parts = []

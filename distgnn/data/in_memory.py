@@ -168,7 +168,7 @@ def read_generated(size: GeneratorConfig, request: Request, scratch: Path) -> Co
         contents.num_edges = count  # a few may be lacking
 
     contents = Contents("a generated graph", size.nodes, size.edges, edges(), config.undirected is not False)
-    contents.generated, contents.features = True, graph.features
+    contents.generated, contents.has_own_recipes, contents.features = True, True, graph.features
     if request.reads_labels:
         labels = labels_of_array(graph.labels, replace(config, label_kind=config.label_kind or "class"), "labels")
         split_nodes(contents, labels, {name: graph.split(name) for name in SPLITS}, config)
@@ -187,6 +187,7 @@ def read_store(store: Store, request: Request, scratch: Path) -> Contents:
         raise DataError(f"{store.path} lacks what it takes to hold other edges out of it. Name its original data.")
     contents = _contents_of(store.name, graph, features, store.undirected or bool(request.config.undirected))
     contents.generated, contents.ids = store.generated, store.ids(np.arange(store.num_rows))
+    contents.has_own_recipes = "bins" not in store.encoding
     contents.encoding = {key: store.encoding[key] for key in ("columns", "features") if key in store.encoding}
     if store.task == "link":
         add_listed_pairs(contents, {name: store.splits[name] for name in SPLITS[1:]}, as_split=False)

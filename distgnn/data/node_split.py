@@ -9,6 +9,7 @@ from distgnn.data.config import DataConfig
 from distgnn.data.contents import Contents
 from distgnn.data.draws import Purpose, deal_to_each, draw, id_hashes
 from distgnn.data.labels import FEW_CLASSES, Labels
+from distgnn.data.times import deal_by_time
 from distgnn.graph.store import SPLITS
 
 
@@ -18,8 +19,12 @@ def split_nodes(
     given: Mapping[str, np.ndarray] | None,
     config: DataConfig,
     by_time: bool = False,
+    times: np.ndarray | None = None,
 ) -> None:
-    """Set the labels and the splits. `given` has the rows in each split, where the data or its times say so."""
+    """Set the labels and the splits. `given` has the rows in each split, where the data or its times say so.
+
+    With the nodes' `times`, a split that `given` lacks takes the latest of its training nodes.
+    """
     if labels.kind != "class" or len(labels.names) != 2:
         config.refuse(["positive"], "the labels are not two classes")
     known, how = labels.known, "by time" if by_time else "as given"
@@ -30,7 +35,14 @@ def split_nodes(
         splits, shares = dict(given), (0.0, 0.0)
     else:
         splits, shares = dict(given), config.shares("node", [name for name in SPLITS if known[given[name]].any()])
-    if any(shares):
+    if given is None or config.split == "random" or times is None or not any(shares):
+        latest = None
+    else:
+        latest = deal_by_time(times[np.unique(splits["train"])], shares)
+    if latest is not None:
+        nodes, splits["train"] = np.unique(splits["train"]), splits["train"][:0]
+        splits = {name: np.append(splits[name], nodes[latest == period]) for period, name in enumerate(SPLITS)}
+    elif any(shares):
         nodes = np.flatnonzero(np.bincount(splits["train"]))
         bits = draw(config.split_seed, Purpose.NODE_SPLIT, id_hashes(contents.all_ids().take(nodes)))
         periods = deal_to_each(bits, shares)

@@ -43,6 +43,7 @@ def read_ogb(folder: Path, entry: OgbEntry | None, request: Request, scratch: Pa
     config, raw = request.config, _RawFiles(folder / "raw", request.reads_labels)
     undirected = bool(entry and entry.undirected) if config.undirected is None else config.undirected
     contents = Contents(str(folder), raw.num_nodes, raw.num_edges, raw.edges(), undirected)
+    contents.has_own_recipes = True
     contents.generated, contents.edge_data = (
         (folder / GENERATED_MARK).exists(),
         ["feat"] if raw.has("edge-feat") else [],

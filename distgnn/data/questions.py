@@ -6,7 +6,7 @@ from distgnn.data.config import CUT_KEYS, DataConfig
 from distgnn.data.contents import Contents, Questions, Request
 from distgnn.data.draws import Purpose, deal_to_each, draw, id_hashes
 from distgnn.data.edge_streams import NEVER
-from distgnn.data.times import given_cuts, periods_of
+from distgnn.data.times import deal_by_time, given_cuts, periods_of
 from distgnn.errors import DataError
 from distgnn.graph.clock import END_OF_TIME, Clock
 from distgnn.graph.store import SPLITS
@@ -58,7 +58,7 @@ def _split(contents: Contents, config: DataConfig, questions: Questions, is_labe
     if not divided.any():
         return periods
 
-    by_time = None if times is None or config.split == "random" else _deal_by_time(times[divided], shares)
+    by_time = None if times is None or config.split == "random" else deal_by_time(times[divided], shares)
     if by_time is None and any(shares):
         periods[divided] = _deal_by_key(contents, questions, divided, shares, config.split_seed)
         how = how or "at random, by key"
@@ -77,19 +77,6 @@ def _split(contents: Contents, config: DataConfig, questions: Questions, is_labe
     if unlabelled := np.count_nonzero(~is_labelled):
         notes.append(f"{unlabelled:,} rows have no label, and are left out of losses and scores")
     return periods
-
-
-def _deal_by_time(times: np.ndarray, shares: tuple[float, float]) -> np.ndarray | None:
-    """The latest rows are held out, and those of one time stay together. None if there are too few different times."""
-    distinct, counts = np.unique(times, return_counts=True)
-    if len(distinct) <= np.count_nonzero(shares):
-        return None
-    earlier = np.append(0, np.cumsum(counts)) / len(times)
-    valid, test = shares
-    needs_valid, needs_test = int(valid > 0), int(test > 0)
-    first_test = np.clip(np.abs(earlier - (1 - test)).argmin(), 1 + needs_valid, len(distinct) - needs_test)
-    first_valid = np.clip(np.abs(earlier - (1 - test - valid)).argmin(), 1, first_test - needs_valid)
-    return periods_of(times, np.append(distinct, END_OF_TIME)[[first_valid if needs_valid else first_test, first_test]])
 
 
 def _deal_by_key(

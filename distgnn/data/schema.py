@@ -48,6 +48,7 @@ class Schema:
         relations: Those of the input, by the numbers under RELATION. The writer adds reverses unless `is_complete`.
         seed_types: Of a labelled node, or of the two ends of an example.
         is_one_way: Whether having two types is no reason for reverses.
+        adds_reverses: Set by the writer.
         target: The only relation whose edges are examples. Default: all are.
     """
 
@@ -60,11 +61,12 @@ class Schema:
     target: int | None = None
     is_complete: bool = False
     is_one_way: bool = False
+    adds_reverses: bool = False
     edge_width: int = 0
 
     @property
     def is_typed(self) -> bool:
-        return len(self.types) > 1 or len(self.relations) > 1
+        return len(self.types) > 1 or len(self.relations) > 1 or self.adds_reverses
 
     def of_target(self, edges: Edges) -> Edges:
         if self.target is None or RELATION not in edges.data:

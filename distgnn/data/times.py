@@ -145,6 +145,19 @@ def periods_of(times: np.ndarray, cuts: np.ndarray) -> np.ndarray:
     return np.searchsorted(cuts, times, side="right").astype(np.int8)
 
 
+def deal_by_time(times: np.ndarray, shares: tuple[float, float]) -> np.ndarray | None:
+    """The latest rows are held out, and those of one time stay together. None if there are too few different times."""
+    distinct, counts = np.unique(times, return_counts=True)
+    if len(distinct) <= np.count_nonzero(shares):
+        return None
+    earlier = np.append(0, np.cumsum(counts)) / len(times)
+    valid, test = shares
+    needs_valid, needs_test = int(valid > 0), int(test > 0)
+    first_test = np.clip(np.abs(earlier - (1 - test)).argmin(), 1 + needs_valid, len(distinct) - needs_test)
+    first_valid = np.clip(np.abs(earlier - (1 - test - valid)).argmin(), 1, first_test - needs_valid)
+    return periods_of(times, np.append(distinct, END_OF_TIME)[[first_valid if needs_valid else first_test, first_test]])
+
+
 def _cut(config: DataConfig, key: str, clock: Clock) -> int:
     given = getattr(config, key)
     return END_OF_TIME if given is None else ticks_of(given, clock, f"data.{key}")

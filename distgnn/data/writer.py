@@ -9,6 +9,7 @@ import numpy as np
 
 from distgnn._console import progress
 from distgnn.data import edge_features
+from distgnn.data.bins import BinFitter
 from distgnn.data.config import FEATURE_KEYS, is_array_file
 from distgnn.data.contents import Contents, Request
 from distgnn.data.edge_examples import write_edge_examples
@@ -18,6 +19,7 @@ from distgnn.data.link_split import among, pair_keys, write_links
 from distgnn.data.node_split import split_mask, training_mask
 from distgnn.data.question_writer import with_own_keys_known, write_questions
 from distgnn.data.renumbering import renumber
+from distgnn.data.reverses import is_symmetric, may_get_reverses, needs_reverses
 from distgnn.data.schema import Relation
 from distgnn.data.times import ALWAYS
 from distgnn.errors import ConfigError, DataError
@@ -35,6 +37,7 @@ PLAIN_SCHEMA = {"types": ["node"], "relations": [["edge", 0, 0]], "edge_width": 
 def write_store(store: FolderWriter, contents: Contents, request: Request) -> None:
     if contents.num_nodes == 0:
         raise DataError(f"{contents.name} has no nodes. Check the input.")
+    _choose_reverses(store, contents, request)
     if request.like is not None:
         _require_schema_of_run(contents, request.like)
     type_of = contents.schema.type_of
@@ -106,6 +109,7 @@ def _encoding(contents: Contents, request: Request) -> dict[str, Any]:
         changed = [key for key in keys if keys[key] != earlier_keys.get(key)]
         config.refuse(changed, "train.init_from keeps the earlier run's features")
         encoding |= {"version": like.get("version", 2), "keys": earlier_keys, "derived": like.get("derived")}
+        encoding |= {"bins": like["bins"]} if "bins" in like else {}
     if labels is not None:
         earlier = (like or {}).get("label", {}).get("names", [])
         if labels.kind == "class" and set(labels.names) <= set(earlier) and config.positive is None:
@@ -115,18 +119,24 @@ def _encoding(contents: Contents, request: Request) -> dict[str, Any]:
     return encoding
 
 
-def _adds_reverses(contents: Contents) -> bool:
-    """Whether each relation gets its reverse as a relation of its own. Within one type, `undirected` needs none."""
+def _choose_reverses(store: FolderWriter, contents: Contents, request: Request) -> None:
     schema = contents.schema
-    if schema.is_complete or (contents.undirected and len(schema.types) == 1):
-        return False
-    if len(schema.relations) > 1 or contents.timeline is not None:
-        return True
-    return schema.is_typed and (contents.undirected or not schema.is_one_way)
+    schema.adds_reverses = needs_reverses(contents)
+    if schema.adds_reverses and request.config.reverse is False:
+        request.config.refuse(["reverse"], "a graph with types, relations or times always has its reverses")
+    if schema.adds_reverses or not may_get_reverses(contents, request):
+        return
+    if request.like is None:
+        if not isinstance(contents.edges, EdgeSpool):
+            contents.edges = EdgeSpool(store.scratch / "edges", contents.edges)
+        if is_symmetric(contents.edges):
+            return
+        contents.notes.append("each edge also runs backwards, as a relation of its own, unless data.reverse=false")
+    schema.adds_reverses = True
 
 
 def _stored_relations(contents: Contents) -> list[Relation]:
-    return contents.schema.relations + (contents.schema.reverses() if _adds_reverses(contents) else [])
+    return contents.schema.relations + (contents.schema.reverses() if contents.schema.adds_reverses else [])
 
 
 def _shape_of_model(contents: Contents) -> dict[str, Any]:
@@ -251,7 +261,7 @@ def _write_graph(
     """Return an undirected graph's edges, the same however the input lists them, if features are made from them."""
     count, recipe, is_released = contents.num_nodes, encoding["derived"], encoding.get("version", 2) < 3
     stream, expected, mirrors = view(), contents.num_edges, contents.undirected
-    if _adds_reverses(contents):
+    if contents.schema.adds_reverses:
         stream, expected, mirrors = _with_reverses(stream, len(contents.schema.relations)), 2 * expected, False
     sorter = EdgeSorter(store.scratch, count, expected, mirrors, by_ends=is_released)
     with progress("reading edges", expected) as bar:
@@ -305,7 +315,12 @@ def _write_features(
         rows = edge_features.append(rows, summed_edges, contents, recipe, fit_on, request.config.scale)
     if not contents.is_plain(request.task):
         rows = edge_features.by_type(rows, contents, recipe, widths)
+    fitter = BinFitter(contents) if request.like is None and not contents.has_own_recipes else None
+    if fitter is not None and rows is not None:
+        rows = fitter.watch(rows)
     with progress("writing features", contents.num_nodes) as bar:
         for some in rows or ():
             bar(store.add("features", some))
+    if fitter is not None and rows is not None:
+        encoding["bins"] = fitter.fit()
     return widths

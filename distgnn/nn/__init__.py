@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from distgnn.nn.relation_rows import split_relations
     from distgnn.nn.relational_net import RelationalNet
     from distgnn.nn.sage import SAGEConv
+    from distgnn.nn.tabular import TabularNet
     from distgnn.nn.whole_graph import as_block
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "ModelConfig",
     "RelationalNet",
     "SAGEConv",
+    "TabularNet",
     "aggregate_neighbors",
     "as_block",
     "encode_ages",
@@ -49,6 +51,7 @@ __getattr__ = lazy_exports(
         "SAGEConv": "sage",
         "Description": "description",
         "RelationalNet": "relational_net",
+        "TabularNet": "tabular",
         "encode_ages": "edge_inputs",
         "split_relations": "relation_rows",
         "aggregate_neighbors": "estimates",

@@ -6,7 +6,7 @@ from typing import Any
 from distgnn._names import is_name
 from distgnn.errors import require, require_choice
 
-KINDS = ("gcn", "sage", "gat", "lightgcn")
+KINDS = ("tabular", "gcn", "sage", "gat", "lightgcn")
 ACTIVATIONS = ("relu", "elu", "gelu")
 NORMS = ("none", "layer")
 AGGREGATORS = ("mean", "sum", "max", "min", "std", "var")
@@ -15,7 +15,7 @@ AGGREGATORS = ("mean", "sum", "max", "min", "std", "var")
 @dataclass
 class ModelConfig:
     kind: str = "sage"
-    """`gcn`, `sage`, `gat`, `lightgcn`, or your own class as `module:Class`."""
+    """`tabular`, `gcn`, `sage`, `gat`, `lightgcn` or `module:Class`. Tables have [own defaults](training.md#defaults)."""
     layers: int | None = None
     """The number of layers; by default, the number of fanouts."""
     hidden: int = 256
@@ -25,7 +25,7 @@ class ModelConfig:
     input_dropout: float = 0.0
     """The probability of dropping an input feature."""
     aggregator: str = "mean"
-    """For `sage`: `pool`, or one or more of `mean`, `sum`, `max`, `min`, `std` and `var`, joined by commas."""
+    """For `sage` and `tabular`: `pool`, or some of `mean`, `sum`, `max`, `min`, `std` and `var`, with commas."""
     edge_weight: str | None = None
     """For `gcn`, or your own class: the name of the edge data that weighs the edges."""
     heads: int = 4
@@ -55,14 +55,14 @@ class ModelConfig:
         if self.kind == "gat":
             rule = f"a multiple of model.heads, {self.heads}"
             require(self.hidden % self.heads == 0, "model.hidden", self.hidden, rule)
-        for key, kind in (
-            ("aggregator", "sage"),
+        for key, kind, *others in (
+            ("aggregator", "sage", "tabular"),
             ("edge_weight", "gcn"),
             ("heads", "gat"),
             ("attention_dropout", "gat"),
         ):
             value = getattr(self, key)
-            ignored = self.kind in KINDS and self.kind != kind and value != getattr(ModelConfig, key)
+            ignored = self.kind in KINDS and self.kind not in (kind, *others) and value != getattr(ModelConfig, key)
             require(not ignored, f"model.{key}", value, f"left out with model.kind={self.kind}: only {kind} uses it")
 
 

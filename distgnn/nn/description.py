@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from distgnn.graph.outline import NodeType, Outline
@@ -28,6 +28,7 @@ class Description:
         ticks_per_unit: How many of the ticks in `block.ages` make a second or, where times are plain numbers, 1 of
             those. None in a graph without times.
         closed_share: For timed links, how often the training edges close triangles. Otherwise None.
+        bins: For each node type, the quantiles of its features in training. None unless from tables or memory.
     """
 
     node_types: tuple[NodeType, ...]
@@ -35,6 +36,7 @@ class Description:
     num_edge_features: int = 0
     ticks_per_unit: int | None = None
     closed_share: float | None = None
+    bins: list[dict[str, list]] | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(cls, store: Outline) -> Description:
@@ -47,7 +49,12 @@ class Description:
             num_edge_features=store.num_edge_features,
             ticks_per_unit=None if clock is None else clock.ticks_per_second or clock.ticks_per_unit,
             closed_share=closed_share(store.splits["train"], store.num_nodes) if has_timed_links else None,
+            bins=store.encoding.get("bins"),
         )
+
+    @classmethod
+    def of_plain(cls, num_features: int) -> Description:
+        return cls((NodeType("node", [], num_features),), (Relation("edge", 0, 0),))
 
     @property
     def timed(self) -> bool:

@@ -20,6 +20,7 @@ from distgnn.nn.gcn import GCNConv
 from distgnn.nn.lightgcn import LightGCN
 from distgnn.nn.relational_net import RelationalNet
 from distgnn.nn.sage import SAGEConv
+from distgnn.nn.tabular import TabularNet
 from distgnn.nn.whole_graph import as_block, with_fresh_key
 from distgnn.ops import direct
 from distgnn.ops.arguments import Adjacency
@@ -146,12 +147,13 @@ _BUILT_IN: dict[str, tuple[Callable[..., nn.Module], tuple[str, ...], tuple[str,
     "gcn": (GCN, (), ("activation",)),
     "sage": (GraphSAGE, ("aggregator",), ("activation",)),
     "gat": (GAT, ("heads", "attention_dropout"), ("activation", "output_heads")),
+    "tabular": (TabularNet, ("aggregator", "bases"), ("activation",)),
 }
 
 
 def accepts_rows(model: nn.Module) -> bool:
     """Whether the model takes `Rows` in place of a tensor. A user's subclass may not."""
-    return type(model) in (GCN, GraphSAGE, GAT, LightGCN, RelationalNet)
+    return type(model) in (GCN, GraphSAGE, GAT, LightGCN, RelationalNet, TabularNet)
 
 
 def build_model(config: ModelConfig, in_dim: int, out_dim: int, description: Description | None = None) -> nn.Module:
@@ -162,7 +164,9 @@ def build_model(config: ModelConfig, in_dim: int, out_dim: int, description: Des
     if config.kind not in _BUILT_IN:
         return build_own_model(imported("model.kind", config.kind), config, in_dim, out_dim, description)
     model, keys, args = _BUILT_IN[config.kind]
-    if description is not None and not description.plain:
+    if model is TabularNet:
+        model = partial(TabularNet, description=description or Description.of_plain(in_dim))
+    elif description is not None and not description.plain:
         model = partial(RelationalNet, description=description, kind=config.kind)
         keys, args = (*keys, "bases"), ("activation",)
     for name in config.args:

@@ -94,7 +94,7 @@ class RelationalNet(nn.Module):
         """Apply layer i and all that follows it before the next, from the block's src nodes to its dst nodes."""
         carried = 0 if self.sketch is None else self.sketch.width
         check_features(block, x, self.in_dim if i == 0 else self.hidden + carried)
-        block = self._arranged(block)
+        block = arranged(block, self.slots)
         if self.sketch is None:
             return self._learned_layer(i, block, x)
         if i == 0:
@@ -118,13 +118,6 @@ class RelationalNet(nn.Module):
             return Rectifier(p, names, block.key, site)(h)
         return direct.dropout(activate(h), None, names, block.key, site, p) if p > 0 else activate(h)
 
-    def _arranged(self, block: Block) -> ArrangedBlock:
-        """A run arranges its blocks while they are on the host. Any other block on a GPU must be read back for it."""
-        if isinstance(block, ArrangedBlock):
-            return block
-        arranged = self.slots.arrange(block._map(lambda tensor: tensor.detach().cpu().numpy()))
-        return arranged._map(lambda array: torch.from_numpy(array).to(block.indptr.device))
-
     def _first_layer(self, block: ArrangedBlock, x: Features) -> Tensor:
         if self.training and self.input_dropout > 0:
             x = direct.dropout(gathered(x), None, node_names(block), block.key, 0, self.input_dropout)
@@ -136,3 +129,11 @@ class RelationalNet(nn.Module):
             width = self.widths[kind]
             encoded.append(rows[:, :width] @ encoders[kind][:width])
         return layer(block, join_types(encoded, order))
+
+
+def arranged(block: Block, slots: Slots) -> ArrangedBlock:
+    """A run arranges its blocks while they are on the host. Any other block on a GPU must be read back for it."""
+    if isinstance(block, ArrangedBlock):
+        return block
+    on_host = slots.arrange(block._map(lambda tensor: tensor.detach().cpu().numpy()))
+    return on_host._map(lambda array: torch.from_numpy(array).to(block.indptr.device))

@@ -125,7 +125,7 @@ def test_hetero_data_is_taken_as_given():
 def test_the_reverse_of_a_held_out_hetero_link_is_held_out_too(time):
     data = shop()
     data["user", "buys", "item"].test_mask = torch.arange(100) < 10
-    store = prepare_store(DataConfig(time=time), "link", data)
+    store = prepare_store(DataConfig(time=time, valid_share=0), "link", data)
     is_held_out = store.graph.edge_ids % 100 < 10
     assert len(store.splits["test"]) == 10
     assert (store.types_of(store.negative_pairs["test"]) == [1, 0]).all()

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from distgnn._system import usable_cores
 from distgnn._text import one_line, table
+from distgnn.api.defaults import choose_data_keys
 from distgnn.api.inspection import sizes, splits, structure
 from distgnn.api.inspection.schema import schema_lines
-from distgnn.api.resolve import resolve_config
+from distgnn.api.resolve import given_keys, resolve_config, take_defaults
 from distgnn.api.run_data import store_spec_without_run
 from distgnn.cluster.stores import verify_store
 from distgnn.config import Config, Overrides
@@ -25,10 +26,15 @@ WARNING = "warning: "
 def inspect(config: str | os.PathLike[str] | None = None, overrides: Overrides = None) -> Iterator[str]:
     """The lines that describe a config's data, which is prepared first if it has to be."""
     resolved, resumed = resolve_config(config, overrides)
+    given = given_keys(config, overrides)
+    if resumed is None:
+        choose_data_keys(resolved, given)
     spec = store_spec_without_run(resolved, None if resumed is None else resumed.checkpoint)
     need_labels = is_url(resolved.data.cache)  # only a store that can be trained on is uploaded
     store = replace(spec, need_labels=need_labels, show_notes=False).obtain()
     verify_store(store.path, read_all=True)
+    if resumed is None:  # the sizes are those of the run that these keys would start
+        take_defaults(resolved, store, choose_task(Options(resolved.train, resolved.link), store), given)
     return describe(store, resolved)
 
 

@@ -1,0 +1,41 @@
+"""Decides whether each relation also gets its reverse, as a relation of its own."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from distgnn.data.contents import Contents, Request
+from distgnn.data.draws import Purpose, draw
+from distgnn.data.edge_streams import Edges
+
+
+def needs_reverses(contents: Contents) -> bool:
+    """Whether the graph gets them whatever `data.reverse` says. Within one type, `undirected` needs none."""
+    schema = contents.schema
+    if _has_all_ways(contents):
+        return False
+    if len(schema.relations) > 1 or contents.timeline is not None:
+        return True
+    return schema.is_typed and (contents.undirected or not schema.is_one_way)
+
+
+def may_get_reverses(contents: Contents, request: Request) -> bool:
+    """Whether `data.reverse` asks for them, or the run whose encoding is applied had them."""
+    if request.like is None:
+        return bool(request.config.reverse) and not _has_all_ways(contents)
+    saved = request.like.get("schema")
+    return saved is not None and len(saved["relations"]) > saved["num_given_relations"] and not _has_all_ways(contents)
+
+
+def is_symmetric(edges: Iterable[Edges]) -> bool:
+    """Whether each edge is listed as often as its reverse, as PyG lists an undirected graph."""
+    return sum(ends_hash(some.src, some.dst) - ends_hash(some.dst, some.src) for some in edges) % 2**64 == 0
+
+
+def ends_hash(src: np.ndarray, dst: np.ndarray) -> int:
+    """The same for the same edges in any order."""
+    return int(draw(0, Purpose.ID, draw(0, Purpose.ID, src) + dst.astype(np.uint64)).sum())
+
+
+def _has_all_ways(contents: Contents) -> bool:
+    return contents.schema.is_complete or (contents.undirected and len(contents.schema.types) == 1)

@@ -1,0 +1,155 @@
+"""The default model for tables and data in memory, on any kind of graph."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from distgnn.errors import require, require_choice
+from distgnn.graph.batch import Block
+from distgnn.nn.aggregate import Features, check_features, dst_rows, gathered, through_layers
+from distgnn.nn.arrangement import ArrangedBlock, Slots
+from distgnn.nn.binned import Binned
+from distgnn.nn.config import ACTIVATIONS, NORMS, check_probability
+from distgnn.nn.description import Description
+from distgnn.nn.relational import RelationalSAGE, join_types, node_names, split_by_type, uniform
+from distgnn.nn.relational_net import arranged
+from distgnn.nn.sage import SAGEConv
+from distgnn.ops import direct
+from distgnn.ops.rectified import Rectifier
+
+_NO_BINS: dict[str, list[float]] = {"column": [], "low": [], "high": [], "mean": []}
+_LOG_DEGREE_OFFSET = 4  # brings the logarithms of usual degrees near 0
+
+
+class TabularNet(nn.Module):
+    """GraphSAGE on binned features, with each relation's count, residuals, norms, and an MLP before the output.
+
+    The first layer takes the mean of the neighbours' bins, which is their histogram, and later ones take `aggregator`.
+    Only the seeds pass through the MLP, so a source row costs no product of `hidden` by `hidden`. With no layers, the
+    model reads a node's own row alone. The options are the `model.*` keys.
+    """
+
+    def __init__(
+        self,
+        in_dim: int,
+        out_dim: int,
+        description: Description,
+        *,
+        hidden: int = 64,
+        layers: int = 2,
+        bases: int = 8,
+        dropout: float = 0.2,
+        input_dropout: float = 0.0,
+        residual: bool = True,
+        norm: str = "layer",
+        activation: str = "relu",
+        aggregator: str = "mean,max",
+    ) -> None:
+        super().__init__()
+        require_choice("norm", norm, NORMS)
+        require_choice("activation", activation, ACTIVATIONS)
+        for name, number in {"hidden": hidden, "bases": bases}.items():
+            require(number >= 1, name, number, "at least 1")
+        check_probability("dropout", dropout)
+        check_probability("input_dropout", input_dropout)
+        self.in_dim, self.hidden, self.activation = in_dim, hidden, activation
+        self.dropout, self.input_dropout, self.residual = dropout, input_dropout, residual
+        self.slots = None if description.plain else Slots(description, bases)
+
+        encoders = _encoders(description, in_dim)
+        self.encoders = nn.ModuleList(encoders)
+        self.code_width = max(1, *(encoder.width for encoder in encoders))
+        coded = zip(description.node_types, encoders, strict=True)
+        of_codes = replace(description, node_types=tuple(kind._replace(num_features=e.width) for kind, e in coded))
+
+        def make_layer(i: int) -> nn.Module:
+            width, reductions = (
+                (hidden, aggregator) if i > 0 else (self.code_width, "mean" if layers > 1 else aggregator)
+            )
+            if self.slots is None:
+                return _CountingSAGE(width, hidden, reductions)
+            layer = RelationalSAGE(description if i > 0 else of_codes, self.slots, hidden, reductions)
+            layer.src_weight = uniform(
+                (*layer.src_weight.shape[:2], width, hidden), fan_in=len(layer.reductions) * width
+            )
+            layer.own_weight = uniform((len(layer.own_weight), width, hidden), fan_in=width)
+            return layer
+
+        depth = max(1, layers)  # a run without fanouts has one block, which has no entries
+        self.uses_graph = layers > 0
+        self.layers = nn.ModuleList(make_layer(i) for i in range(depth))
+        self.norms = nn.ModuleList(nn.LayerNorm(hidden) if norm == "layer" else nn.Identity() for _ in range(depth + 1))
+        self.mlp = nn.ModuleList([nn.Linear(hidden, hidden), nn.Linear(hidden, hidden)])
+        self.output = nn.Linear(hidden, out_dim)
+
+    def forward(self, blocks: Sequence[Block], x: Features) -> Tensor:
+        """Return `[blocks[-1].num_dst, out_dim]`."""
+        return through_layers(self, blocks, x)
+
+    def forward_layer(self, i: int, block: Block, x: Features) -> Tensor:
+        """Apply layer i and all that follows it before the next, from the block's src nodes to its dst nodes."""
+        check_features(block, x, self.in_dim if i == 0 else self.hidden)
+        if not self.uses_graph and block.degrees is not None:
+            block = replace(block, degrees=torch.zeros_like(block.degrees))
+        if self.slots is not None:
+            block = arranged(block, self.slots)
+        h = self.layers[i](block, self._codes(block, x) if i == 0 else x)
+        if self.residual and i > 0:
+            h = h + dst_rows(block, x)
+        if i < len(self.layers) - 1:
+            return self._activated(self.norms[i](h), block, site=2 * i + 1)
+        change = self.mlp[1](self._activated(self.mlp[0](self.norms[i](h)), block, site=2 * i + 1))
+        h = h + change if self.residual else change
+        return self.output(self._activated(self.norms[-1](h), block, site=2 * i + 2))
+
+    def _codes(self, block: Block, x: Features) -> Tensor:
+        """`[num_src, code_width]`, where a type with a narrower code has zeros."""
+
+        def padded(kind: int, rows: Tensor) -> Tensor:
+            code = self.encoders[kind](rows)
+            return (
+                code if code.shape[1] == self.code_width else functional.pad(code, (0, self.code_width - code.shape[1]))
+            )
+
+        if isinstance(block, ArrangedBlock):
+            order = block.src_order
+            codes = join_types(list(map(padded, order.types, split_by_type(gathered(x), order))), order)
+        else:
+            codes = padded(0, gathered(x))
+        if self.training and self.input_dropout > 0:
+            return direct.dropout(codes, None, node_names(block), block.key, 0, self.input_dropout)
+        return codes
+
+    def _activated(self, h: Tensor, block: Block, site: int) -> Tensor:
+        """The activation, and then dropout, of a row for each dst node."""
+        p, names = self.dropout if self.training else 0, node_names(block)[: block.num_dst]
+        if self.activation == "relu":
+            return Rectifier(p, names, block.key, site)(h)
+        h = getattr(functional, self.activation)(h)
+        return direct.dropout(h, None, names, block.key, site, p) if p > 0 else h
+
+
+class _CountingSAGE(SAGEConv):
+    """For a plain graph: adds a linear map of the degree's logarithm, which a mean hides."""
+
+    def __init__(self, in_dim: int, out_dim: int, aggregator: str) -> None:
+        super().__init__(in_dim, out_dim, aggregator)
+        self.degree_weight = uniform((out_dim,), fan_in=in_dim)
+
+    def forward(self, block: Block, x: Features) -> Tensor:  # type: ignore[override]
+        degrees = block.degrees[: block.num_dst].to(self.degree_weight.dtype)
+        return super().forward(block, x) + torch.outer((degrees + 1).log2() - _LOG_DEGREE_OFFSET, self.degree_weight)
+
+
+def _encoders(description: Description, in_dim: int) -> list[Binned]:
+    """Learned columns pass as they are, and so do all of a store that has no bins."""
+    if description.bins is None:
+        return [Binned(_NO_BINS, slice(0, kind.num_features)) for kind in description.node_types]
+    learned = getattr(description, "embeddings", 0)
+    return [
+        Binned(bins, slice(in_dim - learned if kind.num_features == in_dim else in_dim, in_dim))
+        for bins, kind in zip(description.bins, description.node_types, strict=True)
+    ]
