@@ -15,7 +15,7 @@ AGGREGATORS = ("mean", "sum", "max", "min", "std", "var")
 @dataclass
 class ModelConfig:
     kind: str = "sage"
-    """`tabular`, `gcn`, `sage`, `gat`, `lightgcn` or `module:Class`. Tables have [own defaults](training.md#defaults)."""
+    """`tabular`, `gcn`, `sage`, `gat`, `lightgcn` or `module:Class`. Tables [choose](training.md#defaults) it."""
     layers: int | None = None
     """The number of layers; by default, the number of fanouts."""
     hidden: int = 256

@@ -159,7 +159,7 @@ def accepts_rows(model: nn.Module) -> bool:
 def build_model(config: ModelConfig, in_dim: int, out_dim: int, description: Description | None = None) -> nn.Module:
     """Build the configured model, by default for a plain graph. Its initial weights come from torch's generator."""
     config.check()
-    if config.kind == "lightgcn" or (config.kind in _BUILT_IN and config.layers == 0):
+    if config.kind == "lightgcn" or (config.kind in ("gcn", "sage", "gat") and config.layers == 0):
         return _build_lightgcn(config, in_dim, out_dim, description)
     if config.kind not in _BUILT_IN:
         return build_own_model(imported("model.kind", config.kind), config, in_dim, out_dim, description)
