@@ -7,7 +7,15 @@ import sys
 from pathlib import Path
 
 BUILD = Path("build/sanitize").absolute()
-TESTS = ["tests/graph", "tests/sampling", "tests/data", "tests/ops", "-m", "not cluster and not heavy"]
+TESTS = [
+    "tests/graph",
+    "tests/sampling",
+    "tests/data",
+    "tests/ops",
+    "tests/nn/test_slot_products.py",
+    "-m",
+    "not cluster and not heavy",
+]
 
 
 def build_and_restart():

@@ -14,6 +14,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
+from distgnn import _native
 from distgnn.graph.batch import Array, Block
 from distgnn.nn.description import Description
 
@@ -43,6 +44,7 @@ class Groups:
     """A block's G groups, and the P shares by which they reach the slots.
 
     Attributes:
+        row_groups: `[num_dst + 1]`. Row i has the groups `row_groups[i]:row_groups[i + 1]`.
         indptr: `[G + 1]`. Group g has the block's entries `indptr[g]:indptr[g + 1]`.
         dst: `[G]`, as a row of the block.
         relations: `[G]`.
@@ -51,8 +53,11 @@ class Groups:
         share_slots: `[P]`. Slots are numbered through the dst nodes in their `TypeOrder`.
         share_coefficients: `[P]` places in the flattened `[relations, bases]` coefficients, or one past their end for
             a group that has a slot to itself. None if all have.
+        spans: For each relation that has entries: its number, the most entries or edges of any group, and the least
+            and the greatest age. They stay on the host.
     """
 
+    row_groups: Array
     indptr: Array
     dst: Array
     relations: Array
@@ -60,9 +65,11 @@ class Groups:
     share_groups: Array
     share_slots: Array
     share_coefficients: Array | None
+    spans: list[tuple[int, int, int, int]]
 
     def _map(self, convert: Callable[[Array], Array]) -> Groups:
-        return replace(self, **{name: convert(array) for name, array in vars(self).items() if array is not None})
+        arrays = {name: array for name, array in vars(self).items() if array is not None and name != "spans"}
+        return replace(self, **{name: convert(array) for name, array in arrays.items()})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -90,6 +97,7 @@ class Slots:
     Attributes:
         per_type: How many a node of each type has.
         src_types: For the slots of all types in turn, the type that their messages come from. None if any are mixed.
+        of_relations: Each relation's first slot among those of all types.
     """
 
     def __init__(self, description: Description, bases: int) -> None:
@@ -105,34 +113,38 @@ class Slots:
             else:
                 self._first_slots[numbers] = np.arange(len(numbers))
         self.src_types = None if self._is_mixed.any() else [relations[r].src for r in np.concatenate(incoming)]
+        self.of_relations = ((np.cumsum(self.per_type) - self.per_type)[self._dst_types] + self._first_slots).tolist()
 
         ranges = [(*ends, number) for number, kind in enumerate(description.node_types) for ends in kind.ranges]
-        self._starts, _, self._range_types = np.array(sorted(ranges)).T
+        self._starts, _, self._range_types = np.array(sorted(ranges), np.int64).T.copy()
 
     def arrange(self, block: Block) -> ArrangedBlock:
         """`block` holds NumPy arrays, as does the result."""
-        types = self._range_types[np.searchsorted(self._starts, block.src_nodes, side="right") - 1]
-        dst_order = _by_type(types[: block.num_dst])
-        groups = self._groups(block, types, dst_order)
-        return ArrangedBlock(**_fields_of(block), groups=groups, src_order=_by_type(types), dst_order=dst_order)
+        dst_types, dst_order = self._by_type(block.dst_nodes)
+        groups, (_, src_order) = self._groups(block, dst_types, dst_order), self._by_type(block.src_nodes)
+        return ArrangedBlock(**_fields_of(block), groups=groups, src_order=src_order, dst_order=dst_order)
 
-    def _groups(self, block: Block, types: np.ndarray, dst_order: TypeOrder) -> Groups:
-        entry_rows = np.repeat(np.arange(block.num_dst, dtype=np.int32), np.diff(block.indptr))
-        entry_relations = np.zeros(block.num_edges, np.int32) if block.relations is None else block.relations
-        is_first = np.ones(block.num_edges, bool)
-        is_first[1:] = (entry_rows[1:] != entry_rows[:-1]) | (entry_relations[1:] != entry_relations[:-1])
-        firsts = np.flatnonzero(is_first)
-        dst, relations = entry_rows[firsts], entry_relations[firsts]
-        if (relations >= self.num_relations).any() or (self._dst_types[relations] != types[dst]).any():
-            raise ValueError(
-                "The block has a relation or a type that does not fit the model's description of the graph."
-            )
+    def _by_type(self, nodes: np.ndarray) -> tuple[np.ndarray, TypeOrder]:
+        types, *order = _native.slots.order_by_type(nodes, self._starts, self._range_types, len(self.per_type))
+        return types, TypeOrder(*order) if len(nodes) > 0 else TypeOrder([0], [0])
 
+    def _groups(self, block: Block, dst_types: np.ndarray, dst_order: TypeOrder) -> Groups:
+        degrees = None if block.degrees is None else block.degrees[: block.num_dst]
+        row_groups, indptr, dst, relations, counts, spans = _native.slots.find_groups(
+            block.indptr,
+            block.num_edges,
+            block.relations,
+            block.counts,
+            block.ages,
+            degrees,
+            dst_types,
+            self._dst_types,
+        )
         slot_counts = np.repeat(np.take(self.per_type, dst_order.types), dst_order.sizes)
         node_slots = np.cumsum(slot_counts) - slot_counts
         if dst_order.places is not None:
             node_slots = node_slots[dst_order.places]
-        share_groups, share_slots = np.arange(len(firsts)), node_slots[dst] + self._first_slots[relations]
+        share_groups, share_slots = np.arange(len(dst)), node_slots.take(dst) + self._first_slots.take(relations)
         coefficients = None
         if self.src_types is None:
             shares = np.where(self._is_mixed[relations], self.bases, 1)
@@ -141,26 +153,4 @@ class Slots:
             share_slots = share_slots[share_groups] + basis
             first_coefficients = np.where(self._is_mixed[relations], relations, self.num_relations) * self.bases
             coefficients = first_coefficients[share_groups] + basis
-        return Groups(
-            indptr=np.append(firsts, block.num_edges),
-            dst=dst,
-            relations=relations,
-            counts=block.degrees[dst] if block.counts is None else block.counts[firsts],
-            share_groups=share_groups,
-            share_slots=share_slots,
-            share_coefficients=coefficients,
-        )
-
-
-def _by_type(types: np.ndarray) -> TypeOrder:
-    if len(types) == 0:
-        return TypeOrder([0], [0])
-    sizes = np.bincount(types)
-    present = np.flatnonzero(sizes)
-    run_starts = np.append(0, np.flatnonzero(types[1:] != types[:-1]) + 1)
-    if len(run_starts) == len(present):  # as when each hop reaches one type, and then no row has to move
-        return TypeOrder(types[run_starts].tolist(), sizes[types[run_starts]].tolist())
-    order = np.argsort(types.astype(np.min_scalar_type(len(sizes))), kind="stable")  # narrow numbers sort faster
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    return TypeOrder(present.tolist(), sizes[present].tolist(), order, places)
+        return Groups(row_groups, indptr, dst, relations, counts, share_groups, share_slots, coefficients, spans)

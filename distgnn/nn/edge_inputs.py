@@ -9,10 +9,10 @@ from distgnn.graph.batch import Block
 from distgnn.nn.description import Description
 
 # Each column covers this many doublings of the age. In seconds, they reach from 4 ms to 136 years.
-AGE_WIDTH, _DOUBLINGS, _FIRST_DOUBLING = 16, 2.5, -8
+AGE_WIDTH, DOUBLINGS, _FIRST_DOUBLING = 16, 2.5, -8
 _LEARNED_WIDTH = 32
 # A column between 0 and this can spread as widely as a standardised feature, and so is learned as fast.
-_AGE_SCALE = 2
+AGE_SCALE = 2
 
 
 def encode_ages(ages: Tensor, ticks_per_unit: int, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -20,9 +20,20 @@ def encode_ages(ages: Tensor, ticks_per_unit: int, dtype: torch.dtype = torch.fl
 
     So a linear layer can weigh minutes as freely as years, and an age beyond those of training is no surprise to it.
     """
-    steps = (ages.to(dtype).log2() - (math.log2(ticks_per_unit) + _FIRST_DOUBLING)) / _DOUBLINGS
+    steps = (ages.to(dtype).log2() - first_doubling(ticks_per_unit)) / DOUBLINGS
     ends = torch.arange(1, AGE_WIDTH + 1, dtype=dtype, device=ages.device)
     return (ends - steps.unsqueeze(-1)).clamp_(0, 1)
+
+
+def first_doubling(ticks_per_unit: int) -> float:
+    """The base-2 logarithm of the age in ticks at which the first column starts to fall."""
+    return math.log2(ticks_per_unit) + _FIRST_DOUBLING
+
+
+def varying_ages(youngest: int, oldest: int, ticks_per_unit: int) -> range:
+    """For ages between these two, the columns before this range are 0, and those after it equal its last."""
+    low, high = ((math.log2(max(age, 1)) - first_doubling(ticks_per_unit)) / DOUBLINGS for age in (youngest, oldest))
+    return range(min(max(math.floor(low), 0), AGE_WIDTH), min(max(math.ceil(high), 0) + 1, AGE_WIDTH))
 
 
 class EdgeInputs(nn.Module):
@@ -40,16 +51,18 @@ class EdgeInputs(nn.Module):
             self.learned = nn.Linear(self.width, _LEARNED_WIDTH)
             self.width += _LEARNED_WIDTH
 
+    def check(self, block: Block) -> None:
+        if self.ticks_per_unit is not None and block.ages is None:
+            raise ValueError("The model is for a graph with times, but the block has no ages.")
+        if self.learned is not None and "features" not in block.edge_data:
+            raise ValueError('The model reads edge features. Give the sampler edge_data=["features"].')
+
     def forward(self, block: Block, dtype: torch.dtype) -> Tensor | None:
         ages = None
         if self.ticks_per_unit is not None:
-            if block.ages is None:
-                raise ValueError("The model is for a graph with times, but the block has no ages.")
-            ages = encode_ages(block.ages, self.ticks_per_unit, dtype).mul_(_AGE_SCALE)
+            ages = encode_ages(block.ages, self.ticks_per_unit, dtype).mul_(AGE_SCALE)
         if self.learned is None:
             return ages
-        if "features" not in block.edge_data:
-            raise ValueError('The model reads edge features. Give the sampler edge_data=["features"].')
         given = block.edge_data["features"].reshape(block.num_edges, self.num_features).to(dtype)
         if ages is not None:
             given = torch.cat([given, ages], dim=1)

@@ -11,6 +11,7 @@ void bind_graph(nb::module_& m);
 void bind_partition(nb::module_& parent);
 void bind_sampling(nb::module_& m);
 void bind_segments(nb::module_& m);
+void bind_slots(nb::module_& parent);
 void bind_sparse(nb::module_& parent);
 
 }  // namespace distgnn
@@ -25,5 +26,6 @@ NB_MODULE(_native, m) {
   bind_partition(m);
   bind_sampling(m);
   bind_segments(m);
+  bind_slots(m);
   bind_sparse(m);
 }

@@ -2,6 +2,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 set(sparse ${CMAKE_CURRENT_LIST_DIR})
 target_sources(_native PRIVATE
+  ${sparse}/../bind/slots.cpp
   ${sparse}/../bind/sparse.cpp
   ${sparse}/coalesce.cpp
   ${sparse}/dropout.cpp
@@ -12,10 +13,12 @@ target_sources(_native PRIVATE
   ${sparse}/runtime.cpp
   ${sparse}/sddmm.cpp
   ${sparse}/shift_rows.cpp
+  ${sparse}/slots.cpp
   ${sparse}/sort.cpp
   ${sparse}/spmm_coo.cpp
   ${sparse}/spmm_csr.cpp)
 target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
+set_source_files_properties(${sparse}/slots.cpp PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;-fno-math-errno")
 
 # The kernels are compiled once for each instruction set. They fuse a multiply and an add only where they ask to.
 function(add_sparse_kernels isa)
