@@ -51,8 +51,8 @@ def test_finished_unfinished_and_older_runs_are_compared(tmp_path):
     report(["run=a/run,b/run", "c/run", "out=pages/all.html"])
 
     page = Page(tmp_path / "pages" / "all.html")
-    assert ["a/run", "0.9000", "1.2500", "finished", "3 of 3", "6", "2"] in page.rows
-    assert ["b/run", "1.0000", "unfinished", "2500 of 3", "5,000", "2"] in page.rows
+    assert ["a/run", "0.9000", "1.2500", "http://...@localhost/x", "0.1", "finished", "3 of 3", "6", "2"] in page.rows
+    assert ["b/run", "1.0000", "null", "0.003", "unfinished", "2500 of 3", "5,000", "2"] in page.rows
     assert [row[0] for row in page.rows if len(row) == 4 and "." in row[0]] == ["data.mirror", "optim.lr"]
     assert ["optim.lr", "0.1", "0.003", "0.003"] in page.rows
     assert "A step takes 90 ms. The bottleneck is fetch" in "".join(page.texts)

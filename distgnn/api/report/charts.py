@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distgnn.api.report.html import Html, number, tag
+from distgnn.api.report.runs import RunRecord
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 520, 300, 62, 22, 12, 42
 # A longer curve shows the means of up to this many windows. A short one also gets a dot per point.
@@ -30,13 +31,20 @@ def colour(run: int) -> str:
     return f"c{run % COLOURS}" + (" dashed" if run // COLOURS % 2 else "")
 
 
-def line_chart(title: str, x_name: str, curves: list[Curve], from_zero: bool = False) -> Html:
+def run_label(runs: list[RunRecord], i: int) -> Html:
+    """Its name, after a stroke in its colour."""
+    return tag("span", runs[i].name, class_=f"run {colour(i)}", title=runs[i].location)
+
+
+def line_chart(title: str, x_name: str, curves: list[Curve], from_zero: bool = False, is_share: bool = False) -> Html:
+    """x is a count, or with `is_share` from 0 to 1. Such a curve is drawn point for point, without dots."""
     if not (curves := [curve for curve in curves if len(curve.x) > 0]):
         return Html()
-    points = [(_shortened(curve.x), _shortened(curve.y)) for curve in curves]
+    drawn = np.asarray if is_share else _shortened
+    points = [(drawn(curve.x), drawn(curve.y)) for curve in curves]
     all_y = np.concatenate([ys for _, ys in points])
     last = max(max(curve.x) for curve in curves)
-    x_ticks = [x for x in _ticks(0, last, least_gap=1) if x <= last]
+    x_ticks = [x for x in _ticks(0, last, least_gap=0 if is_share else 1) if x <= last]
     y_ticks = _ticks(0 if from_zero else all_y.min(), all_y.max())
 
     def across(x: float) -> str:
@@ -52,10 +60,10 @@ def line_chart(title: str, x_name: str, curves: list[Curve], from_zero: bool = F
         parts.append(tag("text", _label(y), x=LEFT - 8, y=down(y), dy=4, text_anchor="end"))
     for curve, (xs, ys) in zip(curves, points, strict=True):
         shapes = [tag("polyline", points=" ".join(f"{across(x)},{down(y)}" for x, y in zip(xs, ys, strict=True)))]
-        dots = [(x, y, "dot" if len(xs) <= MAX_DOTS else "spot") for x, y in zip(xs, ys, strict=True)]
+        dots = [(x, y, "spot" if is_share or len(xs) > MAX_DOTS else "dot") for x, y in zip(xs, ys, strict=True)]
         dots += [(x, y, "ring") for x, y in zip(curve.x, curve.y, strict=True) if x == curve.marked]
         for x, y, kind in dots:
-            hint = tag("title", f"{curve.name}, {x_name} {x:,.0f}: {number(y)}")
+            hint = tag("title", f"{curve.name}, {x_name} {x:,.{3 if is_share else 0}f}: {number(y)}")
             shapes.append(tag("circle", hint, cx=across(x), cy=down(y), r=2.5 if kind == "dot" else 5, class_=kind))
         parts.append(tag("g", *shapes, class_=colour(curve.run)))
     picture = tag("svg", *parts, viewBox=f"0 0 {WIDTH} {HEIGHT}", role="img", aria_label=f"{title}, by {x_name}")

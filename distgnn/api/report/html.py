@@ -18,6 +18,10 @@ def join(parts: Iterable[object]) -> Html:
     return Html("".join(part if isinstance(part, Html) else escape(str(part)) for part in parts))
 
 
+def note(*parts: object) -> Html:
+    return tag("p", *parts, class_="note")
+
+
 def table(header: Sequence[object], rows: Iterable[Sequence[object]], kind: str = "numbers") -> Html:
     head = tag("thead", tag("tr", *(tag("th", cell, scope="col") for cell in header)))
     body = (tag("tr", tag("th", row[0], scope="row"), *(tag("td", cell) for cell in row[1:])) for row in rows)

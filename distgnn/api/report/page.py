@@ -1,15 +1,13 @@
-"""The report's sections."""
+"""The report's page, and its sections on how runs went."""
 
-import json
 from importlib.resources import files
-from itertools import islice
 from typing import Any
 
-from distgnn.api.report.charts import MAX_POINTS, Curve, colour, line_chart
-from distgnn.api.report.html import Html, join, number, table, tag
-from distgnn.api.report.runs import RunRecord, is_number, numbers_in
+from distgnn.api.report.charts import MAX_POINTS, Curve, colour, line_chart, run_label
+from distgnn.api.report.html import Html, join, note, number, table, tag
+from distgnn.api.report.results import graph_gains, precision_recall, results
+from distgnn.api.report.runs import PLACES, RunRecord, differing_keys, numbers_in
 from distgnn.training.folder.stages import BACKGROUND, REMEDIES, STAGES, bottleneck, milliseconds
-from distgnn.training.tasks.metric_names import lower_is_better
 
 # Even if some text escaped its quotes, the browser would run nothing and fetch nothing.
 _HEAD = (
@@ -23,7 +21,9 @@ def render(runs: list[RunRecord]) -> str:
     style = Html(files(__package__).joinpath("style.css").read_text())
     head = tag("head", Html(_HEAD), tag("title", f"distgnn report: {title}"), tag("style", style))
     sections = {
-        "Results": _results(runs),
+        "Results": results(runs),
+        "How much the graph helped": graph_gains(runs),
+        "Precision and recall": precision_recall(runs),
         "All metrics": _all_metrics(runs),
         "Curves": _curves(runs),
         "Time per step": _stages(runs),
@@ -35,50 +35,6 @@ def render(runs: list[RunRecord]) -> str:
     return "<!DOCTYPE html>\n" + tag("html", head, tag("body", tag("main", heading, *body)), lang="en")
 
 
-def _name(runs: list[RunRecord], i: int) -> Html:
-    return tag("span", runs[i].name, class_=f"run {colour(i)}", title=runs[i].location)
-
-
-def _note(*parts: object) -> Html:
-    return tag("p", *parts, class_="note")
-
-
-def _best_epoch(run: RunRecord) -> int | None:
-    if is_number(run.result.get("best_epoch")):
-        return run.result["best_epoch"]
-    for metric, scores in run.validations.items():
-        return (min if lower_is_better(metric) else max)(scores, key=scores.__getitem__)
-    return None
-
-
-def _results(runs: list[RunRecord]) -> Html:
-    scores = []
-    for run in runs:
-        best = _best_epoch(run)
-        so_far = {metric: by_epoch[best] for metric, by_epoch in run.validations.items() if best in by_epoch}
-        splits = {"valid": run.result.get("valid", so_far), "test": run.result.get("test")}
-        scores.append(
-            {(metric, split): x for split, found in splits.items() for metric, x in numbers_in(found).items()}
-        )
-    metrics = dict.fromkeys(metric for own in scores for metric, _ in islice(own, 1))  # those that decide
-    columns = [(metric, split) for metric in metrics for split in ("valid", "test")]
-
-    def cell(own: dict[tuple[str, str], float], column: tuple[str, str]) -> object:
-        rivals = [other[column] for other in scores if column in other]
-        leads = len(rivals) > 1 and own.get(column) == (min if lower_is_better(column[0]) else max)(rivals)
-        return tag("strong", number(own[column])) if leads else number(own.get(column))
-
-    rows = []
-    for i, (run, own) in enumerate(zip(runs, scores, strict=True)):
-        planned = run.config["train.epochs"]
-        state = "unfinished" if not run.result else "finished" if run.epoch == planned else "stopped early"
-        progress = [f"{run.epoch} of {planned}", f"{run.steps[-1] if run.steps else 0:,.0f}", _best_epoch(run) or ""]
-        rows.append([_name(runs, i), *(cell(own, c) for c in columns), tag("span", state, class_=state), *progress])
-    header = ["Run", *(f"{split} {metric}" for metric, split in columns), "State", "Epoch", "Steps", "Best epoch"]
-    note = "Scores are those of the best validation epoch. An unfinished run shows its best validation so far."
-    return join([table(header, rows), _note(note)])
-
-
 def _all_metrics(runs: list[RunRecord]) -> Html:
     found = {}
     for i, run in enumerate(runs):
@@ -88,7 +44,7 @@ def _all_metrics(runs: list[RunRecord]) -> Html:
                 found[i, split] = scores
     metrics = list(dict.fromkeys(metric for scores in found.values() for metric in scores))
     rows = [
-        [_name(runs, i), split, *(number(scores.get(metric)) for metric in metrics)]
+        [run_label(runs, i), split, *(number(scores.get(metric)) for metric in metrics)]
         for (i, split), scores in found.items()
     ]
     return table(["Run", "Split", *metrics], rows) if rows else Html()
@@ -98,7 +54,7 @@ def _curves(runs: list[RunRecord]) -> Html:
     charts = [line_chart("Training loss", "step", [Curve(i, x.name, x.steps, x.losses) for i, x in enumerate(runs)])]
     for metric in dict.fromkeys(metric for run in runs for metric in run.validations):
         curves = [
-            Curve(i, run.name, list(scores), list(scores.values()), _best_epoch(run))
+            Curve(i, run.name, list(scores), list(scores.values()), run.best_epoch)
             for i, run in enumerate(runs)
             if (scores := run.validations.get(metric))
         ]
@@ -107,12 +63,12 @@ def _curves(runs: list[RunRecord]) -> Html:
     curves = [Curve(i, runs[i].name, [*map(float, own)], [*own.values()]) for i, own in enumerate(seconds)]
     charts.append(line_chart("Seconds per epoch", "epoch", curves, from_zero=True))
     if not any(charts):
-        return _note("No step has been recorded yet.")
-    legend = tag("p", *(_name(runs, i) for i in range(len(runs))), class_="legend")
-    note = "A ring marks the best epoch. Point at a curve for its values."
+        return note("No step has been recorded yet.")
+    legend = tag("p", *(run_label(runs, i) for i in range(len(runs))), class_="legend")
+    text = "A ring marks the best epoch. Point at a curve for its values."
     if any(len(run.steps) > MAX_POINTS for run in runs):
-        note += " A long curve shows the means of neighbouring points."
-    return join([legend if len(runs) > 1 else "", tag("div", *charts, class_="grid"), _note(note)])
+        text += " A long curve shows the means of neighbouring points."
+    return join([legend if len(runs) > 1 else "", tag("div", *charts, class_="grid"), note(text)])
 
 
 def _bar(share: float, kind: str = "") -> Html:
@@ -122,7 +78,7 @@ def _bar(share: float, kind: str = "") -> Html:
 def _stages(runs: list[RunRecord]) -> Html:
     timed = {i: seconds for i, run in enumerate(runs) if any((seconds := run.stage_seconds()).values())}
     if not timed:
-        return _note("No epoch has been timed.")
+        return note("No epoch has been timed.")
     longest, cards = max(max(seconds.values()) for seconds in timed.values()), []
     for i, seconds in timed.items():
         slowest = bottleneck(seconds)
@@ -139,12 +95,14 @@ def _stages(runs: list[RunRecord]) -> Html:
         facts = f"A step takes {milliseconds(sum(seconds[x] for x in STAGES if x not in BACKGROUND))} ms"
         facts += f" and fetches {fetched / 1e6:,.2f} MB." if (fetched := runs[i].median("bytes")) else "."
         advice = [" The bottleneck is ", tag("strong", slowest), f": {REMEDIES[slowest]}."] if slowest else []
-        cards.append(tag("figure", tag("figcaption", _name(runs, i)), *rows, _note(facts, *advice), class_=colour(i)))
-    note = (
+        cards.append(
+            tag("figure", tag("figcaption", run_label(runs, i)), *rows, note(facts, *advice), class_=colour(i))
+        )
+    text = (
         "Medians of the epochs. Wait, compute and sync add up to the step. "
         "Sample and fetch, hatched, run ahead of it or while it waits."
     )
-    return join([tag("div", *cards, class_="grid"), _note(note)])
+    return join([tag("div", *cards, class_="grid"), note(text)])
 
 
 def _classes(runs: list[RunRecord]) -> Html:
@@ -157,9 +115,9 @@ def _classes(runs: list[RunRecord]) -> Html:
         if rows := [_class_row(row) for row in run.details[split].get("classes", ()) if isinstance(row, dict)]:
             parts.append(table(["Class", "Nodes", "Precision", "Recall", "F1"], rows))
         if (threshold := numbers_in(run.details.get("outputs")).get("threshold")) is not None:
-            parts.append(_note(f"At a probability of {threshold:.4g} or more, as chosen on validation."))
+            parts.append(note(f"At a probability of {threshold:.4g} or more, as chosen on validation."))
         if parts:
-            cards.append(tag("figure", tag("figcaption", _name(runs, i), f", {split}"), *parts, class_=colour(i)))
+            cards.append(tag("figure", tag("figcaption", run_label(runs, i), f", {split}"), *parts, class_=colour(i)))
     return tag("div", *cards, class_="grid") if cards else Html()
 
 
@@ -170,16 +128,13 @@ def _class_row(row: dict[str, Any]) -> list[object]:
 
 
 def _config(runs: list[RunRecord]) -> Html:
-    def shown(value: object) -> str:
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-
-    keys = sorted({key for run in runs for key in run.config} - {"run.dir", "resume"})
-    rows = [[key, *(shown(run.config.get(key)) for run in runs)] for key in keys]
+    differing = differing_keys(runs)
+    keys = sorted(runs[0].config.keys() - {*differing, *PLACES})
+    shared = [[key, runs[0].setting(key)] for key in keys if runs[0].config[key] is not None]
     if len(runs) == 1:
-        return table(["Key", "Value"], [row for row in rows if row[1] != "null"], "config")
-    differing = [row for row in rows if len(set(row[1:])) > 1]
-    shared = [row[:2] for row in rows if row not in differing and row[1] != "null"]
-    header = ["Key", *(_name(runs, i) for i in range(len(runs)))]
-    differences = table(header, differing, "config") if differing else _note("The configs are the same.")
+        return table(["Key", "Value"], shared, "config")
+    header = ["Key", *(run_label(runs, i) for i in range(len(runs)))]
+    rows = [[key, *(run.setting(key) for run in runs)] for key in differing]
+    differences = table(header, rows, "config") if rows else note("The configs are the same.")
     rest = tag("details", tag("summary", "What all runs share"), table(["Key", "Value"], shared, "config"))
     return join([differences, rest])

@@ -20,6 +20,10 @@ from distgnn.errors import ConfigError, DataError
 from distgnn.training.folder.run_copy import reading
 from distgnn.training.folder.run_files import CONFIG, DETAILS, METRICS, RESULT, TIMINGS
 from distgnn.training.folder.stages import STAGES
+from distgnn.training.tasks.metric_names import lower_is_better
+
+# Keys that say only where a run lies.
+PLACES = ("run.dir", "resume")
 
 
 @dataclass
@@ -37,6 +41,33 @@ class RunRecord:
     validations: dict[str, dict[int, float]] = field(default_factory=dict)
     timings: dict[int, dict[str, Any]] = field(default_factory=dict)
 
+    @property
+    def metric(self) -> str | None:
+        """The one that decides."""
+        return next(iter([*numbers_in(self.result.get("valid")), *self.validations, *self.scores("test")]), None)
+
+    @property
+    def lower_is_better(self) -> bool:
+        return bool(self.result.get("lower_is_better", lower_is_better(self.metric or "")))
+
+    @property
+    def best_epoch(self) -> int | None:
+        if is_number(self.result.get("best_epoch")):
+            return self.result["best_epoch"]
+        by_epoch = self.validations.get(self.metric or "", {})
+        return (min if self.lower_is_better else max)(by_epoch, key=by_epoch.__getitem__, default=None)
+
+    def scores(self, split: str) -> dict[str, float]:
+        """By metric. An unfinished run has its best validation so far."""
+        if split != "valid" or split in self.result:
+            return numbers_in(self.result.get(split))
+        best = self.best_epoch
+        return {metric: by_epoch[best] for metric, by_epoch in self.validations.items() if best in by_epoch}
+
+    def setting(self, key: str) -> str:
+        value = self.config.get(key)
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
     def stage_seconds(self) -> dict[str, float]:
         """Per step, as the median of the epochs, which leaves out the first one's warming up."""
         epochs = [timing["stages"] for timing in self.timings.values()]
@@ -52,12 +83,32 @@ def is_number(value: object) -> bool:
 
 
 def read_runs(locations: Sequence[str]) -> list[RunRecord]:
-    """Each run is named by as little of its path's end as tells them apart."""
+    """Best first. Each run is named by as little of its path's end as tells them apart."""
     full = list(dict.fromkeys(x.rstrip("/") if "://" in x else absolute(x) for x in locations))
     depth = 1
     while len(set(names := ["/".join(location.split("/")[-depth:]) for location in full])) < len(full):
         depth += 1
-    return [_read(name, location) for name, location in zip(names, full, strict=True)]
+    return _best_first([_read(name, location) for name, location in zip(names, full, strict=True)])
+
+
+def _best_first(runs: list[RunRecord]) -> list[RunRecord]:
+    """By validation score, among the runs that share a deciding metric. Those without one come last."""
+    metrics = [run.metric for run in runs]
+
+    def rank(run: RunRecord) -> tuple[int, float]:
+        score = run.scores("valid").get(run.metric or "")
+        if score is None:
+            return len(runs), 0
+        return metrics.index(run.metric), score if run.lower_is_better else -score
+
+    return sorted(runs, key=rank)
+
+
+def differing_keys(runs: list[RunRecord]) -> list[str]:
+    """Those that cannot change a score come last."""
+    keys = {key for run in runs for key in run.config} - set(PLACES)
+    differing = [key for key in keys if len({run.setting(key) for run in runs}) > 1]
+    return sorted(differing, key=lambda key: (key.startswith(("cluster.", "gpu.", "run.")), key))
 
 
 def _read(name: str, location: str) -> RunRecord:
@@ -82,6 +133,10 @@ def _read(name: str, location: str) -> RunRecord:
 
 def numbers_in(values: object) -> dict[str, float]:
     return {key: value for key, value in values.items() if is_number(value)} if isinstance(values, dict) else {}
+
+
+def object_at(parent: dict[str, Any], key: str) -> dict[str, Any]:
+    return parent[key] if isinstance(parent.get(key), dict) else {}
 
 
 def _config(folder: Path, location: str) -> dict[str, Any]:

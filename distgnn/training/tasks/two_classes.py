@@ -16,6 +16,7 @@ from distgnn.training.tasks.classification import RARE, Tally
 from distgnn.training.tasks.nodes import NodeTask
 from distgnn.training.tasks.query import Columns, Predictor
 from distgnn.training.tasks.task import Model, Reporting, Scored
+from distgnn.training.tasks.thresholds import Cuts, precision_recall
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +58,7 @@ class TwoClasses(Classes):
             task = replace(self, threshold_logit=search.best())
 
         scored = Scored(task, details=metrics.threshold_details(task.threshold_logit))
+        cuts = {}
         for name in splits:
             seeds = store.seeds[name]
             outputs, labels = outputs_of(name), seeds.labels
@@ -66,6 +68,11 @@ class TwoClasses(Classes):
             counts = metrics.Counts.of_classes(predicted, labels, 2)
             found = {"accuracy": metrics.accuracy(predicted, labels, 2), "f1": float(counts.f1()[1])}
             self.record(scored, name, ranking, found, counts, every_metric)
+            if every_metric:
+                cuts[name] = Cuts(metrics.sigmoid(self._log_odds(outputs)), labels)
+        if cuts:
+            tuned = scored.details.get("outputs", {}).get("threshold")
+            scored.details["precision_recall"] = {"positive": self.names[1], **precision_recall(cuts, tuned)}
         return scored
 
     def guessing(self, store: Outline, split: str) -> float:

@@ -1,0 +1,175 @@
+"""What the examples' own columns achieve without the graph: a small network that is fitted when a run has ended.
+
+Hiding the edges from the run's model would flatter the graph, since that model has learnt to rely on them. This one has
+the task's examples, negatives, head, loss and metric. One trainer fits it, on the CPU and in float64, so that it is the
+same on any shape.
+"""
+
+from copy import deepcopy
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from distgnn.errors import WorkerLost
+from distgnn.features.table import Table
+from distgnn.graph import Outline, Seeds
+from distgnn.graph.arrays import slices
+from distgnn.sampling.schedule import Schedule, steps_for
+from distgnn.training.replica import seeded
+from distgnn.training.tasks.query import Lookup, Reduce
+from distgnn.training.tasks.task import SCORED_SPLITS, Reporting, Scored, Step, Task
+from distgnn.training.verdict import Baseline
+
+HIDDEN, BATCH, LR = 64, 512, 0.02
+# It takes as many steps as the run, within these bounds, and fewer if their forward passes exceed this many products.
+FEWEST_STEPS, MOST_STEPS, MOST_PRODUCTS = 32, 1024, 1 << 32
+# Numbers in a piece of work, and in the outputs of all scored nodes.
+NUMBERS_AT_ONCE, MOST_OUTPUTS = 1 << 21, 1 << 27
+
+
+def without_graph(task: Task, store: Outline, table: Table, seed: int, run_steps: int) -> Reporting[Baseline]:
+    """No fault here may cost a finished run its result, not even one in a user's own task."""
+    if store.own_widths is None:
+        return Baseline.missing("the store is from a release that did not record which columns come from edges")
+    features = store.seeds["train"].features
+    width = sum(store.own_widths[number] for number in set(store.seed_types))
+    width += 0 if features is None else features.shape[1]
+    if width == 0:
+        return Baseline("the examples have no columns of their own, so all that is left is guessing", {})
+    try:
+        return (yield from _measure(task, store, table, seed, run_steps, width))
+    except WorkerLost:
+        raise
+    except Exception as error:
+        return Baseline.missing(f"a model of the own columns failed with {error!r}")
+
+
+def _measure(task: Task, store: Outline, table: Table, seed: int, run_steps: int, width: int) -> Reporting[Baseline]:
+    splits = [name for name in SCORED_SPLITS if len(store.seeds[name]) > 0]
+    if len(task.scored_nodes(store, splits)) * task.out_dim > MOST_OUTPUTS:
+        return Baseline.missing(f"the scored nodes have over {MOST_OUTPUTS:,} outputs")
+    with seeded(seed):
+        model = _Model(task, store, _Columns(store, table))
+    count = len(store.seeds["train"])
+    schedule = Schedule(task.order(store, seed), steps_for(count, steps_for(count, BATCH)))
+    products = schedule.seeds(1).nodes.size * sum(parameter.numel() for parameter in model.parameters())
+    steps = max(FEWEST_STEPS, min(run_steps, MOST_STEPS, MOST_PRODUCTS // products))
+    best, best_step = yield from _fit(model, task, schedule, steps, validates="valid" in splits)
+    scores = dict(best.scores)
+    if "test" in splits:
+        scores |= (yield from model.score(best.task, "test")).scores
+    method = (
+        f"a network with {HIDDEN} hidden units on the examples' {width:,} own input columns, none made from edges, "
+        f"after {best_step:,} of at most {steps:,} steps"
+    )
+    return Baseline(method, {name: found[task.metric] for name, found in scores.items()})
+
+
+def _fit(model: "_Model", task: Task, schedule: Schedule, steps: int, validates: bool) -> Reporting[tuple[Scored, int]]:
+    """Leave the model at its best validation. Those come at steps that double, and only once examples recur."""
+    optimizer = torch.optim.Adam(model.parameters(), LR, fused=True)
+    checks = {steps >> halvings for halvings in range(1, 10) if steps >> halvings >= max(4, schedule.steps_per_epoch)}
+    sign = -1 if task.lower_is_better else 1
+    best, best_step, weights = Scored(task), steps, None
+    for step in range(1, steps + 1):
+        optimizer.param_groups[0]["lr"] = LR * min(1, 2 * (steps + 1 - step) / steps)
+        optimizer.zero_grad()
+        loss, count = task.loss(model.step(schedule.seeds(step)))
+        (loss / max(count, 1e-12)).backward()
+        optimizer.step()
+        if validates and (step == steps or step in checks):
+            scored = yield from model.score(task, "valid")
+            if weights is None or sign * _valid(scored) >= sign * _valid(best):
+                best, best_step, weights = scored, step, deepcopy(model.state_dict())
+            elif step >= max(4 * best_step, FEWEST_STEPS):
+                break
+        if step % 128 == 0:
+            yield f"without the graph, step {step:,}"
+    if weights is not None:
+        model.load_state_dict(weights)
+    return best, best_step
+
+
+def _valid(scored: Scored) -> float:
+    return scored.scores["valid"][scored.task.metric]
+
+
+class _Columns:
+    """Nodes' own columns, scaled by some training examples. Each type that examples have gets a span, and a flag."""
+
+    def __init__(self, store: Outline, table: Table) -> None:
+        assert store.own_widths is not None
+        self._store, self._table = store, table
+        self._widths = {number: store.own_widths[number] for number in store.seed_types}
+        self.width = sum(self._widths.values()) + len(self._widths)
+        self.rows_at_once = max(1, NUMBERS_AT_ONCE // max(store.num_features, self.width, HIDDEN))
+        nodes = store.seeds["train"].nodes
+        sample = self._unscaled(nodes[:: steps_for(nodes.size, self.rows_at_once)].ravel())
+        # By its deviation alone, a rare word or category would outweigh all else.
+        spread = np.maximum(sample.std(0), np.ptp(sample, axis=0) / 2)
+        self._mean, self._scale = sample.mean(0), np.where(spread > 1e-9 * np.abs(sample).max(0), spread, np.inf)
+
+    def __call__(self, nodes: np.ndarray) -> Tensor:
+        return torch.from_numpy((self._unscaled(nodes) - self._mean) / self._scale)
+
+    def _unscaled(self, nodes: np.ndarray) -> np.ndarray:
+        rows, types = self._table.read(nodes).in_order(), self._store.types_of(nodes)[:, None]
+        spans = []
+        for number, width in self._widths.items():
+            spans += [rows[:, :width] * (types == number), types == number]
+        return np.concatenate(spans, axis=1, dtype=np.float64)
+
+
+class _Model(nn.Module):
+    """The network and the task's head, which is also a `Model` for the task's scoring.
+
+    That gets float32, in which equal rows tie however the threads have shared them out.
+    """
+
+    def __init__(self, task: Task, store: Outline, columns: _Columns) -> None:
+        super().__init__()
+        self._task, self._store, self._columns = task, store, columns
+        self.splits: list[str] = []
+        self.network = nn.Sequential(nn.Linear(columns.width, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, task.out_dim))
+        self.head = task.build_head()
+        self.double()
+
+    def step(self, seeds: Seeds) -> Step:
+        """A pair has no history here, since that is made of edges."""
+        nodes, places = np.unique(seeds.nodes.ravel(), return_inverse=True)
+        outputs = self.network(self._columns(nodes))[torch.from_numpy(places)]
+        return Step(outputs, seeds, torch.tensor, self.head)
+
+    def score(self, task: Task, split: str) -> Reporting[Scored]:
+        self.splits = [split]
+        self.eval()
+        scored = yield from task.score(self, self._store, [split], every_metric=False)
+        self.train()
+        return scored
+
+    def outputs(self, reduce: Reduce | None = None) -> Reporting[Lookup]:
+        nodes, parts = self._task.scored_nodes(self._store, self.splits), []
+        for part in slices(len(nodes), self._columns.rows_at_once):
+            with torch.no_grad():
+                parts.append(_for_scoring(self.network(self._columns(nodes[part])), reduce))
+            if part.stop < len(nodes):
+                yield f"without the graph, {part.stop / len(nodes):.0%}"
+        table = np.concatenate(parts)
+        return lambda some: table[np.searchsorted(nodes, some)]
+
+    def answers(self, seeds: Seeds, reduce: Reduce | None = None) -> Reporting[np.ndarray]:
+        parts = []
+        for part in slices(len(seeds), max(1, self._columns.rows_at_once // seeds.nodes.shape[1])):
+            with torch.no_grad():
+                parts.append(_for_scoring(self._task.answers(self.step(seeds[part])), reduce))
+            if part.stop < len(seeds):
+                yield f"without the graph, {part.stop / len(seeds):.0%}"
+        return np.concatenate(parts)
+
+
+def _for_scoring(outputs: Tensor, reduce: Reduce | None) -> np.ndarray:
+    outputs = outputs.float()
+    if not outputs.isfinite().all():
+        raise FloatingPointError("outputs that are not finite")
+    return (outputs if reduce is None else reduce(outputs)).numpy()
