@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -41,6 +41,7 @@ from distgnn.training.folder.run_files import checkpoints_in
 from distgnn.training.folder.run_folder import RunFolder, new_folder
 from distgnn.training.plan import Plan
 from distgnn.training.tasks.task import SCORED_SPLITS, Task
+from distgnn.training.verdict import summary
 from distgnn.training.workers import Own
 
 
@@ -143,7 +144,7 @@ class Run:
         self.last_step = min(self._plan.last_step, config.run.max_steps or self._plan.last_step)
         saved = self._folder.read_result()
         if saved is not None and saved["step"] == self.step and self._has_ended():
-            self._result = Result.of_finished(self.dir, saved)
+            self._conclude(saved)
 
     @cached_property
     def graph(self) -> Graph:
@@ -182,7 +183,7 @@ class Run:
         self.train(self.last_step)
         with self._closing_on_error():
             if self._result is None and self._has_ended():
-                self._result = Result.of_finished(self.dir, self._started().finish())
+                self._conclude(self._started().finish())
             elif self._result is None and (self._coordinator or not checkpoints_in(self._folder.path)):
                 self._started().save()
         return self._result or Result(self.dir, self.step, finished=False)
@@ -215,6 +216,11 @@ class Run:
             folder.write_config(to_yaml(self._config))
             self._coordinator = coordinator
         return self._coordinator
+
+    def _conclude(self, record: Mapping[str, Any]) -> None:
+        self._result = Result.of_finished(self.dir, record)
+        for line in summary(record):
+            say(line)
 
     def _has_ended(self) -> bool:
         if self._coordinator is not None:

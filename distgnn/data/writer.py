@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -308,7 +309,12 @@ def _write_features(
     def summed_edges() -> Iterator[Edges]:
         return (edge_features.unmasked(edges, masks) for edges in view())
 
-    rows = contents.features() if contents.features else None
+    rows, own_width = None, 0
+    if contents.features:
+        rows = contents.features()
+        first = next(rows)
+        rows, own_width = chain([first], rows), first.shape[1]
+    store.meta["own_widths"] = contents.schema.widths or [own_width]
     if recipe is not None:
         # Training nodes are of one type, and the edges of another may look quite different.
         fit_on = training_mask(contents) if contents.schema.type_of is None else np.ones(contents.num_nodes, bool)

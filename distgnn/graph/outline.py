@@ -60,6 +60,8 @@ class Outline:
         num_edge_ids: The graph's.
         edge_columns: The graph's edge data, by name.
         node_types: One, called "node", in an untyped graph.
+        own_widths: For each node type, how many of its first features are its own columns, and not made from edges.
+            None before format 3.
         relation_names: By the number that `graph.relations` has. One, called "edge", in a graph without relations.
         relation_types: For each relation, its src's and its dst's place in `node_types`.
         seed_types: The same for the node of an example, or for the two nodes of a pair.
@@ -93,6 +95,7 @@ class Outline:
     edge_columns: Mapping[str, EdgeColumn]
     num_features: int
     node_types: list[NodeType]
+    own_widths: list[int] | None
     relation_names: list[str]
     relation_types: list[tuple[int, int]]
     seed_types: tuple[int, ...]

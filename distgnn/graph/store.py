@@ -117,6 +117,7 @@ def _outline_of(path: Path, manifest: dict[str, Any], arrays: Arrays, random_edg
         "num_edge_ids": num_edge_ids,
         "edge_columns": edge_columns if random_edge_seed is None else edge_columns | RANDOM_EDGE_COLUMNS,
         "num_features": entries["features"]["shape"][1],
+        "own_widths": manifest.get("own_widths"),
         "labels": arrays["labels"] if manifest.get("num_classes") else None,
         "class_names": manifest.get("class_names") or [str(number) for number in range(manifest.get("num_classes", 0))],
         "splits": {name: arrays[f"split/{name}"] for name in SPLITS},

@@ -4,7 +4,8 @@ import json
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -23,6 +24,7 @@ from distgnn.training.plan import Plan
 from distgnn.training.recovery import Retries, Termination
 from distgnn.training.tasks.choice import task_from
 from distgnn.training.tasks.task import SCORED_SPLITS, Scored, Task
+from distgnn.training.verdict import Baseline, verdict
 from distgnn.training.worker_group import Workers
 from distgnn.training.workers import Span, State
 
@@ -96,6 +98,10 @@ class Coordinator:
         result: dict[str, Any] = {name: scored.scores.get(name, {}) for name in SCORED_SPLITS}
         result["best_epoch"] = best.epoch if best else self._plan.epoch_of(self.step)
         result["step"] = self.step
+        baseline = (
+            self._despite_losses(self._measure_baseline) if scored.scores else Baseline.missing("nothing is scored")
+        )
+        result |= verdict(self._plan, result, baseline, self._folder.validations(scored.task.metric))
         self._folder.write_result(result)
         return result
 
@@ -195,13 +201,22 @@ class Coordinator:
     def _evaluate(self, task: Task, final: bool) -> Scored:
         sampled = self._plan.eval.fanouts
         fanouts = None if final or not sampled else tuple(sampled)
+        with self._evaluating() as show:
+            return self._workers.score(task, final, fanouts, self.step, self._folder.path, show)
+
+    def _measure_baseline(self) -> Baseline:
+        with self._evaluating() as show:
+            return self._workers.baseline(self._plan.spec.task, self.step, show)
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[Callable[[str], None]]:
         with progress("evaluating", None) as bar:
 
             def after_each_piece(note: str) -> None:
                 bar(0, note)
                 self._stop_if_asked()
 
-            return self._workers.score(task, final, fanouts, self.step, self._folder.path, after_each_piece)
+            yield after_each_piece
 
     # Checkpoints
 

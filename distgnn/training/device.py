@@ -68,6 +68,11 @@ class Device:
     def _place_features(self, table: Table) -> RowSource:
         return self.source_of(table)
 
+    @property
+    def feature_table(self) -> Table:
+        """The store's features, as they lie on the hosts."""
+        return self._features
+
     def set_features_aside(self) -> None:
         """No feature rows will be needed for a while. On several hosts, others may still read them."""
         if isinstance(self._features, WholeTable):

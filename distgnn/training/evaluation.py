@@ -21,6 +21,8 @@ from distgnn.training.inference import Inference
 from distgnn.training.replica import Replica
 from distgnn.training.tasks.query import Lookup, Reduce
 from distgnn.training.tasks.task import SCORED_SPLITS, Reporting, Scored, Task
+from distgnn.training.verdict import Baseline
+from distgnn.training.without_graph import without_graph
 from distgnn.training.workers import Progress
 
 
@@ -50,6 +52,17 @@ class Evaluator:
     def start_scoring(self, task: Task, final: bool, fanouts: tuple[int, ...] | None, step: int, folder: Path) -> None:
         """Validate, or if `final` measure every metric on both splits. Without `fanouts`, the scores are exact."""
         self._work = self._score(task, final, *self._prepare(fanouts, step, folder))
+
+    def start_baseline(self, task: Task, run_steps: int) -> None:
+        """Fit and score a model of the examples' own columns, which the first trainer does alone."""
+
+        def work() -> Reporting[Baseline | None]:
+            if self._group.rank > 0:
+                return None
+            data, table = self._data, self._device.feature_table
+            return (yield from without_graph(task, data.store, table, data.seed, run_steps))
+
+        self._work = work()
 
     def start_outputs(
         self, nodes: np.ndarray, reduce: Reduce | None, hidden: bool, step: int, folder: Path, at: int | None = None

@@ -22,6 +22,7 @@ from distgnn.training.tasks.task import SCORED_SPLITS, Reporting, Scored, Step, 
 from distgnn.training.verdict import Baseline
 
 HIDDEN, BATCH, LR = 64, 512, 0.02
+MOST_BINS, MOST_RAMPS = 16, 256
 # It takes as many steps as the run, within these bounds, and fewer if their forward passes exceed this many products.
 FEWEST_STEPS, MOST_STEPS, MOST_PRODUCTS = 32, 1024, 1 << 32
 # Numbers in a piece of work, and in the outputs of all scored nodes.
@@ -102,16 +103,24 @@ class _Columns:
         assert store.own_widths is not None
         self._store, self._table = store, table
         self._widths = {number: store.own_widths[number] for number in store.seed_types}
-        self.width = sum(self._widths.values()) + len(self._widths)
-        self.rows_at_once = max(1, NUMBERS_AT_ONCE // max(store.num_features, self.width, HIDDEN))
+        self.rows_at_once = max(1, NUMBERS_AT_ONCE // max(len(self._widths) * store.num_features, MOST_RAMPS))
         nodes = store.seeds["train"].nodes
         sample = self._unscaled(nodes[:: steps_for(nodes.size, self.rows_at_once)].ravel())
         # By its deviation alone, a rare word or category would outweigh all else.
         spread = np.maximum(sample.std(0), np.ptp(sample, axis=0) / 2)
         self._mean, self._scale = sample.mean(0), np.where(spread > 1e-9 * np.abs(sample).max(0), spread, np.inf)
+        # In a narrow table, each bin of a number gets a ramp, so that steps and bumps are as easy to learn as slopes.
+        bins = min(MOST_BINS, MOST_RAMPS // len(self._mean))
+        knots = np.quantile(sample, np.linspace(0, 1, bins + 1), axis=0) if bins > 1 else sample[:0]
+        place, self._binned = np.nonzero(np.diff(knots, axis=0) > 1e-6 * self._scale)
+        low, high = knots[place, self._binned], knots[place + 1, self._binned]
+        self._middle, self._length = (low + high) / 2, high - low
+        self.width = len(self._mean) + len(self._binned)
 
     def __call__(self, nodes: np.ndarray) -> Tensor:
-        return torch.from_numpy((self._unscaled(nodes) - self._mean) / self._scale)
+        rows = self._unscaled(nodes)
+        ramps = np.clip((rows[:, self._binned] - self._middle) / self._length, -0.5, 0.5)
+        return torch.from_numpy(np.concatenate([(rows - self._mean) / self._scale, ramps], axis=1))
 
     def _unscaled(self, nodes: np.ndarray) -> np.ndarray:
         rows, types = self._table.read(nodes).in_order(), self._store.types_of(nodes)[:, None]

@@ -16,6 +16,7 @@ from distgnn.partition import Partition
 from distgnn.sampling.history import Change
 from distgnn.training.tasks.query import Reduce
 from distgnn.training.tasks.task import Scored, Task
+from distgnn.training.verdict import Baseline
 from distgnn.training.workers import Span, State
 
 if TYPE_CHECKING:  # the driver does not import torch
@@ -104,6 +105,11 @@ class Workers(ABC):
         `show` is given a note after each piece.
         """
         self.on_trainers(lambda trainer: trainer.evaluator.start_scoring(task, final, fanouts, step, scratch))
+        return self._finish_evaluation(show)
+
+    def baseline(self, task: Task, run_steps: int, show: Callable[[str], None]) -> Baseline:
+        """What the examples' own columns score without the graph."""
+        self.on_trainers(lambda trainer: trainer.evaluator.start_baseline(task, run_steps))
         return self._finish_evaluation(show)
 
     def compute_outputs(

@@ -87,3 +87,17 @@ def test_users_text_stays_text_and_the_page_refers_to_nothing(tmp_path):
 def test_a_wrong_setting_is_named(settings, message):
     with pytest.raises(ConfigError, match=message):
         report(settings)
+
+
+@pytest.mark.parametrize(("metric", "order"), [("auroc", "bac"), ("mae", "cab")])
+def test_runs_are_listed_best_first_by_validation_beside_the_keys_that_differ(tmp_path, metric, order):
+    scores = {"a": (0.7, 0.9, 1), "b": (0.8, 0.1, 2), "c": (0.6, 0.5, 3)}
+    for name, (valid, test, seed) in scores.items():
+        result = {"valid": {metric: valid}, "test": {metric: test}}
+        write_run(tmp_path / name, {"seed": seed}, metric=metric, result=result)
+    write_run(tmp_path / "new", {"seed": 4}, steps=0)
+    report(["new", "a", "b", "c"])
+    rows = Page(tmp_path / "report.html").rows
+    start = [row[:4] for row in rows].index(["Run", f"valid {metric}", f"test {metric}", "seed"]) + 1
+    assert [(row[0], row[3]) for row in rows[start : start + 3]] == [(name, str(scores[name][2])) for name in order]
+    assert rows[start + 3][:2] == ["new", "4"]

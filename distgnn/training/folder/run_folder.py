@@ -154,9 +154,15 @@ class RunFolder:
     def read_result(self) -> dict[str, Any] | None:
         try:
             saved = json.loads((self.path / RESULT).read_bytes())
-            return {key: saved[key] for key in ("valid", "test", "best_epoch", "step")}
+            return saved | {key: saved[key] for key in ("valid", "test", "best_epoch", "step")}
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
+
+    def validations(self, metric: str) -> dict[int, float]:
+        """The recorded scores, by epoch."""
+        with (self.path / METRICS).open() as lines:
+            records = [json.loads(line) for line in lines if '"valid"' in line]
+        return {record["epoch"]: record["valid"][metric] for record in records if metric in record["valid"]}
 
     def _keep_records(self, step: int, source: Path) -> None:
         with self._writing(METRICS):
