@@ -15,7 +15,9 @@ if find_spec("distgnn._native") is None:
 if TYPE_CHECKING:
     from distgnn import nn, ops, sampling
     from distgnn.api import Result, Run, predict, prepare, train
+    from distgnn.api.report import write_report
     from distgnn.cluster import open_ray
+    from distgnn.cluster.ray_internals import keep_replica_on_loopback
     from distgnn.data.in_memory import Dataset
     from distgnn.errors import DistGNNError
     from distgnn.graph import Batch, Block, Graph
@@ -30,6 +32,7 @@ __all__ = [
     "Loader",
     "Result",
     "Run",
+    "keep_replica_on_loopback",
     "nn",
     "open_ray",
     "ops",
@@ -37,6 +40,7 @@ __all__ = [
     "prepare",
     "sampling",
     "train",
+    "write_report",
 ]
 
 __getattr__ = lazy_exports(
@@ -47,9 +51,11 @@ __getattr__ = lazy_exports(
         "Dataset": "data.in_memory",
         "DistGNNError": "errors",
         "Loader": "training.loader",
+        "keep_replica_on_loopback": "cluster.ray_internals",
         "nn": "nn",
         "open_ray": "cluster",
         "ops": "ops",
         "sampling": "sampling",
+        "write_report": "api.report",
     },
 )

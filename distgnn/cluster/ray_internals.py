@@ -53,6 +53,17 @@ def leave_out_services() -> None:
     utils.get_dashboard_dependency_error = ImportError
 
 
+def keep_replica_on_loopback() -> None:
+    """Call this in the constructor of a Ray Serve deployment. Its replica otherwise opens a port on every interface.
+
+    That port is for calls between deployments by gRPC, which are off by default.
+    """
+    from ray.serve._private import replica
+
+    add_port = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, address: add_port(server, address.replace("[::]", "127.0.0.1"))
+
+
 def forget_token() -> None:
     """Make Ray read its token from the environment again."""
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]

@@ -12,6 +12,7 @@ from distgnn.errors import require
 
 
 def write_report(runs: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str]) -> Path:
+    """Do what `distgnn report` does, and return the page's path."""
     path = expanded(out)
     require(path.suffix.lower() in (".html", ".htm"), "out", str(out), "a file that ends in .html")
     page = render(read_runs([os.fspath(run) for run in runs]))
