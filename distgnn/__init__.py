@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from distgnn import nn, ops, sampling
     from distgnn.api import Result, Run, predict, prepare, train
     from distgnn.api.report import write_report
+    from distgnn.api.scorer import Scorer
     from distgnn.cluster import open_ray
     from distgnn.cluster.ray_internals import keep_replica_on_loopback
     from distgnn.data.in_memory import Dataset
@@ -32,6 +33,7 @@ __all__ = [
     "Loader",
     "Result",
     "Run",
+    "Scorer",
     "keep_replica_on_loopback",
     "nn",
     "open_ray",
@@ -52,6 +54,7 @@ __getattr__ = lazy_exports(
         "DistGNNError": "errors",
         "Loader": "training.loader",
         "keep_replica_on_loopback": "cluster.ray_internals",
+        "Scorer": "api.scorer",
         "nn": "nn",
         "open_ray": "cluster",
         "ops": "ops",

@@ -52,7 +52,7 @@ class Listed:
         return cls(
             nodes=None if nodes is None else listed_nodes(nodes, keys, encoding),
             pairs=None if pairs is None else listed_pairs(pairs, keys, encoding),
-            at=None if at is None else ticks_of(at, _clock(encoding), "at"),
+            at=None if at is None else ticks_of(at, clock_of(encoding), "at"),
             times=times if at is None else None,
         )
 
@@ -81,6 +81,7 @@ class ListedIds:
     guessed_header: Sequence[str] = ()
     position: int = 0
     end: int | None = None
+    remedy: str | None = None  # for unknown ids
 
     def rows_in(self, store: Outline, node_types: Sequence[int]) -> np.ndarray:
         """Each id's row in each of these types that has it."""
@@ -95,16 +96,17 @@ class ListedIds:
             ids = restored(ids)
             rows = np.column_stack([store.rows_of(ids, number) for number in node_types])
         # A new graph may keep blank rows for the run's ids that it lacks.
-        is_known = np.isin(rows, store.input_rows, kind="table")
+        is_known = store.has_rows(rows)
         unknown = np.flatnonzero(~is_known.any(1))
         if len(unknown) > 0:
             first, what = int(unknown[0]), "an id"
             if len(node_types) < len(store.node_types):
                 what = f"an id of type {store.node_types[node_types[0]].name}"
             tables = "data.tables" if "tables" in store.encoding else "data.nodes and data.edges"
+            remedy = self.remedy or f"give a graph that has them as {tables}"
             raise DataError(
                 f"{self.source}, entry {first + 1:,}: {ids[first].as_py()!r} is not {what} in {store.name} "
-                f"({len(unknown):,} such).\nRemove those, or give a graph that has them as {tables}."
+                f"({len(unknown):,} such).\nRemove those, or {remedy}."
             )
         return rows[is_known]
 
@@ -120,7 +122,7 @@ def listed_nodes(nodes: Any, keys: DataConfig, encoding: dict[str, Any] | None) 
     """`nodes` is a file, a data frame or a sequence."""
     if not _is_table(nodes):
         return ListedIds(_as_text(_as_list(nodes)), "the listed nodes")
-    columns, table, spelling = _key_names(encoding or {}), _located(nodes), _spelling(nodes, keys)
+    columns, table, spelling = key_names(encoding or {}), _located(nodes), _spelling(nodes, keys)
     id_column, ends = columns.get("id") or "id", [columns.get(end) or end for end in ("src", "dst")]
     names = column_names(table, spelling, [id_column, *ends])
     end = next((end for end, name in enumerate(ends) if name in names and id_column not in names), None)
@@ -131,7 +133,7 @@ def listed_nodes(nodes: Any, keys: DataConfig, encoding: dict[str, Any] | None) 
 def listed_pairs(pairs: Any, keys: DataConfig, encoding: dict[str, Any] | None) -> list[ListedIds]:
     """The sources and the targets. `pairs` is a file, a data frame, a sequence or an `[n, 2]` array."""
     if _is_table(pairs):
-        columns = _key_names(encoding or {})
+        columns = key_names(encoding or {})
         ends = [columns.get(end) or end for end in ("src", "dst")]
         (src, dst), header = read_columns(_located(pairs), 2, _spelling(pairs, keys), ends)
     else:
@@ -147,32 +149,32 @@ def listed_times(listed: Any, keys: DataConfig, encoding: dict[str, Any] | None)
     """When each row is asked, if the run has times and `listed` is a table that has them too."""
     if encoding is None or "time" not in encoding or not _is_table(listed):
         return None
-    return read_listed_times(_located(listed), _spelling(listed, keys), _time_names(encoding), encoding)
+    return read_listed_times(_located(listed), _spelling(listed, keys), time_names(encoding), encoding)
 
 
 def _check_questions(questions: Any, keys: DataConfig, encoding: dict[str, Any], has_time: bool) -> None:
     """A column that is taken by its place could hold the ids of something else, so each must have its name."""
     if not _is_table(questions):
         raise DataError("questions must be a file or a data frame. For a list of ids, use nodes= or pairs=.")
-    columns, roles = _key_names(encoding), ["id"] if encoding.get("task", "node") == "node" else ["src", "dst"]
+    columns, roles = key_names(encoding), ["id"] if encoding.get("task", "node") == "node" else ["src", "dst"]
     needed = [columns.get(role) or role for role in roles]
-    names = column_names(_located(questions), _spelling(questions, keys), [*needed, *_time_names(encoding)])
+    names = column_names(_located(questions), _spelling(questions, keys), [*needed, *time_names(encoding)])
     where = f"{'questions' if is_frame(questions) else os.fspath(questions)} has the columns {', '.join(names[:20])}"
     for name in needed:
         if name not in names:
             raise DataError(f"{where}, but no {name}. Name its keys as they were named in training.")
     is_timed = "time" in encoding and encoding.get("target_columns", {}).get("time", "") is not None
-    if is_timed and not has_time and not set(names) & set(_time_names(encoding)):
-        raise DataError(f"{where}, but no {_time_names(encoding)[0]}. Add each question's time, or give one with at=.")
+    if is_timed and not has_time and not set(names) & set(time_names(encoding)):
+        raise DataError(f"{where}, but no {time_names(encoding)[0]}. Add each question's time, or give one with at=.")
 
 
-def _key_names(encoding: dict[str, Any]) -> dict[str, Any]:
+def key_names(encoding: dict[str, Any]) -> dict[str, Any]:
     """The run's columns of "id", "src" and "dst", as far as it has them."""
     names = [plain_name(name) for name in encoding.get("target_columns", {}).get("keys", [])]
     return encoding.get("columns", {}) | dict(zip(["id"] if len(names) == 1 else ["src", "dst"], names, strict=False))
 
 
-def _time_names(encoding: dict[str, Any]) -> list[str]:
+def time_names(encoding: dict[str, Any]) -> list[str]:
     """What a list's column of times may be called, the run's own names first."""
     times = encoding.get("time", {})
     own = [encoding.get("target_columns", {}).get("time"), times.get("node_column"), times.get("column")]
@@ -181,7 +183,7 @@ def _time_names(encoding: dict[str, Any]) -> list[str]:
     return [*(plain_name(name) for name in own if name), *TIMES]
 
 
-def _clock(encoding: dict[str, Any]) -> Clock:
+def clock_of(encoding: dict[str, Any]) -> Clock:
     if "time" not in encoding:
         raise ConfigError("at= needs a run on data with times, and this one's had none. Leave it out.")
     return Clock(**encoding["time"]["clock"])

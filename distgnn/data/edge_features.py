@@ -12,6 +12,7 @@ from distgnn.data.draws import Purpose, draw
 from distgnn.data.edge_streams import Edges
 from distgnn.data.scaling import apply_scaling, fit_scaling, signed_log
 from distgnn.errors import ConfigError, suggest
+from distgnn.graph import Outline
 from distgnn.graph.arrays import slices
 from distgnn.graph.column_names import AnyCase, plain_name
 
@@ -84,7 +85,7 @@ def append(
     """The `given` features, then the recipe's. Its first use fits the scaling."""
     summaries, start = None, 0
     if contents.timeline is None:
-        summaries = _summarize(edges, contents.num_nodes, recipe)
+        summaries = summarize(edges, contents.num_nodes, recipe)
     if "scaling" not in recipe:
         recipe["scaling"] = fit_scaling(partial(iter, [summaries]), train, scale)
     keys = contents.id_hashes() if recipe["signatures"] == "id" else None  # store 2 keyed them by row
@@ -94,9 +95,19 @@ def append(
         if summaries is not None:
             blocks.append(apply_scaling(summaries[part], recipe["scaling"]))
         if recipe["signatures"]:  # degrees alone cannot say which nodes are near each other, but sums of signs can
-            bits = draw(0, Purpose.SIGNATURE, np.arange(part.start, part.stop) if keys is None else keys[part])
-            blocks.append(np.unpackbits(bits.view(np.uint8)).reshape(-1, SIGNATURE_WIDTH).astype(np.float32) * 2 - 1)
+            blocks.append(signatures(np.arange(part.start, part.stop) if keys is None else keys[part]))
         yield np.hstack(blocks)
+
+
+def signatures(keys: np.ndarray) -> np.ndarray:
+    bits = draw(0, Purpose.SIGNATURE, keys)
+    return np.unpackbits(bits.view(np.uint8)).reshape(-1, SIGNATURE_WIDTH).astype(np.float32) * 2 - 1
+
+
+def own_widths(store: Outline) -> list[int]:
+    """Those of the store, which in formats 1 and 2 are not written down."""
+    recipe = store.encoding.get("derived")
+    return store.own_widths or [store.num_features - (width_of(recipe) if recipe else 0)]
 
 
 def width_of(recipe: Recipe) -> int:
@@ -137,14 +148,17 @@ def _blank_rows(count: int) -> Iterator[np.ndarray]:
     return (np.empty((part.stop - part.start, 0), np.float32) for part in slices(count, 1 << 16))
 
 
-def _summarize(edges: Callable[[], Iterator[Edges]], num_nodes: int, recipe: Recipe) -> np.ndarray:
+def summarize(
+    edges: Callable[[], Iterator[Edges]], num_nodes: int, recipe: Recipe, degrees: np.ndarray | None = None
+) -> np.ndarray:
     """`[num_nodes, width]` float32 on a log scale: for in-edges and then for out-edges,
 
     - their count,
     - the sum, mean and max of each of `recipe["columns"]`, over the values that are not missing, or else 0,
     - with `recipe["structural"]`, the mean number of edges at their other ends.
 
-    With `recipe["undirected"]`, there is one set of these, over all of a node's edges.
+    With `recipe["undirected"]`, there is one set of these, over all of a node's edges. `degrees` are the nodes'
+    numbers of edges, where `edges` are only some of them.
     """
     sides = [(SRC, DST)] if recipe["undirected"] else [(DST,), (SRC,)]  # the ends at which an edge counts
     counts, data = np.zeros((2, num_nodes)), next(edges()).data
@@ -159,8 +173,8 @@ def _summarize(edges: Callable[[], Iterator[Edges]], num_nodes: int, recipe: Rec
             for index in np.ndindex(data[name].shape[1:]):
                 yield from _sum_mean_max(((e[end], e.data[name][:, *index]) for e in edges() for end in ends), count)
         if recipe["structural"]:
-            degrees = counts.sum(axis=0)
-            yield _sum_mean_max(((e[end], degrees[e[1 - end]]) for e in edges() for end in ends), count)[1]
+            totals = counts.sum(axis=0) if degrees is None else degrees
+            yield _sum_mean_max(((e[end], totals[e[1 - end]]) for e in edges() for end in ends), count)[1]
 
     return np.column_stack([signed_log(column).astype(np.float32) for ends in sides for column in columns(ends)])
 

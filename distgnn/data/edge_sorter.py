@@ -66,7 +66,7 @@ class EdgeSorter:
                 keep = _native.keep_new_edges(indptr, records["src"][order], added, self._num_nodes).view(bool)
                 if not (self._by_ends or keep.all()):
                     keep = keep.copy()
-                    keep[~keep] = ~_are_listed(self._hashes(take(records, order[~keep])), self._hashes(given))
+                    keep[~keep] = ~are_listed(self._hashes(take(records, order[~keep])), self._hashes(given))
                 order, indptr = order[keep], np.concatenate([[0], np.cumsum(keep)])[indptr]
             del given
             records = self._sorted(take(records, order), first, count)
@@ -113,14 +113,8 @@ class EdgeSorter:
         return take(records, order[_native.group_by(records["dst"][order] - first, count)[1]])
 
     def _hashes(self, records: np.ndarray) -> np.ndarray:
-        """Of each edge's ends and data."""
-        hashes = records["dst"].astype(np.int64) * self._num_nodes + records["src"]
-        for i, name in enumerate(self._names):
-            if name != EDGE_ID:
-                values = as_bytes(np.ascontiguousarray(records[f"data{i}"]))
-                for column in values.view(np.uint8 if values.shape[1] % 4 else np.uint32).T:
-                    hashes = _native.draw_each(0, hashes).view(np.int64) + column
-        return hashes
+        data = [records[f"data{i}"] for i, name in enumerate(self._names) if name != EDGE_ID]
+        return edge_hashes(records["src"], records["dst"], data, self._num_nodes)
 
     def _spool(self, records: np.ndarray, kind: str) -> None:
         self._append(records, records["dst"] // self._bucket_nodes, self.num_buckets, f"{kind}-")
@@ -140,7 +134,17 @@ class EdgeSorter:
         return records
 
 
-def _are_listed(wanted: np.ndarray, listed: np.ndarray) -> np.ndarray:
+def edge_hashes(src: np.ndarray, dst: np.ndarray, data: list[np.ndarray], num_nodes: int) -> np.ndarray:
+    """Of each edge's ends and data."""
+    hashes = dst.astype(np.int64) * num_nodes + src
+    for array in data:
+        values = as_bytes(np.ascontiguousarray(array))
+        for column in values.view(np.uint8 if values.shape[1] % 4 else np.uint32).T:
+            hashes = _native.draw_each(0, hashes).view(np.int64) + column
+    return hashes
+
+
+def are_listed(wanted: np.ndarray, listed: np.ndarray) -> np.ndarray:
     """Like `np.isin`, but each of `listed` is found only once."""
     order, listed = np.argsort(wanted, kind="stable"), np.sort(listed)
     wanted, found = wanted[order], np.empty(len(wanted), bool)

@@ -14,6 +14,7 @@ PERIOD = "\0period"  # int8: the position in SPLITS of the first split that may 
 TIME = "\0time"  # int64 ticks
 RELATION = "\0relation"  # int32
 ENCODED = "\0encoded"  # `[n, width]` float32, for models
+MIRRORED = "\0mirrored"  # bool: whether it is a reverse that an undirected graph's input lacked
 NEVER = 3
 EDGE_BYTES_AT_ONCE = 32 << 20
 

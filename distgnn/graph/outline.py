@@ -250,6 +250,16 @@ class Outline:
         """The rows that the input had, in its order. A store that is numbered like an earlier one may have others."""
         return self._arrays["input_rows"] if "input_rows" in self._arrays else np.arange(self.num_rows)
 
+    def has_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Which of these, which may be -1, are among `input_rows`."""
+        return (rows >= 0) & self._is_input[rows] if "input_rows" in self._arrays else rows >= 0
+
+    @cached_property
+    def _is_input(self) -> np.ndarray:
+        flags = np.zeros(self.num_rows, bool)
+        flags[self.input_rows] = True
+        return flags
+
     def ids(self, rows: np.ndarray) -> pa.Array:
         """The ids of these rows exactly as given: integers or text, or the rows' numbers where there were no ids."""
         import pyarrow as pa

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from distgnn.features.source import RowSource
-from distgnn.graph import Outline, Seeds
+from distgnn.graph import Block, Outline, Seeds
 from distgnn.graph.arrays import id_dtype, slices
+from distgnn.nn.aggregate import Features
 from distgnn.partition.client import Partitions
 from distgnn.partition.peers import Pending
 from distgnn.sampling.schedule import forward_relations, pair_query
@@ -152,14 +154,7 @@ class Answers:
     def _forward(self, loaded: Loaded) -> Tensor:
         """A row for each of the seeds' nodes in turn."""
         model, device = self._replica.model, self._device
-        blocks, x = device.inputs(loaded, model)
-        with device.forward_pass():
-            if hasattr(model, "forward_layer"):  # as layer by layer, in case a user's `forward` differs
-                for layer, block in enumerate(blocks):
-                    x = model.forward_layer(layer, block, x).to(device.dtype)  # type: ignore[operator]
-            else:
-                x = model(blocks, x).to(device.dtype)
-        assert isinstance(x, Tensor)
+        x = batch_outputs(model, device, *device.inputs(loaded, model))
         check_finite(x, self._step)
         return x.index_select(0, device.tensor(loaded.batch.seed_index))
 
@@ -169,6 +164,18 @@ class Answers:
         answers = self._replica.task.answers(step)
         check_finite(answers, self._step)
         return (answers if reduce is None else reduce(answers)).cpu().numpy()
+
+
+def batch_outputs(model: Any, device: Device, blocks: list[Block], x: Features) -> Tensor:
+    """A row for each of the last block's dst nodes."""
+    with device.forward_pass():
+        if hasattr(model, "forward_layer"):  # as layer by layer, in case a user's `forward` differs
+            for layer, block in enumerate(blocks):
+                x = model.forward_layer(layer, block, x).to(device.dtype)
+        else:
+            x = model(blocks, x).to(device.dtype)
+    assert isinstance(x, Tensor)
+    return x
 
 
 def _cut(rows: np.ndarray, costs: np.ndarray) -> list[np.ndarray]:

@@ -18,7 +18,7 @@ def asked_seeds(store: Outline, query: Query, nodes: np.ndarray | None) -> Seeds
             return rows
     if nodes is None:
         nodes = store.existing(store.seed_types[0], query.at)[:, None]
-    return Seeds(nodes, times=asked_times(store, query, nodes))
+    return Seeds(nodes, times=asked_times(store, query, nodes), features=query.features, relations=query.relations)
 
 
 def asked_times(store: Outline, query: Query, nodes: np.ndarray) -> np.ndarray | None:

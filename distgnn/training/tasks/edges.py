@@ -112,10 +112,12 @@ class EdgeTask(NodeTask):
             raise ConfigError("This run labels edges. Leave out the list of nodes, or ask for output=embeddings.")
         elif query.has_pairs:
             require(query.split is None, "split", query.split, "left out where pairs are given")
-            if self.num_features > 0 or self.num_relations > 0:
+            if (self.num_features > 0 and query.features is None) or (
+                self.num_relations > 0 and query.relations is None
+            ):
                 raise ConfigError(
                     "This run reads each edge's own columns, and pairs has none. Add the new rows to their table, "
-                    "and name that with data.edges, or its folder with data.tables."
+                    "and name that with data.edges, or its folder with data.tables. A Scorer takes the rows themselves."
                 )
         elif query.at is not None:
             raise ConfigError("This run answers about pairs, so at= needs them too. List them in pairs=FILE.")

@@ -28,6 +28,7 @@ class Query:
     Attributes:
         at: The time at which everything is asked, in ticks.
         times: Or else that of each listed node or pair, where the list has times.
+        features, relations: Those of each listed pair, as `Seeds` has them, where it comes with its table's columns.
     """
 
     output: str = "scores"
@@ -37,6 +38,8 @@ class Query:
     top_k: int | None = None
     at: int | None = None
     times: np.ndarray | None = None
+    features: np.ndarray | None = None
+    relations: np.ndarray | None = None
 
 
 class Predictor(Protocol):

@@ -1,0 +1,93 @@
+"""What a call asks about: ids, pairs, or a table of questions."""
+
+from collections.abc import Iterable, Sized
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from distgnn.api.listed_ids import ListedIds, key_names, time_names
+from distgnn.api.scorer.loaded_run import LoadedRun
+from distgnn.data.edge_streams import ENCODED, RELATION
+from distgnn.data.tables.given_rows import GivenRows, count_rows, is_rows
+from distgnn.errors import ConfigError, DataError
+from distgnn.graph import Outline
+from distgnn.training.tasks.query import Query
+
+REMEDY = "give their rows with add="
+
+
+def read_asked(run: LoadedRun, store: Outline, given: Any, size: int, at: int | None) -> tuple[np.ndarray, Query]:
+    """The `[n, size]` nodes that the examples are about, and all else that is said of them."""
+    query = Query(has_nodes=size == 1, has_pairs=size == 2, at=at)
+    rows = _rows(run, given) if is_rows(given) else None
+    if rows is None or rows.count == 0:
+        ids = _listed(given if rows is None else [], size, run.limits.ids)
+        if len(ids[0]) == 0:  # no example lacks a column
+            query = replace(query, features=np.empty((0, 0)), relations=np.empty(0, np.int32))
+        return _nodes(store, [ListedIds(some, "the ids", remedy=REMEDY) for some in ids]), query
+
+    names, ends = key_names(store.encoding), []
+    for role in ["id"] if store.task == "node" else ["src", "dst"][:size]:
+        column = names.get(role) or role
+        column = role if column not in rows.names and role in rows.names else column
+        ends.append(ListedIds(rows.ids(column), f"the questions, {column}", remedy=REMEDY))
+    time = next((name for name in time_names(store.encoding) if name in rows.names), None)
+    if store.timed and at is None and time is not None:
+        query = replace(query, times=run.added_tables.reading.ticks(rows, time, "question"))
+    if store.task == "edge":
+        own = run.added_tables.tables.examples(rows)
+        query = replace(query, features=own.get(ENCODED), relations=own.get(RELATION))
+    return _nodes(store, ends), query
+
+
+def _rows(run: LoadedRun, given: Any) -> GivenRows:
+    _require_few(count_rows(given), run.limits.ids)
+    return run.added_tables.reading.rows(given, "the questions")
+
+
+def _nodes(store: Outline, ends: list[ListedIds]) -> np.ndarray:
+    return np.column_stack([ids.rows_in(store, [kind]) for ids, kind in zip(ends, store.seed_types, strict=False)])
+
+
+def _listed(given: Any, size: int, most: int) -> list[pa.Array]:
+    """One id, or one pair, may stand for a list of it."""
+    if _is_id(given):
+        given = [given]
+    if not isinstance(given, Iterable) or isinstance(given, bytes):
+        raise DataError(f"{given!r} is not an id, a list of ids or pairs, or a table.")
+    _require_few(len(given) if isinstance(given, Sized) else 0, most)
+    listed = given.to_pylist() if hasattr(given, "to_pylist") else given.tolist() if hasattr(given, "tolist") else None
+    if listed is None:
+        listed = list(islice(given, most + 1))
+        _require_few(len(listed), most)
+    if size == 1:
+        return [_as_text(listed if isinstance(listed, list) else [listed])]
+    if isinstance(given, tuple) and len(listed) == 2 and all(map(_is_id, listed)):
+        listed = [listed]
+    if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in listed):
+        raise DataError("This run answers about pairs. Give a list of (src, dst) ids, or a table with those columns.")
+    return [_as_text([pair[end] for pair in listed]) for end in (0, 1)]
+
+
+def _is_id(given: Any) -> bool:
+    return isinstance(given, str | int | float | np.number) and not isinstance(given, bool)
+
+
+def _as_text(ids: list[Any]) -> pa.Array:
+    """JSON and pandas turn 7 into 7.0."""
+    for place, each in enumerate(ids, 1):
+        if not _is_id(each):
+            raise DataError(f"the ids, entry {place:,}: {str(each)[:80]} is not an id, which is a text or an integer.")
+    texts = [str(int(x)) if isinstance(x, float) and x.is_integer() and abs(x) < 2**53 else str(x) for x in ids]
+    try:
+        return pa.array(texts, pa.large_string())
+    except UnicodeError as error:
+        raise DataError(f"An id is not valid text ({error}). Correct it.") from None
+
+
+def _require_few(count: int, most: int) -> None:
+    if count > most:
+        raise ConfigError(f"A call may ask about {most:,} examples, and this has more. Split it, or raise most_ids.")

@@ -1,0 +1,209 @@
+"""One call's view of a run: its graph with the added rows, and what is left of its limit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from distgnn.api.scorer.loaded_run import LoadedRun
+from distgnn.data.added.additions import Additions
+from distgnn.data.added.changed_rows import PROB, as_graph, changed_rows
+from distgnn.data.edge_streams import Edges
+from distgnn.errors import ConfigError, RunError
+from distgnn.graph import Batch, Seeds, Store
+from distgnn.graph.derived import Arrays
+from distgnn.graph.half import to_half
+from distgnn.sampling.batches import Picked, build_batch, build_timed_batch
+from distgnn.sampling.engine import HostEngine
+from distgnn.sampling.exclusion import Exclusion
+from distgnn.sampling.history import Change
+from distgnn.sampling.overlay import OverlaidRows
+from distgnn.sampling.pairs import pair_history
+from distgnn.sampling.picker import Picker
+from distgnn.sampling.request import HopRequest, evaluation_seed, hop_requests
+from distgnn.sampling.rows import rows_at, stored_rows
+from distgnn.sampling.schedule import forward_relations, pair_query
+from distgnn.training.tasks.query import Lookup, Reduce
+
+# Seeds of different times share nothing, so they go in batches of about this many entries.
+BATCH_ENTRIES = 1 << 19
+
+
+class _TooLarge(Exception):
+    """A batch that can be halved has grown beyond BATCH_ENTRIES."""
+
+
+class Call:
+    """A `Predictor` that samples a batch for its seeds, in the caller's thread.
+
+    Attributes:
+        store: With the added nodes' ids and times.
+    """
+
+    def __init__(
+        self,
+        run: LoadedRun,
+        added: Additions | None = None,
+        fanouts: tuple[int, ...] | None = None,
+        at: int | None = None,
+    ) -> None:
+        self.run, self._added, self._at = run, added, at
+        self.store: Store = run.store if added is None else added.store
+        self._requests = hop_requests(evaluation_seed(run.data.seed), run.step, fanouts or run.fanouts)
+        self._reached = 0
+        if added is not None:
+            self._check(added)
+
+    def whole_store(self) -> Store:
+        return self.store
+
+    def head(self) -> nn.Module:
+        assert self.run.head is not None
+        return self.run.head
+
+    @torch.no_grad()
+    def outputs(self, nodes: np.ndarray, reduce: Reduce | None = None, hidden: bool = False) -> Lookup:
+        assert not hidden
+        distinct = np.unique(nodes) if len(nodes) > 0 else np.zeros(1, np.int64)  # an empty table has its columns too
+        time = self.store.end_time if self._at is None and self.store.timed else self._at
+        batch = self.batch(Seeds(distinct[:, None], times=None if time is None else np.full(len(distinct), time)))
+        outputs = _finite(self.run.outputs(batch, self.inputs(batch)))
+        table = (outputs if reduce is None else reduce(outputs)).numpy()
+        return lambda some: table[np.searchsorted(distinct, some)]
+
+    @torch.no_grad()
+    def answers(self, seeds: Seeds, hidden: bool = False) -> np.ndarray:
+        assert not hidden
+        if len(seeds) == 0:  # a made-up seed gives the width
+            one = Seeds(np.zeros((1, seeds.nodes.shape[1]), np.int64), relations=np.zeros(1, np.int32))
+            one.times = None if seeds.times is None else np.full(1, np.iinfo(np.int64).min + 1)
+            return self.answers(one)[:0]
+        reached = self._reached
+        try:
+            can_halve = len(seeds) > 1 and seeds.times is not None and seeds.times.min() < seeds.times.max()
+            batch = self.batch(seeds, BATCH_ENTRIES if can_halve else None)
+        except _TooLarge:
+            assert seeds.times is not None
+            self._reached, times = reached, np.unique(seeds.times)
+            is_early = seeds.times < times[len(times) // 2]
+            halves = [self.answers(seeds[np.flatnonzero(half)]) for half in (is_early, ~is_early)]
+            return np.concatenate(halves)[np.argsort(np.argsort(~is_early, kind="stable"))]
+        outputs = self.run.outputs(batch, self.inputs(batch))
+        return _finite(self.run.answers(outputs, seeds, self.history(seeds))).numpy()
+
+    def batch(self, seeds: Seeds, most_entries: int | None = None) -> Batch:
+        run = self.run
+        nodes = seeds.nodes.ravel().astype(run.store.graph.indices.dtype)
+        last = (
+            run.store.num_nodes if self._added is None else max(run.store.num_nodes, int(self._added.changed[-1]) + 1)
+        )
+        engine = HostEngine(last, threads=1)
+        with self._rows() as overlaid:
+            rows = _Counted(overlaid, self, None if most_entries is None else self._reached + most_entries)
+            if seeds.times is None:
+                return build_batch(engine, rows, nodes, self._requests)
+            times = np.repeat(seeds.times.astype(np.int64), seeds.nodes.shape[1])
+            return build_timed_batch(engine, rows, nodes, times, self._requests, degrees=run.picker.gives_degrees)
+
+    def inputs(self, batch: Batch) -> Tensor:
+        """The rows that the model gets for the batch's input nodes."""
+        run, added, nodes = self.run, self._added, batch.input_nodes
+        x = run.store.features[nodes if added is None else np.where(nodes < run.store.num_nodes, nodes, 0)]
+        if added is not None:
+            run.added_features.write(x, nodes, added.store, self._changed_rows, added.changed, self.reach)
+        return torch.from_numpy(to_half(x, run.store) if run.data.half else x)
+
+    def history(self, seeds: Seeds) -> np.ndarray | None:
+        query = pair_query(seeds, forward_relations(self.store))
+        if query is None:
+            return None
+        over = None if self._added is None else stored_rows(self._picker)
+        return pair_history(OverlaidRows(stored_rows(self.run.picker), over), query, self.store.graph.indices.dtype)
+
+    def reach(self, edges: int, halve_from: int | None = None) -> None:
+        """Count edges that are about to be read."""
+        self._reached += edges
+        if halve_from is not None and self._reached > halve_from:
+            raise _TooLarge
+        if self._reached > self.run.limits.edges:
+            raise ConfigError(
+                f"This call would read {self._reached:,} edges or more, and the limit is {self.run.limits.edges:,}. "
+                "Ask about fewer ids, give smaller fanouts=, or raise most_edges."
+            )
+
+    def _check(self, added: Additions) -> None:
+        run, old = self.run, added.changed[added.changed < self.store.num_nodes]
+        run.added_features.check()
+        if added.store.new_nodes and not run.numbers_new_nodes:
+            raise ConfigError("add= has new nodes, but the run's model has weights for each node. Add only edges.")
+        self.reach(int((run.store.indptr[old + 1] - run.store.indptr[old]).sum()))
+
+    @contextmanager
+    def _rows(self) -> Iterator[OverlaidRows]:
+        pickers = [self.run.picker] if self._added is None else [self.run.picker, self._picker]
+        with ExitStack() as stack:
+            yield OverlaidRows(*(stack.enter_context(rows_at(picker, self.run.step)) for picker in pickers))
+
+    @cached_property
+    def _changed_rows(self) -> Edges:
+        run, added = self.run, self._added
+        assert added is not None
+        with run.picker.history.at(run.step) as weights:
+            edges, name = added.edges, run.data.sampler.prob
+            if weights.changed:
+                given = (
+                    np.ones(len(edges.src))
+                    if name is None
+                    else as_graph(run.store, added.changed, edges)._edge_column(name, "sampler.prob")
+                )
+                edges = edges._replace(data={**edges.data, PROB: given})
+            return changed_rows(run.store, added.changed, edges, weights.prob if weights.changed else None)
+
+    @cached_property
+    def _picker(self) -> Picker:
+        """The run's kind of picker, over the changed rows alone."""
+        run, rows = self.run, self._changed_rows
+        assert self._added is not None
+        picker = run.data.build_sampler(1, as_graph(run.store, self._added.changed, rows))._picker
+        if PROB in rows.data:
+            picker.change_weights([Change(run.step, None, rows.data[PROB].copy())], run.step)
+        return picker
+
+
+@dataclass(frozen=True)
+class _Counted:
+    """`GraphRows` that count the most that a pick can take, before it takes anything."""
+
+    rows: OverlaidRows
+    call: Call
+    halve_from: int | None
+
+    @property
+    def unbiased(self) -> bool:
+        return self.rows.unbiased
+
+    def pick(self, nodes: np.ndarray, request: HopRequest, times: np.ndarray | None = None) -> Picked:
+        sizes, run = self.rows.sizes(nodes), self.call.run
+        if request.fanout >= 0:
+            picks = request.fanout * np.minimum(sizes, run.store.num_relations)
+            sizes = picks if run.data.sampler.replace else np.minimum(sizes, picks)
+        most = int(sizes.sum())
+        self.call.reach(most, self.halve_from)
+        picked = self.rows.pick(nodes, request, times)
+        self.call.reach(len(picked.sources) - most)
+        return picked
+
+    def totals(self, nodes: np.ndarray, excluded: Exclusion | None = None, times: np.ndarray | None = None) -> Arrays:
+        return self.rows.totals(nodes, excluded, times)
+
+
+def _finite(numbers: Tensor) -> Tensor:
+    if not numbers.isfinite().all():
+        raise RunError("The model's output is not finite for this call. Check the size of the added rows' numbers.")
+    return numbers

@@ -1,0 +1,101 @@
+"""What all calls share: a run's model, its graph and its sampler. No call changes any of it."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distgnn.api.first_weights import misfit
+from distgnn.api.prediction_graph import Chosen
+from distgnn.api.resolve import prediction_spec
+from distgnn.api.trained import Trained
+from distgnn.data.added.additions import AddedTables
+from distgnn.data.added.features import AddedFeatures
+from distgnn.data.added.rows import Reading
+from distgnn.errors import ConfigError
+from distgnn.graph import Batch, Seeds, Store
+from distgnn.graph.store import whole
+from distgnn.nn.models import accepts_rows
+from distgnn.training.answers import batch_outputs
+from distgnn.training.device import Device
+from distgnn.training.evaluation import exact_fanouts
+from distgnn.training.replica import Replica
+from distgnn.training.tasks.task import Step, Task
+from distgnn.training.workers import Own, TrainerSpec
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Of one call: the examples asked about, the rows added, and the edges read."""
+
+    ids: int = 100_000
+    rows: int = 10_000
+    edges: int = 10_000_000
+
+
+class LoadedRun:
+    """
+    Attributes:
+        fanouts: Those that `predict` computes with.
+        numbers_new_nodes: Whether the model can tell a new node's type.
+    """
+
+    def __init__(self, trained: Trained, task: Task, own: Own, graph: Chosen, limits: Limits) -> None:
+        config, self.task, self.limits = trained.config, task, limits
+        self.store, self.step = whole(graph.store), trained.checkpoint.step
+        # Importances would make a node's picks depend on the others that are asked about with it.
+        config = replace(config, sampler=replace(config.sampler, importance_iterations=0))
+        spec = prediction_spec(config, self.store, "cpu", own, task)
+        self.data, self.fanouts = spec.data, exact_fanouts(spec.data)
+        self.picker = spec.data.build_sampler(threads=1)._picker
+        self.picker.change_weights(graph.weight_changes, self.step)
+
+        self.added_features = AddedFeatures(self.store)
+        weights = [name for name in (config.sampler.prob, config.sampler.mask, config.model.edge_weight) if name]
+        read = [*weights, *config.sampler.edge_data, *self.added_features.columns]
+        needed, weighing = (_stored_names(self.store, names) for names in (read, weights))
+        reading = Reading(self.store, needed, weighing, config.data.decimal, config.data.unknown_nodes)
+        self.added_tables = AddedTables(reading, limits.rows)
+
+        self.device = Device(spec, partitions=None)  # type: ignore[arg-type]
+        self._load_model(spec, trained)
+        # A user's model may keep something between its layers.
+        self._turn: AbstractContextManager[object] = nullcontext() if accepts_rows(self.model) else threading.Lock()
+
+    def _load_model(self, spec: TrainerSpec, trained: Trained) -> None:
+        """A user's model whose weights are sized by the types' ranges of nodes has no room for new ones."""
+        for store in dict.fromkeys([self.added_tables.roomy, self.store]):
+            replica = Replica(
+                replace(spec, data=replace(spec.data, store=store)), torch.device("cpu"), self.device.dtype
+            )
+            problem = misfit(trained.weights, replica.state()[0], "the run", "a model for this graph")
+            if problem is None:
+                break
+        else:
+            raise ConfigError(f"{problem}\nGive the run's own model, and a graph with as many features as it had.")
+        replica.load_state(trained.weights, {})
+        replica.set_training(False)
+        self.model, self.head = replica.model.requires_grad_(False), replica.head
+        self.numbers_new_nodes = store is self.added_tables.roomy
+
+    def outputs(self, batch: Batch, x: Tensor) -> Tensor:
+        """A row for each of the batch's seeds."""
+        tensors = batch.to("cpu")
+        with self._turn:
+            outputs = batch_outputs(self.model, self.device, list(tensors.blocks), x.to(self.device.dtype))
+        return outputs.index_select(0, tensors.seed_index)
+
+    def answers(self, outputs: Tensor, seeds: Seeds, history: np.ndarray | None) -> Tensor:
+        return self.task.answers(Step(outputs, seeds, self.device.tensor, self.head, history=history))
+
+
+def _stored_names(store: Store, names: list[str]) -> set[str]:
+    """The edge data that these names mean, in any letter case, or as "feat:2" for a column of it."""
+    data = store.graph.edge_data
+    arrays = [data[name if name in data else name.rpartition(":")[0]] for name in names]
+    return {name for name, array in data.items() if any(array is other for other in arrays)}

@@ -1,0 +1,145 @@
+"""New rows of a run's tables, encoded as in training. Their nodes still go by ids."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from distgnn.data.encoder.encoding import encode, width_of
+from distgnn.data.encoder.fitting import Feature
+from distgnn.data.tables.given_rows import GivenRows
+from distgnn.data.tables.time_columns import read_times
+from distgnn.data.times import choose_clock
+from distgnn.graph import Store
+from distgnn.graph.column_names import plain_name
+
+ARRAY_COLUMNS = ("features", "x")  # either holds the features that training read from an array
+
+
+class NewNodes(NamedTuple):
+    """`features` are their table's own columns, and `times` are ticks. `where` names a row for a message."""
+
+    type: int
+    ids: pa.Array
+    features: np.ndarray
+    times: np.ndarray | None
+    where: Callable[[int], str]
+
+
+class End(NamedTuple):
+    type: int
+    column: str
+    ids: pa.Array
+
+
+class NewEdges(NamedTuple):
+    """`data` is named as in `Edges`. `reverse` has what differs in their reverses, if a relation holds those."""
+
+    src: End
+    dst: End
+    data: dict[str, np.ndarray]
+    reverse: dict[str, np.ndarray] | None
+    where: Callable[[int], str]
+
+
+@dataclass
+class NewRows:
+    """
+    Attributes:
+        nodes, edges: In the order in which the graph gets them.
+        unlisted: For each type whose nodes need no row, the own features of one that only an edge names.
+    """
+
+    nodes: list[NewNodes] = field(default_factory=list)
+    edges: list[NewEdges] = field(default_factory=list)
+    unlisted: Mapping[int, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a call's rows are read with.
+
+    Attributes:
+        needed: The edge data that the sampler or the features read.
+        weights: Those of them that may not be negative or missing.
+        unknown_nodes: As the run's key of that name.
+    """
+
+    store: Store
+    needed: Collection[str] = ()
+    weights: Collection[str] = ()
+    decimal: str | None = None
+    unknown_nodes: str = "error"
+
+    def rows(self, given: Any, name: str) -> GivenRows:
+        return GivenRows(given, name, self.decimal)
+
+    def ticks(self, rows: GivenRows, column: str, each: str = "row") -> np.ndarray:
+        rows.cells(column)
+        times = read_times(rows, column, each)
+        return times.ticks(choose_clock([times], self.store.encoding))
+
+    def edge_data(self, rows: GivenRows) -> dict[str, np.ndarray]:
+        """The store's columns of edge data. One that nothing reads may be left out."""
+        data = {}
+        for name, (shape, dtype) in self.store.edge_columns.items():
+            if name == "features" and self.store.num_edge_features > 0:  # those are the encoded columns
+                continue
+            if name == "count" and self._counts_repeats:
+                data[name] = np.ones(rows.count, dtype)
+                continue
+            if name not in self.needed and plain_name(name) not in rows.names:
+                data[name] = np.zeros((rows.count, *shape), dtype)
+                continue
+            column, kind = plain_name(name), "vector" if shape else "boolean" if dtype.kind == "b" else "number"
+            cells = rows.cells(column)
+            numbers = rows.convert(cells, column, kind, 0, int(np.prod(shape)))
+            numbers = np.where(np.isinf(numbers), np.nan, numbers)
+            rows.refuse((np.abs(numbers) > 1e38).reshape(rows.count, -1).any(1), cells, column, 0, "is too large")
+            if name in self.weights and kind == "number":
+                rows.refuse(~(numbers >= 0), cells, column, 0, "is no weight, which is a number of at least 0")
+            data[name] = (numbers == 1 if kind == "boolean" else numbers.astype(dtype)).reshape(rows.count, *shape)
+        return data
+
+    @property
+    def _counts_repeats(self) -> bool:
+        """Whether the edge data "count" is the writer's, and no column of the user's."""
+        encoding = self.store.encoding
+        return encoding.get("repeats") == "sum" and "count" not in encoding.get("columns", {}).get("edge_data", [])
+
+
+def encoded(fitted: list[Feature], rows: GivenRows) -> np.ndarray:
+    """`[rows, width]` float32."""
+    if not fitted:
+        return np.empty((rows.count, 0), np.float32)
+    for feature in fitted:
+        if "column" in feature:
+            rows.cells(feature["column"])
+    widths = [len(feature["mean"]) for feature in fitted if feature["kind"] == "array"]
+    arrays = np.split(vectors(rows, ARRAY_COLUMNS, sum(widths)), np.cumsum(widths)[:-1], axis=1) if widths else []
+    return np.concatenate(list(encode(fitted, rows, arrays, rows.count, rows.count)))
+
+
+def blank(fitted: list[Feature]) -> np.ndarray:
+    """`[1, width]`: a row in which every value is missing."""
+    arrays = [np.empty((0, len(feature["mean"]))) for feature in fitted if feature["kind"] == "array"]
+    return next(encode(fitted, None, arrays, 1, 1)) if sum(map(width_of, fitted)) else np.empty((1, 0), np.float32)
+
+
+def vectors(rows: GivenRows, names: tuple[str, ...], width: int) -> np.ndarray:
+    """`[rows, width]` from the first of these columns that there is."""
+    column = next((name for name in names if name in rows.names), names[0])
+    cells = rows.cells(column)
+    is_scalar = width == 1 and not cells.type.num_fields
+    return rows.convert(cells, column, "number" if is_scalar else "vector", 0, width).reshape(rows.count, width)
+
+
+def finite_vectors(rows: GivenRows, names: tuple[str, ...], width: int) -> np.ndarray:
+    """For a graph that came as arrays, whose numbers a model gets as they are."""
+    if width == 0:
+        return np.empty((rows.count, 0), np.float32)
+    numbers, column = vectors(rows, names, width), next(name for name in names if name in rows.names)
+    rows.refuse(~(np.abs(numbers) < 1e38).all(1), rows.cells(column), column, 0, f"is not {width} finite numbers")
+    return numbers.astype(np.float32)

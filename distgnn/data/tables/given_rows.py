@@ -1,0 +1,123 @@
+"""A few rows in memory as a table's `Values`, without the files that a large table goes through."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from distgnn.data.database.ids import key_text
+from distgnn.data.tables.binary_files import plain_type
+from distgnn.data.tables.frames import is_frame
+from distgnn.data.tables.spool import TableSpool
+from distgnn.data.tables.table import PLACE, Table, id_column
+from distgnn.data.tables.values import Values
+from distgnn.errors import DataError
+from distgnn.graph.column_names import plain_name
+
+FORMS = "an Arrow, pandas or Polars table, a list of dicts, or a dict of columns"
+
+
+def is_rows(given: Any) -> bool:
+    if isinstance(given, list | tuple):
+        return len(given) > 0 and isinstance(given[0], Mapping)
+    return isinstance(given, Mapping) or is_frame(given)
+
+
+def count_rows(given: Any) -> int:
+    """Before anything is converted. A dict without lists is one row."""
+    if isinstance(given, Mapping):
+        return len(next(iter(given.values()))) if _is_columns(given) else 1
+    return len(given) if hasattr(given, "__len__") else 0
+
+
+class GivenRows(Values):
+    """Columns go by their `plain_name`. `name` stands for the table in messages."""
+
+    def __init__(self, given: Any, name: str, decimal: str | None = None) -> None:
+        try:
+            columns = _columns(given, name)
+            names = [plain_name(str(column)) for column, _ in columns]
+            cells = [column.cast(plain_type(column.type)) for _, column in columns]
+            self._batch = pa.RecordBatch.from_arrays(cells, names)
+        except DataError:
+            raise
+        except (ValueError, TypeError, OverflowError, pa.ArrowException) as error:
+            raise DataError(f"{name} cannot be read ({error}). Give {FORMS}, with one type in each column.") from None
+        if len(set(names)) < len(names):
+            twice = Counter(names).most_common(1)[0][0]
+            raise DataError(f"{name} has two columns called {twice!r}, letter case aside. Rename one.")
+        self.names, self.count = names, len(self._batch)
+        self._batch = self._batch.append_column(PLACE, pa.array(np.arange(self.count)))
+        super().__init__(_HeldSpool(_HeldTable(name, names, self._batch.schema, decimal), self._batch))
+
+    def cells(self, column: str) -> pa.Array:
+        if column not in self.names:
+            raise DataError(
+                f"{self.table.given} lacks the column {column}, which the run needs; it has {', '.join(self.names)}. "
+                "Add it, with None where a value is missing."
+            )
+        return self._batch[column]
+
+    def ids(self, column: str, what: str = "id") -> pa.Array:
+        """As text. None may be missing."""
+        self.cells(column)
+        return id_column(self.table, self._batch, column, what)
+
+    def keys(self, column: str) -> pa.Array:
+        """The same, with null for an empty one."""
+        cells = self.cells(column)
+        if cells.null_count == 0 and pa.types.is_integer(cells.type):
+            return cells.cast(pa.large_string())
+        return key_text(self.table, self._batch, column)
+
+
+class _HeldTable(Table):
+    def __init__(self, given: str, names: list[str], schema: pa.Schema, decimal: str | None) -> None:
+        self.given, self.names, self.schema, self.decimal, self.separator = given, names, schema, decimal, None
+
+    def where(self, place: int) -> str:
+        return f"{self.given}, row {place + 1:,}"
+
+
+class _HeldSpool(TableSpool):
+    def __init__(self, table: Table, batch: pa.RecordBatch) -> None:
+        self.table, self.schema, self.count, self._batch = table, batch.schema, len(batch), batch
+
+    def batches(self, names: Iterable[str]) -> Iterator[pa.RecordBatch]:
+        yield self._batch
+
+
+def _is_columns(given: Mapping[str, Any]) -> bool:
+    return len(given) > 0 and all(hasattr(x, "__len__") and not isinstance(x, str | bytes) for x in given.values())
+
+
+def _columns(given: Any, name: str) -> list[tuple[str, pa.Array]]:
+    if is_frame(given):
+        table = given if isinstance(given, pa.Table) else pa.table(given)
+        ranges = [index for index in (table.schema.pandas_metadata or {}).get("index_columns", []) if "name" in index]
+        columns = [(column, cells.combine_chunks()) for column, cells in zip(table.column_names, table, strict=True)]
+        for index in ranges:  # pandas keeps an index of evenly spaced ids as a range, and not as a column
+            if isinstance(index, dict) and index["name"] not in (None, *table.column_names):
+                columns.append((index["name"], pa.array(range(index["start"], index["stop"], index["step"]))))
+        return columns
+    if isinstance(given, Mapping) and _is_columns(given):
+        return [(column, _array(cells)) for column, cells in given.items()]
+    rows = [given] if isinstance(given, Mapping) else given
+    if not isinstance(rows, list | tuple) or not all(isinstance(row, Mapping) for row in rows):
+        raise DataError(f"{name} is a {type(given).__name__}, but must be {FORMS}.")
+    names = dict.fromkeys(column for row in rows for column in row)
+    return [(column, _array([row.get(column) for row in rows])) for column in names]
+
+
+def _array(cells: Any) -> pa.Array:
+    """Cells of mixed types become text, so that the one at fault is named where the column is read."""
+    if isinstance(cells, pa.ChunkedArray):
+        return cells.combine_chunks()
+    if getattr(cells, "ndim", 1) > 1 or hasattr(cells, "detach"):
+        cells = cells.tolist()
+    try:
+        return pa.array(cells, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+        return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
