@@ -70,8 +70,7 @@ class _Reader:
         self.survey.keys.forget_ids()
 
         if clock is not None:
-            contents.timeline = Timeline(clock, self._first_times(graph), np.empty(0, np.int64))
-            contents.timeline.horizon = int(given_cuts(self.config, clock)[-1])
+            contents.timeline = self._timeline(graph, clock)
         is_training = self._settle(graph, labels)
         self._add_features(graph, is_training, labels)
         if contents.timeline is not None and self.request.like is None:
@@ -170,15 +169,20 @@ class _Reader:
             schema.target = [each.table for each in graph.connections].index(self.target)
         return schema
 
-    def _first_times(self, graph: RowGraph) -> np.ndarray:
+    def _timeline(self, graph: RowGraph, clock: Clock) -> Timeline:
+        """To an encoder, and as a link's candidate, an undated row appears with its first dated edge."""
         assert graph.times is not None
-        first_times = np.full(graph.num_nodes, ALWAYS)
+        first_times, appeared = np.full((2, graph.num_nodes), ALWAYS)
+        linked = self.schemas[self.target].links.values() if self.request.task == "link" else ()
         for name in graph.types:
-            first_times[graph.nodes_of(name)] = graph.times.get(name, ALWAYS)
-        if self.request.task == "link":  # a link's other candidates are those that have appeared
-            for name in set(self.schemas[self.target].links.values()):
-                first_times[graph.nodes_of(name)] = np.minimum(graph.first_edges(name), graph.times.get(name, UNKNOWN))
-        return first_times
+            nodes = graph.nodes_of(name)
+            first_times[nodes] = appeared[nodes] = graph.times.get(name, ALWAYS)
+            if name in linked or name not in graph.times:
+                appeared[nodes] = np.minimum(graph.first_edges(name), graph.times.get(name, UNKNOWN))
+            if name in linked:
+                first_times[nodes] = appeared[nodes]
+        horizon = int(given_cuts(self.config, clock)[-1])
+        return Timeline(clock, first_times, np.empty(0, np.int64), horizon=horizon, first_edges=appeared)
 
     def _given_periods(self) -> np.ndarray | None:
         config, schema = self.config, self.schemas[self.target]
@@ -229,6 +233,7 @@ class _Reader:
             timeline.node_times = np.full(graph.num_nodes, END_OF_TIME)
             if self.schemas[name].time is None:
                 timeline.first_times[nodes] = graph.first_edges(name)
+            timeline.nodes_have_times = self.schemas[name].time is not None
         if labels is not None:
             rows = NodeRows(labels.placed(np.arange(nodes.start, nodes.stop), graph.num_nodes))
         if labels is not None and given is not None:
@@ -268,16 +273,11 @@ class _Reader:
         timeline, questions, target = self.contents.timeline, self.contents.questions, self.schemas[self.target]
         if name == self.target:
             return is_training if labels is None else is_training & labels.known, labels
-        if timeline is None or graph.times is None:
-            known = np.ones(graph.counts[name], bool)
-        elif name in graph.times:
+        known = np.ones(graph.counts[name], bool)
+        if timeline is not None and timeline.first_edges is not None and name in graph.types:
+            known = timeline.first_edges[graph.nodes_of(name)] < timeline.train_until
+        elif timeline is not None and graph.times is not None and name in graph.times:
             known = graph.times[name] < timeline.train_until
-        else:  # such a row counts from its first dated edge
-            known = (
-                np.ones(graph.counts[name], bool)
-                if name not in graph.types
-                else graph.first_edges(name) < timeline.train_until
-            )
         if (
             target.role == QUESTIONS
             and [*target.links.values()] == [name]
