@@ -7,6 +7,7 @@ namespace nb = nanobind;
 
 namespace distgnn {
 
+void bind_embeddings(nb::module_& m);
 void bind_graph(nb::module_& m);
 void bind_partition(nb::module_& parent);
 void bind_sampling(nb::module_& m);
@@ -22,6 +23,7 @@ NB_MODULE(_native, m) {
   m.def("best_isa", &best_isa);
   m.def("active_isa", &active_isa);
   m.def("set_isa", &set_isa);
+  bind_embeddings(m);
   bind_graph(m);
   bind_partition(m);
   bind_sampling(m);

@@ -1,0 +1,53 @@
+"""A checkpoint's learned vectors, for looking up a few at a time in one process."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from distgnn.graph import Outline
+from distgnn.training.embeddings.index import KeyIndex, RowIndex, id_keys
+from distgnn.training.folder.shards import SavedRows, ShardFolder
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class MappedRows:
+    """The files are mapped at once, so the run may prune them afterwards. Any thread may call the methods.
+
+    `store` need not be the run's. An id that was not saved, or whose type has no vectors, gets zeros.
+    """
+
+    def __init__(self, saved: SavedRows, folder: ShardFolder, store: Outline) -> None:
+        self._saved, self._index = saved, RowIndex(store, saved.types)
+        sizes = [saved.rows_in(shard) for shard in range(len(saved.keys))]
+        self._keys = [folder.map(name, "<u8", (size,)) for name, size in zip(saved.keys, sizes, strict=True)]
+        self._vectors = [
+            folder.map(name, saved.dtype, (size, saved.width)) for name, size in zip(saved.vectors, sizes, strict=True)
+        ]
+
+    def take(self, nodes: np.ndarray) -> np.ndarray:
+        """`[n, width]`. Numbers beyond the store's nodes count as unseen ids."""
+        store = self._index.store
+        rows = np.where(nodes < store.num_nodes, self._index.rows_of(nodes), -1)
+        if store.fingerprint != self._saved.data:
+            rows[rows >= 0] = self._by_key.rows_of(self._index.keys(rows[rows >= 0]))
+        return self._vectors_of(rows)
+
+    def of_ids(self, node_type: str, ids: pa.Array) -> np.ndarray:
+        return self._vectors_of(self._by_key.rows_of(id_keys(node_type, ids)))
+
+    @cached_property
+    def _by_key(self) -> KeyIndex:
+        return KeyIndex(np.concatenate([np.empty(0, np.uint64), *self._keys]))
+
+    def _vectors_of(self, rows: np.ndarray) -> np.ndarray:
+        vectors = np.zeros((len(rows), self._saved.width), self._saved.dtype)
+        shards, places = np.divmod(rows, self._saved.shard_rows)
+        for shard in np.unique(shards[rows >= 0]):
+            some = np.flatnonzero(shards == shard)
+            vectors[some] = self._vectors[shard][places[some]]
+        return vectors
