@@ -20,6 +20,8 @@ from distgnn.errors import ConfigError, Unrecovered, WorkerLost
 from distgnn.graph import Seeds, Store
 from distgnn.graph.arrays import id_dtype
 from distgnn.graph.folder import under
+from distgnn.training.embeddings.index import RowIndex
+from distgnn.training.embeddings.transfer import load_rows
 from distgnn.training.recovery import Retries
 from distgnn.training.tasks.query import Lookup, Reduce
 from distgnn.training.tasks.task import Task
@@ -122,6 +124,10 @@ class Predictor:
         if problem is not None:
             raise ConfigError(f"{problem}\nGive the run's own model, and a graph with as many features as it had.")
         workers.load_state(step, weights)
+        if (rows := self._trained.rows) is not None:
+            index = RowIndex(self.store, rows.types)
+            if unseen := index.count - load_rows(workers, index, rows, self._trained.shards):
+                say(f"{unseen:,} nodes are new, so they have no learned vector: their features and neighbours decide")
         workers.change_weights(self._weight_changes, step)
         self._is_loaded = True
 

@@ -23,6 +23,7 @@ from distgnn.partition import PartitionSpec
 from distgnn.training.config import OPTIMIZERS
 from distgnn.training.folder.checkpoint import Checkpoint
 from distgnn.training.folder.run_files import checkpoints_in
+from distgnn.training.folder.shards import ShardFolder
 from distgnn.training.tasks.choice import choose_task
 from distgnn.training.tasks.task import Options, Task
 from distgnn.training.workers import Own, TrainerSpec
@@ -30,11 +31,12 @@ from distgnn.training.workers import Own, TrainerSpec
 
 @dataclass(frozen=True)
 class Resumed:
-    """A checkpoint, the place of its run, and a local folder with that run's records."""
+    """A checkpoint, the place of its run, and a local folder with that run's records and learned vectors."""
 
     checkpoint: Checkpoint
     location: str
     folder: Path
+    shards: ShardFolder
 
 
 def resolve_config(
@@ -108,7 +110,8 @@ def _open_resumed(location: str, stack: ExitStack) -> tuple[Resumed, bool]:
     saved = stack.enter_context(open_saved("resume", location))
     path, folder = saved.path, saved.folder or saved.path
     run = location.rsplit("/", len(path.parts) - len(folder.parts))[0]
-    return Resumed(saved.checkpoint, run, folder), not saved.is_file or checkpoints_in(folder)[-1:] == [path]
+    is_latest = not saved.is_file or checkpoints_in(folder)[-1:] == [path]
+    return Resumed(saved.checkpoint, run, folder, saved.shards), is_latest
 
 
 def resolve_own(config: Config, given: Own) -> Own:
@@ -185,6 +188,8 @@ def prediction_spec(config: Config, store: Outline, device: str, own: Own, task:
         batch_size=config.train.batch_size,
         seed=config.seed,
         half=config.train.feature_precision == "float16",
+        embeddings=config.model.embeddings or 0,
+        embedded=tuple(config.model.embedded or (kind.name for kind in store.node_types)),
     )
     if isinstance(store, Store):  # build what is kept with it
         data.build_sampler(usable_cores())

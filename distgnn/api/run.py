@@ -13,6 +13,7 @@ from typing import Any
 from distgnn._console import say
 from distgnn.api.defaults import choose_data_keys
 from distgnn.api.first_weights import first_weights
+from distgnn.api.learned import settle_embeddings
 from distgnn.api.resolve import (
     Resumed,
     given_keys,
@@ -90,7 +91,10 @@ class Run:
                 raise RunError(f"{here} already holds a run, at step {step}. Choose another run.dir.")
             # A run that was killed as it moved here may not have brought its records yet.
             moving = resumed is not None and resumed.location != here and resumed.checkpoint.step == step
-            resumed = Resumed(latest, here, resumed.folder if resumed and moving else folder.path)
+            if resumed is not None and moving:
+                resumed = Resumed(latest, here, resumed.folder, resumed.shards)
+            else:
+                resumed = Resumed(latest, here, folder.path, folder.shards)
         elif folder is not None:
             folder.check_unused()
         if resumed is not None and (changed := differences(resumed.checkpoint.config, self._config)):
@@ -121,6 +125,7 @@ class Run:
         if resumed is None:  # a run that has begun cannot change its metric
             task.check(store)
             task = take_defaults(config, store, task, given)
+            settle_embeddings(config, store, task, earlier)
         _introduce(task, store, config.train.batch_size)
         spec = resolve_spec(config, store, device, own, task)
         initial = first_weights(spec, earlier)
@@ -139,6 +144,7 @@ class Run:
             max_retries=config.cluster.max_retries,
             config=dataclasses.asdict(config),
             initial=initial,
+            initial_rows=None if earlier is None or earlier.rows is None else (earlier.rows, earlier.shards),
             ids=ids_to_save(config, store),
         )
         self.last_step = min(self._plan.last_step, config.run.max_steps or self._plan.last_step)
@@ -208,11 +214,13 @@ class Run:
             raise RunError(f"This run is closed. Open it again with resume={self.dir}.")
         if self._coordinator is None:
             folder, resumed = self._folder, self._resumed
+            if resumed is not None:
+                folder.copy_shards(resumed.checkpoint, resumed.shards)
             workers = self._stack.enter_context(self._cluster.workers(self._plan.spec))
             coordinator = Coordinator(self._plan, workers, folder, resumed.checkpoint if resumed else None)
             self._stack.callback(coordinator.close)
             coordinator.start()
-            folder.rewind(self.step, resumed.folder if resumed else folder.path)
+            folder.rewind(self.step, resumed.folder if resumed else folder.path, resumed.shards if resumed else None)
             folder.write_config(to_yaml(self._config))
             self._coordinator = coordinator
         return self._coordinator

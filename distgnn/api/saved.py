@@ -11,6 +11,7 @@ from distgnn.graph.derived import Arrays
 from distgnn.training.folder.checkpoint import Best, Checkpoint
 from distgnn.training.folder.run_copy import reading
 from distgnn.training.folder.run_files import BEST, checkpoints_in, read_latest
+from distgnn.training.folder.shards import SavedRows, ShardFolder
 
 
 @dataclass(frozen=True)
@@ -20,16 +21,24 @@ class Saved:
     Attributes:
         path: What the user named, or its local copy.
         folder: The run folder there. A checkpoint that was copied out of its run has none.
+        shards: Where its learned vectors are, which is never a copy.
     """
 
     checkpoint: Checkpoint
     path: Path
     is_file: bool
     folder: Path | None
+    shards: ShardFolder
 
     @property
     def weights(self) -> Arrays:
         return self._best.model if self._best else self.checkpoint.model
+
+    @property
+    def rows(self) -> SavedRows | None:
+        """The learned vectors that go with `weights`."""
+        rows = self._best.rows if self._best else self.checkpoint.rows
+        return None if rows is None else rows.without_moments()
 
     @property
     def target(self) -> dict[str, Any] | None:
@@ -59,15 +68,16 @@ def open_saved(key: str, location: str) -> Iterator[Saved]:
     """`location` is a run folder, its `checkpoints`, or one of those. The copy of one on S3 lasts for the block."""
     with reading(location) as path:
         if path.is_file():
-            yield Saved(
-                Checkpoint.read(path), path, True, path.parents[1] if path.parent.name == "checkpoints" else None
-            )
+            run = path.parents[1] if path.parent.name == "checkpoints" else None
+            shards = ShardFolder.beside(location.rstrip("/").rpartition("/")[0] or ".")
+            yield Saved(Checkpoint.read(path), path, True, run, shards)
             return
         folder = path.parent if path.name == "checkpoints" and not checkpoints_in(path) else path
         if (latest := read_latest(folder)) is None:
             problem = "has no checkpoint" if path.exists() else "does not exist"
             raise ConfigError(f"{key}: {location} {problem}. Name a run folder or a checkpoint.")
-        yield Saved(latest, path, False, folder)
+        shards = ShardFolder.beside(f"{location.rstrip('/')}/checkpoints" if folder == path else location)
+        yield Saved(latest, path, False, folder, shards)
 
 
 def read_saved(key: str, location: str) -> Saved:

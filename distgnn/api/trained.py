@@ -16,6 +16,7 @@ from distgnn.graph.derived import Arrays
 from distgnn.storage import is_url
 from distgnn.training.folder.checkpoint import Checkpoint
 from distgnn.training.folder.migration import format_1_outputs, format_1_target
+from distgnn.training.folder.shards import SavedRows, ShardFolder
 from distgnn.training.tasks.choice import task_from
 from distgnn.training.tasks.task import Task
 
@@ -32,6 +33,7 @@ class Trained:
     """
     Attributes:
         folder: The run's own, if it is on a disk.
+        rows, shards: The learned vectors that go with `weights`, and where they are.
         target: The description of the task, with what was tuned for `weights`. Checkpoint format 1 has none.
         recorded_outputs: In its place, what the final scoring of such a run wrote down.
         config: The run's keys that `KEPT` lists, with the user's on top.
@@ -43,6 +45,8 @@ class Trained:
     folder: str | None
     checkpoint: Checkpoint
     weights: Arrays
+    rows: SavedRows | None
+    shards: ShardFolder
     target: dict[str, Any] | None
     recorded_outputs: dict[str, Any] | None
     config: Config
@@ -61,6 +65,8 @@ class Trained:
             folder=None if saved.folder is None or is_url(location) else str(saved.folder),
             checkpoint=saved.checkpoint,
             weights=saved.weights,
+            rows=saved.rows,
+            shards=saved.shards,
             target=saved.target,
             recorded_outputs=recorded,
             config=config,

@@ -85,6 +85,14 @@ class RayWorkers(Workers):
         calls = {actor: actor.remote.start(TrainerActor.call, call) for actor in self._trainers}
         return self._results(calls, loading)
 
+    def on_each_trainer(self, call_for: Callable[[int, int], Callable[[Trainer], T]]) -> list[T]:
+        check_daemons()
+        calls = {
+            actor: actor.remote.start(TrainerActor.call, call_for(rank, len(self._trainers)))
+            for rank, actor in enumerate(self._trainers)
+        }
+        return self._results(calls, loading=False)
+
     def on_partitions(self, call: Callable[[Partition], T], loading: bool = False) -> list[T]:
         check_daemons()
         calls = {actor: actor.remote.start(PartitionActor.call, call) for actor in self._partitions}

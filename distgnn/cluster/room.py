@@ -61,7 +61,7 @@ class Need:
     ) -> "Need":
         store = spec.data.store
         batch = _BatchSize.of(spec, trainers=len(placement.ranks))
-        row_bytes = 4 * batch.nodes * store.num_features
+        row_bytes = 4 * batch.nodes * spec.data.in_dim
         hidden_bytes = 4 * spec.model.hidden
         own_share = len(share.partitions) / len(placement.homes)
 

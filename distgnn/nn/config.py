@@ -10,6 +10,7 @@ KINDS = ("tabular", "gcn", "sage", "gat", "lightgcn")
 ACTIVATIONS = ("relu", "elu", "gelu")
 NORMS = ("none", "layer")
 AGGREGATORS = ("mean", "sum", "max", "min", "std", "var")
+MOST_EMBEDDINGS = 65536
 
 
 @dataclass
@@ -38,6 +39,10 @@ class ModelConfig:
     """Add each hidden layer's input to its output."""
     norm: str = "none"
     """`layer` puts LayerNorm before each hidden layer's activation."""
+    embeddings: int | None = None
+    """The width of a [learned vector](models.md#learned-embeddings) for each node, or 0. Default: by the data."""
+    embedded: list[str] | None = None
+    """The node types that get such vectors."""
     args: dict[str, Any] = field(default_factory=dict)
     """Further keyword arguments of the model's class."""
 
@@ -46,6 +51,8 @@ class ModelConfig:
         require(known, "model.kind", self.kind, f"{', '.join(KINDS)} or module:Class")
         require(self.layers is None or self.layers >= 0, "model.layers", self.layers, "at least 0")
         require(self.hidden >= 1, "model.hidden", self.hidden, "at least 1")
+        width = self.embeddings
+        require(width is None or 0 <= width <= MOST_EMBEDDINGS, "model.embeddings", width, f"0 to {MOST_EMBEDDINGS}")
         require(self.heads >= 1, "model.heads", self.heads, "at least 1")
         require(self.bases >= 1, "model.bases", self.bases, "at least 1")
         for key in ("dropout", "input_dropout", "attention_dropout"):

@@ -179,8 +179,14 @@ def build_model(config: ModelConfig, in_dim: int, out_dim: int, description: Des
 
 def _build_lightgcn(config: ModelConfig, in_dim: int, out_dim: int, description: Description | None) -> LightGCN:
     require(not config.args, "model.args", config.args, "left out with model.kind=lightgcn or without fanouts")
-    node_types = None if description is None else description.node_types
-    return LightGCN(in_dim, out_dim, 3 if config.layers is None else config.layers, node_types=node_types)
+    layers = 3 if config.layers is None else config.layers
+    if description is None:
+        return LightGCN(in_dim, out_dim, layers)
+    node_types = list(description.node_types)
+    for i, own_width in enumerate(description.own_widths or ()):
+        if description.embeddings > 0 and node_types[i].num_features == in_dim:  # its vectors replace made-up features
+            node_types[i] = node_types[i]._replace(num_features=own_width)
+    return LightGCN(in_dim, out_dim, layers, embeddings=description.embeddings, node_types=node_types)
 
 
 def build_own_model(

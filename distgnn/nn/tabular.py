@@ -148,7 +148,7 @@ def _encoders(description: Description, in_dim: int) -> list[Binned]:
     """Learned columns pass as they are, and so do all of a store that has no bins."""
     if description.bins is None:
         return [Binned(_NO_BINS, slice(0, kind.num_features)) for kind in description.node_types]
-    learned = getattr(description, "embeddings", 0)
+    learned = description.embeddings
     return [
         Binned(bins, slice(in_dim - learned if kind.num_features == in_dim else in_dim, in_dim))
         for bins, kind in zip(description.bins, description.node_types, strict=True)

@@ -26,6 +26,8 @@ class PartitionSpec:
     seed: int
     half: bool = False
     degrees: bool = True  # whether the model reads them; only with times do they cost anything
+    embeddings: int = 0  # the width of the learned vectors that follow the features
+    embedded: tuple[str, ...] = ()  # the node types that have them
     order: Callable[[Outline, int], Order] = shuffled_training_seeds  # the task's
     spread: Spread | None = field(default=None, compare=False)
 
@@ -33,6 +35,10 @@ class PartitionSpec:
     def graph(self) -> Graph:
         assert self.store.graph is not None, "this host has only its partitions' edges"
         return self.store.graph
+
+    @property
+    def in_dim(self) -> int:
+        return self.store.num_features + self.embeddings
 
     def build_sampler(self, threads: int, graph: Graph | None = None) -> Sampler:
         config = self.sampler

@@ -18,6 +18,7 @@ from distgnn.partition.client import Partitions
 from distgnn.partition.peers import Pending
 from distgnn.sampling.schedule import forward_relations, pair_query
 from distgnn.training.device import Device, Loaded
+from distgnn.training.embeddings.source import sit_out
 from distgnn.training.group import Group
 from distgnn.training.inference import CHUNKS_PER_REPORT, Inference, Reporting, check_finite, most_picks, require_layers
 from distgnn.training.replica import Replica
@@ -134,6 +135,8 @@ class Answers:
             if i < len(mine):
                 some, loaded, history = next(started)
                 found.add(batches[mine[i]], self._answer(self._forward(loaded), some, history, reduce))
+            else:
+                sit_out(self._features)
             if (i + 1) % CHUNKS_PER_REPORT == 0:
                 yield f"batches, {(i + 1) / rounds:.0%}"
 

@@ -66,8 +66,10 @@ class OptimConfig:
     """`adam`, `adamw`, `sgd`, or any torch optimizer as `module:Class`."""
     lr: float = 0.003
     """The learning rate."""
+    embedding_lr: float | None = None
+    """The learning rate of `model.embeddings`. Default: `optim.lr`."""
     weight_decay: float = 0.0
-    """As in torch's optimizer of that kind, on all parameters."""
+    """As in torch's optimizer of that kind, on all parameters and on the learned vectors that a step reads."""
     momentum: float = 0.0
     """For `sgd`."""
     args: dict[str, Any] = field(default_factory=dict)
@@ -88,6 +90,8 @@ class OptimConfig:
         require(self.warmup_steps >= 0, "optim.warmup_steps", self.warmup_steps, "at least 0")
         require(self.clip is None or 0 < self.clip < math.inf, "optim.clip", self.clip, "above 0 and finite")
         require(0 < self.lr < math.inf, "optim.lr", self.lr, "above 0 and finite")
+        rate = self.embedding_lr
+        require(rate is None or 0 < rate < math.inf, "optim.embedding_lr", rate, "above 0 and finite")
         require(0 <= self.weight_decay < math.inf, "optim.weight_decay", self.weight_decay, "at least 0 and finite")
         require(0 <= self.average <= 0.5, "optim.average", self.average, "from 0 to 0.5")
         require(0 <= self.momentum < 1, "optim.momentum", self.momentum, "at least 0 and below 1")

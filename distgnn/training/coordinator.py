@@ -16,10 +16,13 @@ import numpy as np
 from distgnn._console import Advance, progress, say
 from distgnn.errors import DistGNNError, RunError, Unrecovered, WorkerLost
 from distgnn.sampling.history import Change
+from distgnn.training.embeddings.index import RowIndex
+from distgnn.training.embeddings.transfer import NotFinite, load_rows, save_rows
 from distgnn.training.folder.checkpoint import Best, Checkpoint
 from distgnn.training.folder.journal import Journal
 from distgnn.training.folder.run_files import DETAILS
 from distgnn.training.folder.run_folder import RunFolder
+from distgnn.training.folder.shards import SavedRows, ShardFolder
 from distgnn.training.plan import Plan
 from distgnn.training.recovery import Retries, Termination
 from distgnn.training.tasks.choice import task_from
@@ -50,6 +53,8 @@ class Coordinator:
         self._journal = Journal(folder, plan.spec.train.epochs)
         self._retries = Retries(plan.max_retries)
         self._termination = Termination()
+        data = plan.spec.data
+        self._row_index = RowIndex(data.store, data.embedded) if data.embeddings > 0 else None
 
         self._checkpoint = checkpoint  # the latest
         self._checkpoint_time = time.monotonic()
@@ -156,7 +161,7 @@ class Coordinator:
 
         # All calls to workers come first, so that a loss leaves nothing half recorded.
         scored = self._evaluate(task, final=False) if self._plan.validates(epoch) else Scored(task)
-        state = self._workers.state()
+        state = self._state()
         changes = self._workers.weight_changes(self.step)
 
         scores = scored.scores.get("valid", {})
@@ -165,6 +170,8 @@ class Coordinator:
         if is_best:
             gain = self._plan.last_gain(self._best, epoch, scores[task.metric])
             self._best = Best(epoch, scores[task.metric], state.model, scored.task.describe(), scored.tie_break, gain)
+            if state.rows is not None:
+                self._best = replace(self._best, rows=state.rows.without_moments())
         self._epoch_unrecorded = False
         self._write_checkpoint(state, changes, is_best=is_best, tuned=scored.task)
         if self._best is not None and self.ended and self.step < self._plan.last_step:
@@ -182,7 +189,7 @@ class Coordinator:
     def _change_weights(self, changes: list[Change]) -> None:
         self._reach_goal()
         self._send_changes(changes)
-        self._write_checkpoint(self._workers.state(), self._workers.weight_changes(self.step))
+        self._write_checkpoint(self._state(), self._workers.weight_changes(self.step))
 
     def _send_changes(self, changes: list[Change]) -> None:
         self._workers.change_weights(changes, self.step, trainers_sample=self._plan.spec.gpu.sampling != "cpu")
@@ -194,6 +201,7 @@ class Coordinator:
         task = self._plan.spec.task
         if self._best is not None:
             self._workers.load_state(self.step, self._best.model)
+            self._load_rows(self._best.rows, self._folder.shards)
             if self._best.target is not None:
                 task = task_from(self._best.target)
         return self._evaluate(task, final=True)
@@ -226,7 +234,25 @@ class Coordinator:
 
     def _save(self) -> None:
         if not self._is_saved:
-            self._write_checkpoint(self._workers.state(), self._workers.weight_changes(self.step))
+            self._write_checkpoint(self._state(), self._workers.weight_changes(self.step))
+
+    def _state(self) -> State:
+        """The trainers' state, with their learned vectors written to the folder."""
+        state, latest = self._workers.state(), self._checkpoint
+        if self._row_index is None:
+            return state
+        if latest is not None and latest.step == self.step:
+            return replace(state, rows=latest.rows)
+        width, write, before = self._plan.spec.data.embeddings, self._folder.write_shard, latest and latest.rows
+        try:
+            return replace(state, rows=save_rows(self._workers, self._row_index, width, write, before, self.step > 0))
+        except NotFinite:
+            raise self._diverged(f"The learned vectors are not finite after step {self.step}") from None
+
+    def _load_rows(self, rows: SavedRows | None, shards: ShardFolder) -> int:
+        if rows is None or self._row_index is None:
+            return 0
+        return load_rows(self._workers, self._row_index, rows, shards)
 
     def _write_checkpoint(
         self, state: State, changes: list[Change], is_best: bool = False, tuned: Task | None = None
@@ -247,6 +273,7 @@ class Coordinator:
             encoding=spec.data.store.encoding,
             target=(tuned or spec.task).describe(),
             ids=self._plan.ids,
+            rows=state.rows,
         )
         self._folder.write_checkpoint(checkpoint, is_best=is_best, keep=self._plan.run.keep_checkpoints)
         self._checkpoint = checkpoint
@@ -302,8 +329,11 @@ class Coordinator:
             self._workers.load_state(self.step, self._plan.initial)
             if self._plan.spec.own.model is not None:  # its initial weights may be unseeded, so all take the first's
                 self._workers.load_state(self.step, self._workers.state().model)
+            if self._plan.initial_rows is not None:
+                say(f"embeddings: {self._load_rows(*self._plan.initial_rows):,} ids keep their vectors")
         else:
             self._workers.load_state(self.step, checkpoint.model, checkpoint.optimizer)
+            self._load_rows(checkpoint.rows, self._folder.shards)
         self._send_changes(checkpoint.weight_changes if checkpoint else [])
         self._has_workers = True
         self._span_steps = 1
@@ -320,6 +350,8 @@ class Coordinator:
         """Save what the survivors have, and go back to the latest checkpoint."""
         say(f"lost: {loss}")
         state = self._workers.rescue()
+        if self._row_index is not None:  # a lost trainer's learned vectors are lost with it
+            state = None
         if state is not None and self._checkpoint is not None and state.step >= self.step:
             unreported = state.step - self.step
             if unreported > 0:

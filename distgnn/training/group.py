@@ -98,6 +98,14 @@ class Group:
     def broadcast(self, tensor: torch.Tensor, source: int) -> None:
         self._run(tensor, lambda backend: backend.broadcast(tensor, source))
 
+    def exchange(self, rows: torch.Tensor, sent: list[int], received: list[int]) -> torch.Tensor:
+        """Cut `rows`, on the host, into a run for each rank. Return the runs that the ranks have for this one."""
+        if self.size == 1:
+            return rows
+        result = rows.new_empty(sum(received), *rows.shape[1:])
+        self._run(rows, lambda backend: backend.alltoall_base(result, rows, received, sent))
+        return result
+
     def barrier(self) -> None:
         self.max(torch.zeros(1))
 

@@ -20,6 +20,7 @@ from distgnn.partition.peers import Pending
 from distgnn.partition.server import Sampled
 from distgnn.partition.spec import PartitionSpec
 from distgnn.training.device import Device, Loaded
+from distgnn.training.embeddings.source import sit_out
 from distgnn.training.final_outputs import FinalOutputs
 from distgnn.training.group import Group
 from distgnn.training.layer_outputs import HostOutputs, LayerOutputs, SpreadOutputs
@@ -31,7 +32,7 @@ from distgnn.training.workers import run_ahead
 CHUNK_EDGES, NODE_COST, CHUNK_SEEDS = 1 << 20, 32, 1024
 # With more outputs per node than this, the last layer's chunks shrink in proportion.
 USUAL_WIDTH = 256
-# On several hosts a chunk holds a copy of all the rows that it reads, so it is this many times smaller.
+# On several hosts, or with learned vectors, a chunk holds a copy of the rows that it reads, so it is this much smaller.
 SPREAD_SHRINK = 4
 CHUNKS_PER_REPORT = 4
 # Beyond this share of the nodes, finding their sources takes longer than computing all other nodes too.
@@ -138,6 +139,8 @@ class Inference:
             chunk_edges //= SPREAD_SHRINK
         elif self._fanouts[hops.start] < 0:
             nodes = by_cluster(self._data.graph, nodes, torch.get_num_threads())
+        if self._spread is None and self._data.embeddings > 0 and hops.stop == len(self._fanouts):
+            chunk_edges //= SPREAD_SHRINK
         if hops.start == 0:
             chunk_edges = chunk_edges * USUAL_WIDTH // max(USUAL_WIDTH, self._out_dim)
         return _Pass(nodes, hops, max(1, chunk_edges), note, time)
@@ -168,13 +171,19 @@ class Inference:
         def write(first: int, loaded: Loaded) -> None:
             outputs.write(first, compute(loaded).cpu().numpy())
 
-        yield from self._for_my_chunks(each, partial(self._device.with_rows, source=source), write, each.note)
+        load = partial(self._device.with_rows, source=source)
+        yield from self._for_my_chunks(each, load, write, each.note, idle=partial(sit_out, source))
         return outputs
 
     def _for_my_chunks(
-        self, each: _Pass, load: Callable[[Pending[Sampled]], Pending[T]], use: Callable[[int, T], None], note: str
+        self,
+        each: _Pass,
+        load: Callable[[Pending[Sampled]], Pending[T]],
+        use: Callable[[int, T], None],
+        note: str,
+        idle: Callable[[], None] = lambda: None,
     ) -> Reporting[None]:
-        """Call `use(place in the pass's nodes, chunk)`. All trainers yield equally often, whatever their shares."""
+        """Call `use(place in the pass's nodes, chunk)`, or else `idle`, and yield, as often on all trainers."""
         chunks, rank, size = self._chunks(each), self._group.rank, self._group.size
         mine = chunks[len(chunks) * rank // size : len(chunks) * (rank + 1) // size]
         calls = (self._sample(i * size + rank, each, each.nodes[chunk]) for i, chunk in enumerate(mine))
@@ -183,6 +192,8 @@ class Inference:
         for i in range(rounds):
             if i < len(mine):
                 use(mine[i].start, next(loaded))
+            else:
+                idle()
             if (i + 1) % CHUNKS_PER_REPORT == 0:
                 yield f"{note}, {(i + 1) / rounds:.0%}"
 

@@ -6,12 +6,16 @@ from typing import Any
 from distgnn.graph.derived import Arrays
 from distgnn.training.config import EvalConfig, RunConfig
 from distgnn.training.folder.checkpoint import Best
+from distgnn.training.folder.shards import SavedRows, ShardFolder
 from distgnn.training.workers import TrainerSpec
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`config` is the whole resolved config, which checkpoints carry. `initial` replaces a new run's weights."""
+    """`config` is the whole resolved config, which checkpoints carry.
+
+    `initial` and `initial_rows` replace a new run's weights and learned vectors.
+    """
 
     spec: TrainerSpec
     steps_per_epoch: int
@@ -20,6 +24,7 @@ class Plan:
     max_retries: int
     config: dict[str, Any]
     initial: Arrays | None = None
+    initial_rows: tuple[SavedRows, ShardFolder] | None = None
     ids: Arrays = field(default_factory=dict)  # for the checkpoints
 
     @property

@@ -33,7 +33,7 @@ LATEST = "_latest"  # in the optimizer's state, where the model's holds averaged
 
 
 class Replica:
-    """`is_own` says that a step runs a user's code. No step reads anything back from the device."""
+    """`is_own` says that a step runs a user's code. Only `gradient_scale` reads anything back from the device."""
 
     def __init__(self, spec: TrainerSpec, device: torch.device, dtype: torch.dtype, trainers: int = 1) -> None:
         self._spec, self.task = spec, spec.task
@@ -58,12 +58,14 @@ class Replica:
             for name, parameter in part.named_parameters()
         }
         self._parameters = [p for p in self._named.values() if p.requires_grad]
-        if not self._parameters:
+        if not self._parameters and spec.data.embeddings == 0:
             raise ConfigError(f"The model {spec.model.kind} has no parameter to train. Register its layers in it.")
         for parameter in self._parameters:  # fused optimizers assume that it is laid out like its gradient
             parameter.data = parameter.data.contiguous()
-        self._optimizer = build_optimizer(optim, spec.own.optimizer, list(self._named.values()), self.model)
-        if optim.average > 0:
+        # A model may be learned vectors alone, and torch builds no optimizer of nothing.
+        parameters = list(self._named.values()) or [nn.Parameter(torch.empty(0, device=device, dtype=dtype))]
+        self._optimizer = build_optimizer(optim, spec.own.optimizer, parameters, self.model)
+        if optim.average > 0 and self._parameters:
             self._average = Average(self._parameters, optim.average)
         self._is_own_model = spec.own.model is not None or not accepts_rows(self.model)
         self._buffers, self.is_own = Buffers(self.model), self._is_own_model or spec.own != Own()
@@ -81,6 +83,7 @@ class Replica:
     def _allocate_sums(self, device: torch.device, dtype: torch.dtype) -> None:
         """All gradients, the summed loss and its count share one buffer, so that a step has one all-reduce.
 
+        Learned vectors go straight to their owners, and only the square of their gradient's norm is added here.
         An own model also has flags, which count who used each parameter and who changed each buffer. The host knows
         its own and acts on their sum, so on a GPU they stay in its memory: reading them back would stall each step.
         """
@@ -88,10 +91,10 @@ class Replica:
         num_used = len(sizes) if self._is_own_model else 0
         num_flags = num_used + len(self._buffers)
         self._flags_apart = num_flags > 0 and self._spec.train.device != "cpu"
-        parts = [sum(sizes), 2, 0 if self._flags_apart else num_flags]
+        parts = [sum(sizes), 3, 0 if self._flags_apart else num_flags]
         self._sums = torch.zeros(sum(parts), dtype=dtype, device=device)
         self._gradients, totals, flags = self._sums.split(parts)
-        self._loss_sum, self._count = totals.unbind()
+        self._loss_sum, self._count, self._learned_squares = totals.unbind()
         self._flags = flags if flags.numel() > 0 else torch.zeros(num_flags)
         self._used, self._votes = np.split(self._flags.numpy(), [num_used])
         self._views = [g.view_as(p) for p, g in zip(self._parameters, self._gradients.split(sizes), strict=True)]
@@ -119,10 +122,15 @@ class Replica:
         return outputs
 
     def loss(
-        self, outputs: Tensor, seeds: Seeds, tensor: Callable[[np.ndarray], Tensor], history: np.ndarray | None = None
+        self,
+        outputs: Tensor,
+        seeds: Seeds,
+        tensor: Callable[[np.ndarray], Tensor],
+        history: np.ndarray | None = None,
+        learned: Tensor | None = None,
     ) -> tuple[Tensor, float]:
         """The sum over `seeds` and what it is divided by. `outputs` has a row for each of their nodes in turn."""
-        return self.task.loss(Step(outputs, seeds, tensor, self.head, self._own_loss, history))
+        return self.task.loss(Step(outputs, seeds, tensor, self.head, self._own_loss, history, learned))
 
     def backward(self, loss: Tensor | None, count: float) -> None:
         """`loss` is this trainer's sum, or None if it has no seeds."""
@@ -136,8 +144,10 @@ class Replica:
             self._loss_sum.copy_(loss.detach())
             self._count.fill_(count)
 
-    def synchronise(self, group: Group) -> None:
-        """Add up the gradients, and agree on the buffers."""
+    def synchronise(self, group: Group, learned: Tensor | None = None) -> None:
+        """Add up the gradients, and agree on the buffers. `learned` has those of the vectors that this trainer owns."""
+        if learned is not None and self._clip is not None:
+            self._learned_squares.fill_(float(learned.square().sum()))
         shares_state = self._is_own_model and group.size > 1
         if shares_state:
             self._refuse_drift()
@@ -159,12 +169,18 @@ class Replica:
         """Apply the mean gradient, and return the mean loss. This waits for nobody, so it happens whole."""
         self._gradients.div_(self._count)
         if self._clip is not None:
-            self._gradients.mul_((self._clip / (torch.linalg.vector_norm(self._gradients) + 1e-6)).clamp_(max=1))
+            norm = torch.linalg.vector_norm(self._gradients).hypot(self._learned_squares.sqrt() / self._count)
+            self._clip_factor = (self._clip / (norm + 1e-6)).clamp_(max=1)
+            self._gradients.mul_(self._clip_factor)
         for i, used in enumerate(self._used):
             if not used:  # as in plain torch, neither momentum nor decay moves it
                 self._parameters[i].grad = None
         step_at(self._optimizer, lr_factor)
         return self._loss_sum / self._count
+
+    def gradient_scale(self) -> float:
+        """What `update` has multiplied the summed gradients by. This waits for the device."""
+        return (1.0 if self._clip is None else float(self._clip_factor)) / float(self._count)
 
     def average(self, step: int) -> None:
         if self._average is not None:
@@ -223,7 +239,8 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def _new_model(spec: TrainerSpec, out_dim: int) -> nn.Module:
-    own, in_dim, description = spec.own.model, spec.data.store.num_features, Description.of(spec.data.store)
+    own, data, in_dim = spec.own.model, spec.data, spec.data.in_dim
+    description = Description.of(data.store).with_embeddings(data.embeddings, data.embedded, in_dim)
     if own is None:
         model = build_model(spec.model, in_dim, out_dim, description)
     elif not isinstance(own, nn.Module):

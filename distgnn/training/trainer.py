@@ -11,11 +11,14 @@ import torch
 
 from distgnn import _native
 from distgnn._system import keep_freed_memory
+from distgnn.features.source import RowSource
 from distgnn.graph.derived import Arrays
 from distgnn.partition.client import Partitions
 from distgnn.sampling.history import Change
 from distgnn.sampling.request import step_key
 from distgnn.training.device import Device, Loaded
+from distgnn.training.embeddings.source import LearnedRows, sit_out
+from distgnn.training.embeddings.table import Embeddings
 from distgnn.training.evaluation import Evaluator
 from distgnn.training.group import Group
 from distgnn.training.lr import lr_factor
@@ -36,22 +39,34 @@ class Trainer:
         self._last_step, self._scratch = spec.train.epochs * spec.steps_per_epoch, scratch
         with device.working():
             self._replica = Replica(spec, device.torch_device, device.dtype, group.size)
+        self._learned: LearnedRows | None = None
         self._batches: Iterator[Loaded] | None = None
         self._costs: Counter[str] = Counter()
         self._losses: list[torch.Tensor] = []
         self.step: int | None = None  # the steps that the model has had, once it has been given a state
 
+    @property
+    def share(self) -> tuple[int, int]:
+        """This trainer's rank, and the number of trainers."""
+        return self._group.rank, self._group.size
+
     def load(self) -> list[str]:
         """Get the data ready, and return notes for the user on where it is."""
         with self._device.working():
-            self._features = self._device.load()
-        parts = self._replica, self._features, self._partitions, self._group, self._device
+            self._features: RowSource = self._device.load()
+        scored = self._features
+        if self._spec.data.embeddings > 0:
+            self.embeddings = Embeddings(self._spec, self._group)
+            features = None if getattr(self._replica.model, "learned_only", False) else self._features
+            scored = LearnedRows(self.embeddings, features, trains=False)
+            self._features = self._learned = LearnedRows(self.embeddings, features, trains=True)
+        parts = self._replica, scored, self._partitions, self._group, self._device
         self.evaluator = Evaluator(self._spec.data, *parts, self._scratch, self._spec.validated)
         return self._device.notes
 
     def train(self, first: int, last: int) -> Span:
         """Run steps `first` to `last`. Only then is anything read back from the device."""
-        device, share = self._device, (self._group.rank, self._group.size)
+        device, share = self._device, self.share
         if self._batches is None or self.step != first - 1:
             calls = (device.with_rows(device.start_batch(step, *share), self._features) for step in count(first))
             self._batches = run_ahead(calls, self._prefetch)
@@ -68,17 +83,20 @@ class Trainer:
                 return Span(torch.stack(self._losses).tolist(), self._costs)
 
     def _step(self, step: int, loaded: Loaded) -> torch.Tensor:
-        replica, optim = self._replica, self._spec.optim
+        replica, learned, optim = self._replica, self._learned, self._spec.optim
         assert optim is not None
         with replica.undoable():
             with self._timing("compute"):
                 replica.backward(*self._loss(step, loaded))
             with self._timing("sync"):
-                replica.synchronise(self._group)
+                replica.synchronise(self._group, None if learned is None else learned.collect())
         with self._timing("compute"):
             if replica.is_own:  # an optimizer that draws noise must draw the same on all trainers
                 self._device.seed(step_key(self._spec.data.seed, _native.Stream.dropout, step, OPTIMIZER_DRAWS))
-            loss = replica.update(lr_factor(optim.schedule, step, self._last_step, optim.warmup_steps))
+            factor = lr_factor(optim.schedule, step, self._last_step, optim.warmup_steps)
+            loss = replica.update(factor)
+            if learned is not None:
+                learned.update(replica.gradient_scale(), factor, step)
             replica.average(step)
             return loss
 
@@ -87,6 +105,7 @@ class Trainer:
         seeds = batch.examples
         assert seeds is not None
         if len(seeds) == 0:
+            sit_out(self._features)
             return None, 0
         if replica.is_own:  # so that its random layers repeat after a resume
             device.seed(step_key(self._spec.data.seed, _native.Stream.dropout, step, MODEL_DRAWS + self._group.rank))
@@ -95,7 +114,10 @@ class Trainer:
             outputs = replica.forward(*inputs).to(device.dtype)
         if seeds.nodes.size > batch.blocks[-1].num_dst:
             outputs = outputs.index_select(0, device.tensor(batch.seed_index))
-        return replica.loss(outputs, seeds, device.tensor, batch.pair_history)
+        learned = None
+        if self._learned is not None:
+            learned = self._learned.of_seeds(batch.blocks[-1].num_dst, device.tensor(batch.seed_index))
+        return replica.loss(outputs, seeds, device.tensor, batch.pair_history, learned)
 
     @contextmanager
     def _timing(self, stage: str) -> Iterator[None]:

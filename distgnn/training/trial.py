@@ -59,7 +59,7 @@ def _made_up(data: PartitionSpec, dtype: torch.dtype, halved: bool) -> Trial:
         if block.edge_ids is not None:
             block.edge_ids.remainder_(max(1, store.num_edge_ids))
     seeds = _first_seeds(data)[:count]
-    return Trial(list(batch.blocks), x.to(dtype), seeds, torch.arange(seeds.nodes.size) % count)
+    return Trial(list(batch.blocks), _with_learned(x.to(dtype), data), seeds, torch.arange(seeds.nodes.size) % count)
 
 
 def _real_ids(store: Outline, size: int) -> Tensor:
@@ -78,7 +78,12 @@ def _first(data: PartitionSpec, dtype: torch.dtype, halved: bool) -> Trial:
     times = None if seeds.times is None else np.repeat(seeds.times, seeds.nodes.shape[1])
     sampled = data.build_sampler(torch.get_num_threads()).sample(seeds.nodes.ravel(), 1, times=times)
     x, batch = torch.from_numpy(data.features()[sampled.input_nodes]).to(dtype), sampled.to("cpu")
-    return Trial(list(batch.blocks), x, seeds, batch.seed_index)
+    return Trial(list(batch.blocks), _with_learned(x, data), seeds, batch.seed_index)
+
+
+def _with_learned(x: Tensor, data: PartitionSpec) -> Tensor:
+    learned = np.random.default_rng(0).uniform(-0.1, 0.1, (len(x), data.embeddings))
+    return torch.cat([x, torch.from_numpy(learned).to(x.dtype)], dim=1)
 
 
 def _first_seeds(data: PartitionSpec) -> Seeds:

@@ -54,13 +54,15 @@ def try_model(spec: TrainerSpec) -> Arrays:
 def _try(spec: TrainerSpec, replica: Replica, trial: Trial) -> None:
     name, fanouts, (blocks, x, seeds, rows) = spec.model.kind, spec.data.sampler.fanouts, trial
     replica.set_training(True)
+    width = spec.data.embeddings
+    x = x.detach().requires_grad_(width > 0)
     with _blaming(f"The model {name} fails on a batch, with sampler.fanouts={fanouts}", FORWARD), _autocast(spec):
         outputs = replica.forward(list(blocks), x.clone())
     trains_head = replica.head is not None and len(list(replica.head.parameters())) > 0
     if not outputs.requires_grad and not trains_head:
         raise ConfigError(f"The output of {name} has no gradient. Compute it from its parameters, with torch.")
     with _blaming(f"The loss {spec.train.loss or f'of {name}'} fails", LOSS):
-        loss = replica.loss(outputs.to(x.dtype)[rows], seeds, torch.tensor)
+        loss = replica.loss(outputs.to(x.dtype)[rows], seeds, torch.tensor, learned=x[rows, -width:] if width else None)
     with _blaming(f"The backward pass of {name} fails", "Keep no tensor with a gradient from one step to the next"):
         replica.backward(*loss)
     assert spec.optim is not None
@@ -73,7 +75,7 @@ def _try(spec: TrainerSpec, replica: Replica, trial: Trial) -> None:
             _try_layers(name, replica, trial)
         else:
             with _blaming(f"The model {name} fails in eval mode", FORWARD):
-                replica.forward(list(blocks), x.clone())
+                replica.forward(list(blocks), trial.x.clone())
         if spec.data.sampler.prob is not None and spec.data.sampler.unbiased:
             _warn_of_unread_weights(name, replica, trial)
 

@@ -51,6 +51,10 @@ class Workers(ABC):
     def can_grow(self) -> bool:
         """Whether `regroup` would use a further host."""
 
+    def on_each_trainer(self, call_for: Callable[[int, int], Callable[[Trainer], T]]) -> list[T]:
+        """Make the call `call_for(rank, number of trainers)` on each. A subclass sends each trainer only its own."""
+        return self.on_trainers(lambda trainer: call_for(*trainer.share)(trainer))
+
     def recent_output(self) -> str | None:
         """The end of what each worker of the latest group has printed, if that did not go to our own terminal."""
         return None
@@ -75,6 +79,27 @@ class Workers(ABC):
         state = self.on_trainers(lambda trainer: trainer.state(rank=0))[0]
         assert state is not None, "load_state comes first"
         return state
+
+    def learned_rows(self, start: int, stop: int) -> np.ndarray:
+        """`[stop - start, 1 + moments, width]`, from the trainers that own them."""
+        parts = self.on_trainers(lambda trainer: trainer.embeddings.rows_between(start, stop))
+        rows = np.empty((stop - start, *parts[0].shape[1:]), parts[0].dtype)
+        for rank, part in enumerate(parts):
+            rows[(rank - start) % len(parts) :: len(parts)] = part
+        return rows
+
+    def put_learned_rows(self, rows: np.ndarray, vectors: np.ndarray, moments: np.ndarray | None) -> None:
+        """Send each to its owner, except where `rows` is -1."""
+
+        def call_for(rank: int, size: int) -> Callable[[Trainer], None]:
+            own = (rows >= 0) & (rows % size == rank)
+            part = rows[own], vectors[own], None if moments is None else moments[own]
+            return lambda trainer: trainer.embeddings.put(*part)
+
+        self.on_each_trainer(call_for)
+
+    def clear_learned_rows(self) -> None:
+        self.on_trainers(lambda trainer: trainer.embeddings.clear())
 
     def train(self, first: int, last: int) -> list[Span]:
         """Run these steps. The trainers' spans have the same losses, and each its own costs."""

@@ -12,6 +12,7 @@ from distgnn.nn.config import ModelConfig
 from distgnn.partition import PartitionSpec
 from distgnn.partition.peers import Pending
 from distgnn.training.config import OptimConfig, TrainConfig
+from distgnn.training.folder.shards import SavedRows
 from distgnn.training.tasks.task import Task
 
 T = TypeVar("T")
@@ -46,12 +47,16 @@ class TrainerSpec:
 
 @dataclass(frozen=True)
 class State:
-    """A trainer's state after `step`, with the losses of its latest span, which ended there."""
+    """A trainer's state after `step`, with the losses of its latest span, which ended there.
+
+    `rows` are the learned vectors of all trainers, once the coordinator has written them.
+    """
 
     step: int
     model: Arrays
     optimizer: Arrays
     losses: list[float] = field(default_factory=list)
+    rows: SavedRows | None = None
 
 
 @dataclass(frozen=True)

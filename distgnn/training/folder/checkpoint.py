@@ -1,10 +1,13 @@
-"""A run's whole state, as one safetensors file. docs/formats.md describes it."""
+"""A run's whole state, as one safetensors file that names any shards of learned vectors.
+
+docs/formats.md describes it.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,7 @@ from distgnn.graph.derived import Arrays
 from distgnn.graph.folder import under
 from distgnn.sampling.history import Change
 from distgnn.training.folder.migration import migrated_config
+from distgnn.training.folder.shards import SavedRows
 
 FORMAT, VERSION = "distgnn-checkpoint", 2
 
@@ -35,6 +39,7 @@ class Best:
     target: dict[str, Any] | None = None
     tie_break: float | None = None  # as in `Scored`
     gain: tuple[int, float] | None = None  # an earlier epoch and its score, if this is not better by the tolerance
+    rows: SavedRows | None = None
 
     @property
     def gain_epoch(self) -> int:
@@ -51,6 +56,7 @@ class Checkpoint:
         encoding: How the store was made from its input.
         target: The task's description. Format 1 has none.
         ids: The store's arrays of ids, where the model may depend on how the nodes are numbered.
+        rows: The learned vectors, which are in files of their own.
     """
 
     step: int
@@ -64,6 +70,12 @@ class Checkpoint:
     encoding: dict[str, Any] | None = None
     target: dict[str, Any] | None = None
     ids: Arrays = field(default_factory=dict)
+    rows: SavedRows | None = None
+
+    @property
+    def shard_files(self) -> set[str]:
+        tables = self.rows, None if self.best is None else self.best.rows
+        return {name for table in tables if table is not None for name in table.files}
 
     def to_bytes(self) -> bytes:
         best = self.best
@@ -84,7 +96,9 @@ class Checkpoint:
                 "due": self.due,
                 "encoding": self.encoding,
                 "target": self.target,
-            }
+                "rows": self.rows,
+            },
+            default=asdict,
         )
         header = {"format": FORMAT, "version": str(VERSION), "state": state, "sha256": _digest(state, arrays)}
         return safetensors.numpy.save(arrays, header)
@@ -106,13 +120,18 @@ class Checkpoint:
             data=state["data"],
             model=part("model"),
             optimizer=part("optimizer"),
-            best=None if state["best"] is None else Best(model=part("best"), **state["best"]),
+            best=None if state["best"] is None else Best(model=part("best"), **_with_rows(state["best"])),
             weight_changes=changes,
             due=state.get("due", False),
             encoding=state.get("encoding"),
             target=state.get("target"),
             ids=part("nodes"),
+            rows=_with_rows(state)["rows"],
         )
+
+
+def _with_rows(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {"rows": SavedRows(**fields["rows"]) if fields.get("rows") else None}
 
 
 def _read_file(path: Path) -> tuple[int, dict[str, Any], Arrays]:

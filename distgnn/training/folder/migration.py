@@ -15,6 +15,7 @@ from distgnn.graph import Outline
 # What such a run had for each key whose default has changed or that is new. It applies where the run saved no value.
 FORMAT_1_VALUES: dict[str, Any] = {
     "link.decoder": "dot",
+    "model.embeddings": 0,
     "sampler.unbiased": False,
 }
 REMOVED_KEYS: tuple[str, ...] = ()

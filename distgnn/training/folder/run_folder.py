@@ -8,10 +8,12 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock, Timeout
 
 from distgnn._files import sync_path, write_atomically
@@ -22,6 +24,7 @@ from distgnn.training.folder.checkpoint import Checkpoint, DamagedCheckpoint
 from distgnn.training.folder.run_copy import copying, download, naming
 from distgnn.training.folder.run_files import BEST, CONFIG, LOGS, METRICS, RESULT, TIMINGS, checkpoints_in, read_latest
 from distgnn.training.folder.run_mirror import Mirror
+from distgnn.training.folder.shards import SHARDS, DamagedShard, ShardFolder, shard_name
 
 
 def new_folder(parent: Path) -> Path:
@@ -47,6 +50,7 @@ class RunFolder:
         self.path = path
         self.location: str | Path = path
         self._mirror: Mirror | None = None
+        self._shards_by_checkpoint: dict[str, set[str]] = {}
         self._stack = ExitStack()
         lock = FileLock(path / ".lock", thread_local=False)
         try:
@@ -108,13 +112,76 @@ class RunFolder:
                 sync_path(self.path / METRICS)
             self._upload_records()
         with self._writing("checkpoints"):
-            for killed_in_writing in (self.path / "checkpoints").glob(".*.partial"):
+            for killed_in_writing in (self.path / "checkpoints").rglob(".*.partial"):
                 killed_in_writing.unlink()
         if is_best:  # first, so that a stop in between repeats the epoch's end and writes it again
-            self.write_file(f"checkpoints/{BEST}", data)
-        self.write_file(f"checkpoints/step-{checkpoint.step:08}.safetensors", data)
+            self._write_checkpoint_file(BEST, checkpoint, data)
+        self._write_checkpoint_file(f"step-{checkpoint.step:08}.safetensors", checkpoint, data)
         for old in checkpoints_in(self.path)[:-keep]:
             self._delete(f"checkpoints/{old.name}")
+        if checkpoint.rows is not None:
+            self._prune_shards()
+
+    def _write_checkpoint_file(self, name: str, checkpoint: Checkpoint, data: bytes) -> None:
+        self.write_file(f"checkpoints/{name}", data)
+        self._shards_by_checkpoint[name] = checkpoint.shard_files
+
+    # Learned vectors. Shards are written before the checkpoint that names them, and deleted after the last that does.
+
+    @property
+    def shards(self) -> ShardFolder:
+        return ShardFolder.beside(f"{self.location}/checkpoints")
+
+    @cached_property
+    def _stored_shards(self) -> set[str]:
+        return self.shards.names()
+
+    def write_shard(self, array: np.ndarray) -> str:
+        """Return its name. On S3 it has no working copy, so a table need not fit on this host's disk."""
+        data = array.tobytes()
+        name = shard_name(data)
+        self._store_shard(name, data)
+        return name
+
+    def copy_shards(self, checkpoint: Checkpoint, source: ShardFolder) -> None:
+        """Bring here what a checkpoint of another folder needs."""
+        for name in sorted(checkpoint.shard_files):
+            if name not in self._stored_shards:
+                self._store_shard(name, source.read(name))
+
+    def _store_shard(self, name: str, data: bytes) -> None:
+        place = f"checkpoints/{SHARDS}/{name}"
+        with self._writing(place):
+            if name in self._stored_shards:
+                return
+            if self._mirror is not None:
+                self._mirror.write(place, data)
+            else:
+                (self.path / place).parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(self.path / place, data)
+        self._stored_shards.add(name)
+
+    def _prune_shards(self) -> None:
+        with self._writing(f"checkpoints/{SHARDS}"):
+            needed = [self._shards_of(path) for path in (self.path / "checkpoints").glob("*.safetensors")]
+            for name in self._stored_shards.difference(*needed):
+                if self._mirror is not None:
+                    self._mirror.delete(f"checkpoints/{SHARDS}/{name}")
+                else:
+                    (self.path / "checkpoints" / SHARDS / name).unlink(missing_ok=True)
+                self._stored_shards.remove(name)
+
+    def _shards_of(self, path: Path) -> set[str]:
+        if path.name not in self._shards_by_checkpoint:
+            if self._mirror is not None and path.stat().st_size == 0:  # it was listed, but not downloaded
+                found = Bucket(str(self.location)).read(f"checkpoints/{path.name}")
+                path.write_bytes(found[0] if found else b"")
+            self._shards_by_checkpoint[path.name] = set()
+            with suppress(DamagedCheckpoint):
+                self._shards_by_checkpoint[path.name] = Checkpoint.read(path).shard_files
+        return self._shards_by_checkpoint[path.name]
+
+    # Records
 
     def record(self, records: Iterable[dict[str, Any]]) -> None:
         """Append all of the records or none."""
@@ -135,16 +202,20 @@ class RunFolder:
         """Drop the records after `step`."""
         self._keep_records(step, self.path)
 
-    def rewind(self, step: int, source: Path) -> None:
-        """Take over the records and the best checkpoint in `source` up to `step`. Later steps will be run again."""
+    def rewind(self, step: int, source: Path, shards: ShardFolder | None = None) -> None:
+        """Take over the records and the best checkpoint in `source` up to `step`. Later steps will be run again.
+
+        `shards` are that run's, where `source` is only a copy.
+        """
         self._keep_records(step, source)
         self._delete(RESULT)
         if source == self.path:
             return
-        with suppress(DamagedCheckpoint):
+        with suppress(DamagedCheckpoint, DamagedShard):
             best = Checkpoint.read(source / "checkpoints" / BEST)
             if best.step <= step:
-                self.write_file(f"checkpoints/{BEST}", best.to_bytes())
+                self.copy_shards(best, shards or ShardFolder.beside(source / "checkpoints"))
+                self._write_checkpoint_file(BEST, best, best.to_bytes())
 
     def write_result(self, result: dict[str, Any]) -> None:
         with self._writing(METRICS):

@@ -61,6 +61,7 @@ class Step:
         head: What `Task.build_head` built.
         own_loss: The user's, which takes the place of the task's.
         history: For timed pairs, what `PairQuery` finds between each seed's first node and each of its others.
+        learned: `[n * k, model.embeddings]`, those nodes' own learned vectors, for a penalty. Only training has them.
     """
 
     outputs: Tensor
@@ -69,6 +70,7 @@ class Step:
     head: nn.Module | None = None
     own_loss: Callable[[Tensor, Tensor], Tensor] | None = None
     history: np.ndarray | None = None
+    learned: Tensor | None = None
 
 
 class Model(Protocol):
