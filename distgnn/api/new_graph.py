@@ -25,6 +25,8 @@ def named_sources(given: dict[str, Any]) -> set[str]:
 def new_graph_keys(run: DataConfig, encoding: dict[str, Any], given: dict[str, Any], in_memory: bool) -> DataConfig:
     """What the user does not name stays the run's, as its files are now."""
     named = named_sources(given)
+    if "tables" in encoding and named & {"edges", "nodes"}:
+        raise ConfigError("The run was trained on a database. Name a newer one with data.tables.")
     new = DataConfig(
         cache=run.cache,
         root=run.root,
@@ -79,7 +81,11 @@ def _without_fitted_keys(
         free.add("undirected")
     for name in sorted({key.split(".")[1] for key in given} - free):
         asked, settled = getattr(keys, name), encoding.get(name) if name == "undirected" else getattr(run, name)
-        if asked != settled and (name, asked) != ("target", encoding.get("target")):
+        if name == "target" and asked in (settled, encoding.get("target")):
+            asked = settled
+        elif name == "target" and "tables" in encoding:
+            raise ConfigError(f"The run predicts {encoding['target']}. Name new rows of that kind as questions=FILE.")
+        if asked != settled:
             raise ConfigError(
                 f"data.{name} is {asked!r}, but a new graph is encoded as the run's was, with {settled!r}, and has no "
                 "splits or time cuts. Leave that key out."

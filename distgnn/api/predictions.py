@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from distgnn._console import say
+from distgnn.api.csv_text import FIRST_RESULTS
 from distgnn.api.listed_ids import Listed
 from distgnn.api.paths import expanded
 from distgnn.api.prediction_graph import PredictionGraph
@@ -22,6 +23,8 @@ from distgnn.api.table_file import as_table, table_file
 from distgnn.api.trained import Trained
 from distgnn.cluster import open_cluster
 from distgnn.config import Overrides, parse_overrides
+from distgnn.data.config import DataConfig
+from distgnn.data.tables import column_names
 from distgnn.errors import ConfigError, require, require_choice
 from distgnn.graph.store import SPLITS
 from distgnn.sampling.arguments import checked_int
@@ -109,6 +112,8 @@ def _refuse_to_overwrite(out: Path, trained: Trained, *lists: Any) -> None:
     inputs = [given for given in lists if isinstance(given, str | os.PathLike)]
     for keys in (trained.checkpoint.config["data"], vars(trained.config.data)):
         inputs += [keys[table] for table in ("nodes", "edges") if keys.get(table)]
+        inputs += _tables_in(keys["tables"], trained, out) if keys.get("tables") else []
+        inputs += [table["path"] for table in (keys.get("schema") or {}).values() if table and table.get("path")]
         ogb_folders = [keys["path"]] if keys.get("path") else []
         if keys.get("name"):
             ogb_folders.append(f"{trained.config.data.root}/*")
@@ -119,3 +124,14 @@ def _refuse_to_overwrite(out: Path, trained: Trained, *lists: Any) -> None:
         patterns = (str(source).replace("/**", "/*" * depth) for depth in range(len(target.parts)))
         if target.is_relative_to(source) or any(map(target.match, patterns)):
             raise ConfigError(f"out: {out} would overwrite or join the input {given}. Choose another file.")
+
+
+def _tables_in(folder: str, trained: Trained, out: Path) -> list[Path]:
+    """A database's folder may take files of results, but none in the place of a table."""
+    name = out.name.partition(".")[0]
+    own = (trained.checkpoint.encoding or {}).get("tables", {})
+    tables = [Path(folder, table) for table in own]  # folders of parts
+    beside = Path(folder, out.name)
+    if name in own or (beside.is_file() and not set(column_names(beside, DataConfig(), [])) & set(FIRST_RESULTS)):
+        tables.append(beside)
+    return tables

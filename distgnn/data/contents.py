@@ -57,6 +57,14 @@ class Timeline:
     first_edges: np.ndarray | None = None
 
 
+class Answers(NamedTuple):
+    """By question: its encoded label, and whether it has one. Each is known `delay` ticks after its question."""
+
+    features: np.ndarray
+    is_known: np.ndarray
+    delay: int
+
+
 @dataclass
 class Questions:
     """The rows of a database's target, in its order. `settle_questions` fills in what a reader leaves open.
@@ -68,6 +76,7 @@ class Questions:
         features: `[n, width]` float32, the own columns of a row that is about two nodes.
         in_graph: Whether the rows are also nodes or edges of the graph.
         asked_at: Each row sees what is before this time, which `data.test_until` may make earlier than its own.
+        answers: Under `data.label_delay`.
     """
 
     nodes: np.ndarray
@@ -77,6 +86,7 @@ class Questions:
     features: np.ndarray | None = None
     in_graph: bool = False
     asked_at: np.ndarray | None = None
+    answers: Answers | None = None
 
 
 class Links(NamedTuple):

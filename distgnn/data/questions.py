@@ -19,12 +19,12 @@ def settle_questions(contents: Contents, request: Request, questions: Questions)
     """Set the contents' questions and labels, the ends of its timeline, and the questions' `periods` and `asked_at`."""
     config, timeline, labels = request.config, contents.timeline, questions.labels
     contents.questions, contents.labels = questions, labels
-    contents.encoding["questions"] = {"in_graph": questions.in_graph}
     if timeline is None:
         config.refuse((*CUT_KEYS, "label_delay"), "no table has a time")
         questions.times = None
     elif questions.times is None:
         config.refuse(["label_delay"], "the target has no time")
+    contents.encoding["questions"] = {"in_graph": questions.in_graph, "timed": questions.times is not None}
 
     if labels is None or request.scoring:
         questions.periods = np.full(len(questions.nodes), NEVER, np.int8)

@@ -10,6 +10,7 @@ import numpy as np
 
 from distgnn._console import progress
 from distgnn.data import edge_features
+from distgnn.data.answers import add_answers
 from distgnn.data.bins import BinFitter
 from distgnn.data.config import FEATURE_KEYS, is_array_file
 from distgnn.data.contents import Contents, Request
@@ -39,6 +40,8 @@ def write_store(store: FolderWriter, contents: Contents, request: Request) -> No
     if contents.num_nodes == 0:
         raise DataError(f"{contents.name} has no nodes. Check the input.")
     _choose_reverses(store, contents, request)
+    if contents.questions is not None and contents.questions.answers is not None:
+        add_answers(contents, contents.questions, contents.questions.answers, store.scratch)
     if request.like is not None:
         _require_schema_of_run(contents, request.like)
     type_of = contents.schema.type_of

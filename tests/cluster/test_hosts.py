@@ -1,15 +1,16 @@
-"""Two Ray nodes in namespaces of their own, with no disk in common. benchmarks/faults.py does more of the same."""
+"""Ray nodes in namespaces of their own, with no disk in common. benchmarks/faults.py does more of the same."""
 
+import re
 import sys
 
 import pytest
 
 from benchmarks import faults
 from benchmarks.fault_trials import SETTINGS, STEPS_PER_EPOCH, LabTrial, assert_same_records
-from benchmarks.lab import Lab, unavailable
+from benchmarks.lab import Lab, unavailable, until
 from distgnn import train
 from tests.s3_server import BUCKET, s3_server
-from tests.support import ROOT, tiny_ogb
+from tests.support import ROOT, shared_data, tiny_ogb
 
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("in_tmp_path")]
 
@@ -26,6 +27,12 @@ def lab():
         yield lab
 
 
+def submit(lab, settings, log):
+    words = [f"{key}={value}" for key, value in settings.items()]
+    address = f"--address=http://{lab.head.address}:8265"
+    return lab.switch.start([sys.executable, ROOT / "scripts/submit.py", address, *words], log)
+
+
 def test_a_submitted_job_with_an_own_model_gives_the_losses_of_one_process(lab, tmp_path):
     head, worker = lab.nodes
     tiny_ogb(worker.path(lab.private / "input"), nodes=400, train=100)
@@ -33,9 +40,7 @@ def test_a_submitted_job_with_an_own_model_gives_the_losses_of_one_process(lab, 
     settings |= {"data.random_edge_seed": 0, "sampler.prob": "prob", "sampler.fanouts": "3,2"}
     settings |= {"model.kind": "trainers.own_model:Net"}  # which reaches the workers with the job's upload
     placing = {"data.path": lab.private / "input", "run.dir": lab.private / "job", "cluster.partitions": 3}
-    words = [f"{key}={value}" for key, value in (settings | placing).items()]
-    command = [sys.executable, ROOT / "scripts/submit.py", f"--address=http://{head.address}:8265", *words]
-    assert lab.switch.start(command, log := tmp_path / "log").wait(240) == 0, log.read_text()
+    assert submit(lab, settings | placing, log := tmp_path / "log").wait(240) == 0, log.read_text()
 
     local = {"data.path": tiny_ogb(tmp_path / "input", nodes=400, train=100), "cluster.mode": "local"}
     assert_same_records(head.path(lab.private / "job"), train(None, settings | local).run_dir)
@@ -43,6 +48,29 @@ def test_a_submitted_job_with_an_own_model_gives_the_losses_of_one_process(lab, 
     parts = [{path.name for path in node.path(lab.private).glob("**/part-*[!k]")} for node in lab.nodes]
     assert sorted(map(len, parts)) == [1, 2]
     assert not parts[0] & parts[1]
+
+
+@pytest.mark.timeout(600)
+def test_a_job_on_a_database_gives_the_losses_of_one_process_on_three_hosts_that_lose_one(lab, tmp_path):
+    settings = {
+        "data.tables": shared_data("f1").resolve(),
+        "data.target": "driver_dnf",
+        "data.cache": tmp_path / "cache",
+    }
+    settings |= {"train.precision": "float64", "train.epochs": 1, "train.batch_size": 128}
+    settings |= {"model.hidden": 16, "sampler.fanouts": "6,3"}
+    expected = train(None, settings | {"cluster.mode": "local"}).run_dir
+
+    third, log, folder = lab.add(1), tmp_path / "log", lab.head.path(lab.private / "f1")
+    placing = {"run.dir": lab.private / "f1", "cluster.heartbeat_timeout": 5, "run.checkpoint_every": 7}
+    job = submit(lab, settings | placing, log)
+    try:
+        until(lambda: len(list(folder.glob("checkpoints/step-*"))) > 1 or job.poll() is not None, 400, log.read_text)
+    finally:
+        lab.remove(third)
+    assert job.wait(400) == 0, log.read_text()
+    assert re.findall(r"cluster: Ray; (\d) hosts", log.read_text()) == ["3", "2"]
+    assert_same_records(folder, expected)
 
 
 @pytest.mark.timeout(600)

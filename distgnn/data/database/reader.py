@@ -11,6 +11,7 @@ from distgnn.data.contents import Contents, Questions, Request, Timeline
 from distgnn.data.database.features import about, fit_table, node_features
 from distgnn.data.database.graph import RowGraph
 from distgnn.data.database.ids import DANGLING, EMPTY
+from distgnn.data.database.late_columns import fit_answers, read_answers
 from distgnn.data.database.row_times import UNKNOWN, inherited_times
 from distgnn.data.database.survey import Survey
 from distgnn.data.edge_streams import NEVER, TIME
@@ -73,6 +74,7 @@ class _Reader:
             contents.timeline = self._timeline(graph, clock)
         is_training = self._settle(graph, labels)
         self._add_features(graph, is_training, labels)
+        self._add_answers(is_training, labels)
         if contents.timeline is not None and self.request.like is None:
             contents.timeline.clock = with_span(contents.timeline.clock, self._training_span(graph, contents.timeline))
         contents.edges = graph.edges()
@@ -265,6 +267,21 @@ class _Reader:
         counts = {name: graph.counts[name] for name in graph.types}
         contents.features, contents.schema.widths = node_features(self.sources, self.schemas, counts)
         contents.schema.edge_width = graph.edge_width
+
+    def _add_answers(self, is_training: np.ndarray, labels: Labels | None) -> None:
+        contents, source, like = self.contents, self.sources.get(self.target), self.request.like
+        questions, timeline, delay = contents.questions, contents.timeline, self.config.label_delay
+        if questions is None or timeline is None:
+            return
+        fitted = (like or {}).get("questions", {}).get("answers")
+        if like is None and delay is not None and source is not None and labels is not None:
+            fitted = fit_answers(source, self.schemas[self.target], labels, self.label_columns, is_training, self.notes)
+        if fitted is None:
+            return
+        if delay is not None:
+            fitted = fitted | {"delay": timeline.clock.duration(delay, "data.label_delay")}
+        contents.encoding["questions"]["answers"] = fitted
+        questions.answers = read_answers(self.target, source, fitted, self.kept)
 
     def _known_rows(
         self, graph: RowGraph, name: str, is_training: np.ndarray, labels: Labels | None

@@ -60,7 +60,8 @@ def _names(store: Outline) -> tuple[list[str], str | None]:
 
 
 def _targets_are_timed_nodes(store: Outline) -> bool:
-    return store.task == "node" and store.encoding["questions"]["in_graph"] and _names(store)[1] is not None
+    questions = store.encoding["questions"]
+    return bool(store.task == "node" and questions["in_graph"] and questions["timed"])
 
 
 def _all_rows(store: Outline) -> Seeds:

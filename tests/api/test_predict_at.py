@@ -1,0 +1,135 @@
+"""Predicting at a time, for a table of questions, and from newer tables."""
+
+import datetime
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from distgnn import predict, train
+from distgnn.cli import main
+from distgnn.data.times import ticks_of
+from distgnn.errors import ConfigError, DataError
+from distgnn.graph.clock import Clock
+from tests import timed_support
+from tests.generated_shop import day, keys_for, rows, shop, split_of, write
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
+SHOP = shop(customers=30, orders=450)
+CUSTOMERS, ORDERS = SHOP["customers"], SHOP["orders"]
+CHURN = rows(SHOP["churn"], np.random.default_rng(0).permutation(len(SHOP["churn"]["date"])))
+TEST = rows(CHURN, split_of(CHURN["date"]) == "test")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("churn")
+    keys = keys_for(folder, SHOP | {"churn": CHURN | {"split": split_of(CHURN["date"])}}, "churn")
+    return train(None, keys | {"run.dir": folder / "run", "eval.metric": "auroc"})
+
+
+@pytest.fixture(scope="module")
+def test_scores(run):
+    return predict(run.run_dir, split="test")["score_1"].to_numpy()
+
+
+def test_a_split_is_written_in_its_tables_order_and_words_and_gives_the_reported_score(run, test_scores):
+    assert main(["predict", f"run={run.run_dir}", "split=test", "out=test.csv"]) == 0
+    header, *lines = (line.split(",") for line in Path("test.csv").read_text().replace('"', "").splitlines())
+    assert header == ["customerId", "date", "prediction", "score_0", "score_1"]
+    assert [line[:2] for line in lines] == [
+        [*row] for row in zip(TEST["customerId"], map(str, TEST["date"]), strict=True)
+    ]
+    assert roc_auc_score(TEST["label"], test_scores) == pytest.approx(run.test["auroc"])
+
+
+def test_at_asks_about_everyone_who_exists_by_then_as_a_question_of_that_date_would(run, test_scores):
+    early = predict(run.run_dir, at=str(day(100)))
+    assert early["customerId"].to_pylist() == CUSTOMERS["customerId"][CUSTOMERS["signed_up"] <= day(100)].tolist()
+    assert 0 < len(early) < 30
+    date = TEST["date"].max()
+    found = predict(run.run_dir, at=date.item(), nodes=TEST["customerId"][TEST["date"] == date])
+    np.testing.assert_allclose(found["score_1"], test_scores[TEST["date"] == date], atol=1e-12)
+
+
+def test_a_table_of_questions_needs_no_label_and_each_row_is_asked_at_its_own_time(run, test_scores):
+    asked = {"note": np.arange(len(TEST["date"])), "Date": TEST["date"], "CUSTOMERID": TEST["customerId"]}
+    write(Path(), {"asked": asked})
+    for given in ({"questions": "asked.csv"}, {"nodes": pa.table(asked)}):
+        np.testing.assert_allclose(predict(run.run_dir, **given)["score_1"], test_scores, atol=1e-12)
+
+
+def test_newer_tables_bring_new_rows_and_a_newcomer_is_scored_from_their_own_columns(run):
+    newcomers = {"customerId": ["old", "young"], "signed_up": day([700, 700]), "plan": ["plus"] * 2, "age": [70, 20]}
+    customers = {name: np.append(newcomers[name], column) for name, column in CUSTOMERS.items()}
+    order = rows(ORDERS, [0]) | {"orderId": [9999], "customerId": ["c000"], "date": [day(690)]}
+    orders = {name: np.append(column, order[name]) for name, column in ORDERS.items()}
+    newer = write(Path("newer"), {"customers": customers, "products": SHOP["products"], "orders": orders})
+    before = predict(run.run_dir, at=day(701))["score_1"].to_numpy()
+    found = predict(run.run_dir, None, {"data.tables": newer}, at=day(701))
+    assert found["customerId"].to_pylist() == customers["customerId"].tolist()
+    old, young, *others = found["score_1"].to_pylist()
+    assert old != young
+    assert abs(others[0] - before[0]) > 1e-9
+    np.testing.assert_allclose(others[1:], before[1:], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "at", ["2024-06-13", "13.06.2024", "6/13/2024", "June 13, 2024", "20240613", "2024-06-13T02:00+02:00"]
+)
+def test_dates_are_read_as_users_type_them(at):
+    seconds = int(datetime.datetime(2024, 6, 13, tzinfo=datetime.UTC).timestamp())
+    assert ticks_of(at, Clock(True, 10**6, 10**6), "at") == seconds * 10**6
+    if not at.isdecimal():
+        assert ticks_of(at, Clock(ticks_per_second=1000), "at") == seconds * 1000
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"at": "01/02/2024"}, ConfigError, "at is '01/02/2024', but must be a date that can be read in just one way"),
+        ({"at": "2024-06-01", "split": "test"}, ConfigError, "left out with at="),
+        ({"at": "2024-06-01", "nodes": ["c000", "x"]}, DataError, "entry 2: 'x' is not an id of type customers"),
+        ({"questions": pa.table({"productId": [100], "date": ["2024-06-01"]})}, DataError, "but no customerid"),
+        ({"questions": pa.table({"customerId": ["c000"]})}, DataError, "but no date. Add each question's time"),
+        ({"questions": pa.table({"customerId": ["c000"] * 2, "date": ["2024-06-01", None]})}, DataError, "row 2: date"),
+        ({"overrides": {"data.target": "other"}}, ConfigError, "questions=FILE"),
+        ({"overrides": {"data.edges": "orders.csv"}}, ConfigError, "data.tables"),
+    ],
+)
+def test_what_cannot_be_asked_is_named(run, options, error, message):
+    with pytest.raises(error, match=message):
+        predict(run.run_dir, **options)
+
+
+@pytest.mark.parametrize("task", ["node", "link"])
+def test_at_hides_later_edges_in_a_run_on_two_tables(task, tmp_path):
+    rng = np.random.default_rng(0)
+    edges, people = timed_support.events(rng), timed_support.people(rng)
+    keys = timed_support.keys_for(task, tmp_path, edges, people)
+    folder = train(None, keys | {"train.epochs": 1}).run_dir
+    earlier = rows(edges, edges["time"] < 60)
+    cut = {"data.edges": timed_support.keys_for(task, tmp_path / "cut", earlier, people)["data.edges"]}
+    queries = [{}] if task == "node" else [{"pairs": [(1, 2), (5, 3)]}, {"output": "embeddings", "nodes": [4, 9]}]
+    for query in queries if task == "node" else [*queries, {"top_k": 3, "nodes": [4, 9]}]:
+        whole, expected = predict(folder, at=60, **query), predict(folder, None, cut, at=60, **query)
+        for name in whole.column_names:
+            np.testing.assert_allclose(whole[name].to_pylist(), expected[name].to_pylist(), atol=1e-6)
+        assert whole != predict(folder, at=90, **query)
+    if task == "node":
+        assert whole["id"].to_pylist() == np.flatnonzero(people["time"] <= 60).tolist()
+        untimed = train(None, keys | {"data.time": "none", "train.epochs": 1}).run_dir
+        with pytest.raises(ConfigError, match="at= needs a run on data with times"):
+            predict(untimed, at=60)
+
+
+def test_results_may_lie_among_the_tables_but_never_replace_one(run):
+    newer = write(Path("newer"), SHOP | {"other": {"customerId": ["c000"], "label": [1]}})
+    for _ in range(2):
+        predict(run.run_dir, newer / "risk.csv", {"data.tables": newer}, at="2024-06-01")
+    for name in ("orders.csv", "orders.parquet", "other.csv"):
+        with pytest.raises(ConfigError, match="would overwrite or join the input"):
+            predict(run.run_dir, newer / name, {"data.tables": newer})
