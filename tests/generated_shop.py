@@ -52,7 +52,7 @@ def shop(seed=0, customers=60, orders=900, days=DAYS):
 
 
 def with_target(tables, target, seed=0):
-    """`churn` asks about customers and `offers` about pairs. `orders` are nodes, and `ratings` edges. Labels are noise."""
+    """`churn` asks about customers and `offers` about pairs. `orders` are nodes, and `ratings` edges."""
     rng, orders, churn = np.random.default_rng(seed), tables["orders"], tables["churn"]
     labels, some = rng.integers(2, size=len(orders["date"])), slice(None, None, 3)
     others = {name: table for name, table in tables.items() if name != "churn"}

@@ -70,7 +70,7 @@ def test_training_is_the_same_whatever_follows_it_and_on_three_hosts_that_lose_o
     target, tables, keys, result = run
     future = shuffled_from(day(360), tables, np.random.default_rng(0), spared=LATE_COLUMNS)
     other = train(None, keys | keys_for(tmp_path, future, target) | {"run.dir": tmp_path / "other"})
-    assert losses(other.run_dir) == losses(result.run_dir)
+    np.testing.assert_array_equal(losses(other.run_dir), losses(result.run_dir))
 
     if target in ("churn", "orders"):
         made = use_threads(monkeypatch, tmp_path, [THREE_HOSTS, TWO_HOSTS], dying([1], step=1))
