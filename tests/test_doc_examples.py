@@ -14,7 +14,7 @@ from distgnn.api.resolve import resolve_config
 from distgnn.cli import commands, main
 from distgnn.cluster import submit
 from distgnn.config import parse_overrides
-from tests.api.tables import accounts, as_in_the_guide, write
+from tests.api.tables import accounts, write
 from tests.support import ROOT, tiny_ogb
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -23,6 +23,8 @@ PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted((R
 
 # tests/ops/test_docs.py and tests/test_recipes.py run the Python of these, and check what they give.
 RUN_ELSEWHERE = {"ops.md", "models.md", "own-models.md", "migrating.md"}
+# tests/api/test_guide.py runs the commands of these as they stand.
+GUIDES = {"guide.md", "two-tables.md"}
 # Its Python is a fragment about a kernel that the reader has yet to write.
 ONLY_COMPILED = {"cuda-kernels.md"}
 # These need a download or a cluster, so only their options, config and keys are checked.
@@ -112,7 +114,7 @@ def python_to_run(page):
 
 
 def commands_to_run(page):
-    return [line for line in shell_lines(PAGES[page]) if not re.match(NOT_RUN, line)]
+    return [line for line in shell_lines(PAGES[page]) if page not in GUIDES and not re.match(NOT_RUN, line)]
 
 
 @pytest.mark.parametrize("page", sorted(ONLY_COMPILED))
@@ -123,9 +125,6 @@ def test_a_pages_fragments_are_python(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if python_to_run(page) or commands_to_run(page)])
 def test_a_pages_examples_run(page, monkeypatch, capsys):
     write_the_readers_files()
-    if page == "guide.md":
-        as_in_the_guide(Path(), seed=0, labelled=400)
-        as_in_the_guide(Path("june"), seed=1, labelled=0)
     if page == "predict.md":
         train_the_readers_runs("a", "b")
     if page == "data.md":

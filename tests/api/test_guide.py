@@ -1,6 +1,7 @@
-import re
 import shlex
+from pathlib import Path
 
+import numpy as np
 import pyarrow.csv
 import pyarrow.parquet as pq
 from sklearn.metrics import roc_auc_score
@@ -8,13 +9,36 @@ from sklearn.metrics import roc_auc_score
 from distgnn import train
 from distgnn.cli import main
 from tests.api.tables import as_in_the_guide
-from tests.support import ROOT, shared_data
+from tests.generated_shop import rows, shop, write
+from tests.support import shared_data
+from tests.test_doc_examples import PAGES, shell_lines
 
 
-def test_the_guides_commands_score_accounts_whose_labels_they_never_saw(tmp_path, in_tmp_path):
+def run_page(name):
+    for line in shell_lines(PAGES[name]):
+        assert main(shlex.split(line)[1:]) == 0, line
+
+
+def test_the_guides_commands_find_who_will_stop_ordering(in_tmp_path):
+    tables, june = shop(customers=80, orders=1500), np.datetime64("2024-06-01")
+    orders, customers, churn = tables["orders"], tables["customers"]["customerId"], tables["churn"]
+    known = {"orders": rows(orders, orders["date"] < june), "churn": rows(churn, churn["date"] + 30 <= june)}
+    write(Path("shop"), tables | known)
+    write(Path("shop_in_december"), tables)
+    write(Path(), {"asked": {"customerId": customers[:3], "date": np.full(3, june)}})
+    run_page("guide.md")
+    risk, answers, december = (pyarrow.csv.read_csv(f"{name}.csv") for name in ("risk", "answers", "december"))
+    assert risk.column_names == ["customerId", "date", "prediction", "score_0", "score_1"]
+    in_june = orders["customerId"][(orders["date"] >= june) & (orders["date"] < june + 30)]
+    assert roc_auc_score(~np.isin(customers, in_june), risk["score_1"]) > 0.75
+    np.testing.assert_allclose(answers["score_1"], risk["score_1"][:3], atol=1e-5)
+    assert december["customerId"].to_pylist() == customers.tolist()
+    assert "auroc" in Path("churn.html").read_text()
+
+
+def test_the_commands_for_two_tables_score_accounts_whose_labels_they_never_saw(tmp_path, in_tmp_path):
     fraud, in_june = as_in_the_guide(tmp_path, 0, labelled=400), as_in_the_guide(tmp_path / "june", 1, labelled=0)
-    for command in re.findall(r"```sh\ndistgnn (.*?)```", (ROOT / "docs" / "guide.md").read_text(), re.DOTALL):
-        assert main(shlex.split(command.replace("\\\n", ""))) == 0
+    run_page("two-tables.md")
     scores = pyarrow.csv.read_csv("scores.csv")
     assert scores.column_names == ["id", "prediction", "score_ok", "score_fraud"]
     assert roc_auc_score(fraud[400:], scores["score_fraud"][400:]) > 0.85

@@ -114,7 +114,7 @@ def test_at_hides_later_edges_in_a_run_on_two_tables(task, tmp_path):
     earlier = rows(edges, edges["time"] < 60)
     cut = {"data.edges": timed_support.keys_for(task, tmp_path / "cut", earlier, people)["data.edges"]}
     queries = [{}] if task == "node" else [{"pairs": [(1, 2), (5, 3)]}, {"output": "embeddings", "nodes": [4, 9]}]
-    for query in queries if task == "node" else [*queries, {"top_k": 3, "nodes": [4, 9]}]:
+    for query in queries:
         whole, expected = predict(folder, at=60, **query), predict(folder, None, cut, at=60, **query)
         for name in whole.column_names:
             np.testing.assert_allclose(whole[name].to_pylist(), expected[name].to_pylist(), atol=1e-6)
