@@ -18,14 +18,14 @@ FEWEST_EDGES = 3
 def settle_embeddings(config: Config, store: Outline, task: Task, earlier: Saved | None) -> None:
     """Give `model.embeddings` and `model.embedded` their values, which the run then keeps."""
     model, names = config.model, [kind.name for kind in store.node_types]
-    for name in set(model.embedded or ()) - set(names):
+    for name in set(model.embedded) - set(names):
         raise ConfigError(
             f"model.embedded has {name!r}, but the node types are {', '.join(names)}.{suggest(name, names)}"
         )
     if earlier is not None:
         _follow(config, earlier)
     has_nothing_else = task.reads != "node" and (model.kind == "lightgcn" or not config.sampler.fanouts)
-    if model.embedded is None:
+    if not model.embedded:
         is_asked = model.embeddings is not None or (has_nothing_else and model.kind in KINDS)
         model.embedded = [names[i] for i in (_recurring(store) if is_asked else _unasked(config, store, task))]
     if model.embeddings is None:
@@ -33,7 +33,6 @@ def settle_embeddings(config: Config, store: Outline, task: Task, earlier: Saved
     if model.embeddings == 0:
         model.embedded = []
         return
-    require(bool(model.embedded), "model.embedded", [], "at least one node type, unless model.embeddings=0")
     count = sum(kind.num_nodes for kind in store.node_types if kind.name in model.embedded)
     kinds = f" ({', '.join(model.embedded)})" if len(names) > 1 else ""
     say(f"embeddings: {model.embeddings} wide, for {count:,} nodes{kinds}")

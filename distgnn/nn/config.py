@@ -41,8 +41,8 @@ class ModelConfig:
     """`layer` puts LayerNorm before each hidden layer's activation."""
     embeddings: int | None = None
     """The width of a [learned vector](models.md#learned-embeddings) for each node, or 0. Default: by the data."""
-    embedded: list[str] | None = None
-    """The node types that get such vectors."""
+    embedded: list[str] = field(default_factory=list)
+    """The node types that get such vectors. Default: by the data."""
     args: dict[str, Any] = field(default_factory=dict)
     """Further keyword arguments of the model's class."""
 
