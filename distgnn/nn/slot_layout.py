@@ -63,8 +63,8 @@ class Layout(NamedTuple):
     """
     Attributes:
         slots: The fields of each relation's `Slot` in ops/sparse/slots.h.
-        widths: Of each matrix.
-        weight_rows: From the layer's rows of weights to the columns of all matrices in turn.
+        widths: Of each matrix, and then of the sources of each relation that is projected first.
+        weight_rows: From the layer's rows of weights to all of those columns in turn.
     """
 
     slots: list[tuple[int, ...]]
@@ -76,8 +76,10 @@ _NO_SLOT = (-1, 0, 0, 0, 0, 0, 0)
 
 
 @lru_cache(256)
-def lay_out(shape: WeightShape, owns: tuple[tuple[int, int], ...], present: tuple[Present, ...]) -> Layout:
-    """`owns` has a type and the width of its own rows for each matrix."""
+def lay_out(
+    shape: WeightShape, owns: tuple[tuple[int, int], ...], present: tuple[Present, ...], projected: tuple[int, ...]
+) -> Layout:
+    """`owns` has a type and the width of its own rows for each matrix. The sources of `projected` are left out."""
     slots: list[tuple[int, ...]] = [_NO_SLOT] * len(shape.relations)
     by_type: dict[int, list[Present]] = {kind: [] for kind, _ in owns}
     for each in present:
@@ -90,10 +92,15 @@ def lay_out(shape: WeightShape, owns: tuple[tuple[int, int], ...], present: tupl
         columns.add(np.array([shape.bias_row(kind)]))
         for each in by_type[kind]:
             slot, _, width = shape.relations[each.relation]
-            ages = each.ages
+            width, ages = 0 if each.relation in projected else width, each.ages
             slots[each.relation] = (matrix, columns.count - start, 0, width, ages.start, len(ages), int(each.is_single))
             _add_slot(columns, shape, slot, width, each)
         widths.append(columns.count - start)
+    for relation in projected:
+        slot, _, width = shape.relations[relation]
+        first_rows = shape.first_source_row(slot) + shape.in_dim * np.arange(shape.reductions)[:, None]
+        columns.add(first_rows + np.arange(width), np.arange(width))
+        widths.append(width)
     return Layout(slots, widths, columns.pattern(shape.bias_row(shape.num_types)))
 
 

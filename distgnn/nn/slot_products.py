@@ -12,12 +12,14 @@ from distgnn import _native
 from distgnn.nn.aggregate import Features, table_of
 from distgnn.nn.arrangement import ArrangedBlock
 from distgnn.nn.edge_inputs import AGE_SCALE, DOUBLINGS, first_doubling, varying_ages
+from distgnn.nn.shared_sources import SharedSources, shared_sources
 from distgnn.nn.slot_layout import Layout, Present, WeightShape, lay_out
 from distgnn.ops import direct, primitives
 from distgnn.ops.cpu import dense_rows
 from distgnn.ops.rows import Rows
 
 REDUCTIONS = {"mean", "sum", "max", "min"}
+_EDGES, _TABLE = 4, 5  # their places in `Operands.tensors`
 
 
 class Operands(NamedTuple):
@@ -38,9 +40,9 @@ class Operands(NamedTuple):
         return [*self.weights, self.edges, table_of(self.x), *(self.own or ())]
 
     def with_tensors(self, tensors: Sequence[Any]) -> "Operands":
-        edges, table, *own = tensors[4:]
+        edges, table, *own = tensors[_EDGES:]
         return Operands(
-            tensors[:4], Rows(table, self.x.index) if isinstance(self.x, Rows) else table, edges, own or None
+            tensors[:_EDGES], Rows(table, self.x.index) if isinstance(self.x, Rows) else table, edges, own or None
         )
 
 
@@ -75,16 +77,19 @@ class SlotProducts:
         own_widths = [self.widths[kind] for kind in types] if own is None else [rows.shape[1] for rows in own]
         if max(own_widths) > self.shape.own_dim:
             raise ValueError(f"A type's own rows have {max(own_widths)} columns, for {self.shape.own_dim} weights.")
-        layout = lay_out(self.shape, tuple(zip(types, own_widths, strict=True)), self._present(block))
+        groups, index = block.groups, x.index if isinstance(x, Rows) else torch.arange(block.num_src)
+        present = self._present(block)
+        shared = shared_sources(block, index, len(table_of(x)), self._to_one(block, present))
+        projected = () if shared is None else shared.relations
+        layout = lay_out(self.shape, tuple(zip(types, own_widths, strict=True)), present, projected)
+
         owns = [(0, width, 0) if own is None else (1 + i, width, 1) for i, width in enumerate(own_widths)]
         codes = [primitives.REDUCTIONS.index(name) for name in self.reductions]
         ages = first_doubling(self.ticks_per_unit or 1), DOUBLINGS, AGE_SCALE
-
-        groups, index = block.groups, x.index if isinstance(x, Rows) else torch.arange(block.num_src)
         per_group = groups.row_groups, groups.indptr, groups.relations, groups.counts
         arrays = _arrays([*per_group, block.indices.int(), block.ages, index.long(), block.dst_order.places])
         arguments = tuple(arrays), (layout.slots, owns, codes, block.scheme is not None, ages)
-        return _Products.apply(_Call(block, layout, arguments, operands, composed), *operands.tensors())
+        return _Products.apply(_Call(block, layout, shared, arguments, operands, composed), *operands.tensors())
 
     def _present(self, block: ArrangedBlock) -> tuple[Present, ...]:
         unit = self.ticks_per_unit
@@ -93,10 +98,16 @@ class SlotProducts:
             for relation, largest, youngest, oldest in block.groups.spans
         )
 
+    def _to_one(self, block: ArrangedBlock, present: Sequence[Present]) -> dict[int, tuple[int, int]]:
+        nodes = dict(zip(block.dst_order.types, block.dst_order.sizes, strict=True))
+        ends = {each.relation: self.shape.relations[each.relation] for each in present if each.is_single}
+        return {relation: (width, nodes[dst]) for relation, (_, dst, width) in ends.items()}
+
 
 class _Call(NamedTuple):
     block: ArrangedBlock
     layout: Layout
+    shared: SharedSources | None
     arguments: tuple[Any, ...]  # the first of both native functions
     operands: Operands
     composed: Callable[[Operands], Tensor]
@@ -107,45 +118,65 @@ def _arrays(tensors: Sequence[Tensor | None]) -> list[np.ndarray | None]:
 
 
 class _Products(torch.autograd.Function):
+    """Its tensors are `Operands.tensors`. The factors are the matrices, and then the rows that are projected first."""
+
     @staticmethod
     def forward(ctx: Any, call: _Call, *tensors: Any) -> Tensor:
-        order, widths = call.block.dst_order, call.layout.widths
-        edges, *tables = _arrays(tensors[4:])
-        matrices = [tensors[0].new_empty(shape) for shape in zip(order.sizes, widths, strict=True)]
-        _native.slots.fill(*call.arguments, tables, edges, _arrays(matrices), torch.get_num_threads())
+        order, widths, shared = call.block.dst_order, call.layout.widths, call.shared
+        edges, *tables = _arrays(tensors[_EDGES:])
+        factors = [tensors[0].new_empty(size, width) for size, width in zip(order.sizes, widths, strict=False)]
+        _native.slots.fill(*call.arguments, tables, edges, _arrays(factors), torch.get_num_threads())
 
-        weights = call.layout.weight_rows.multiply(torch.cat([weight.flatten(0, -2) for weight in tensors[:4]]))
-        out = weights.new_empty(call.block.num_dst, weights.shape[1])
-        for matrix, weight, rows in zip(matrices, weights.split(widths), out.split(order.sizes), strict=True):
-            torch.mm(matrix, weight, out=rows)
+        weights = call.layout.weight_rows.multiply(torch.cat([weight.flatten(0, -2) for weight in tensors[:_EDGES]]))
+        parts, count = weights.split(widths), len(factors)
+        if shared is None:
+            out = weights.new_empty(call.block.num_dst, weights.shape[1])
+        else:
+            sources = tensors[_TABLE].index_select(0, shared.rows).split(shared.sizes)
+            factors += [rows[:, :width] for rows, width in zip(sources, widths[count:], strict=True)]
+            out = shared.pattern.multiply(torch.cat(list(map(torch.mm, factors[count:], parts[count:]))))
+        for rows, matrix, weight in zip(out.split(order.sizes), factors, parts, strict=False):
+            torch.addmm(rows, matrix, weight, beta=0 if shared is None else 1, out=rows)
         ctx.call = call
-        ctx.save_for_backward(weights, *matrices, *tensors)
+        ctx.save_for_backward(weights, *factors, *tensors)
         return out if order.places is None else out.index_select(0, order.places)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         call, needs = ctx.call, ctx.needs_input_grad[1:]
-        order, widths = call.block.dst_order, call.layout.widths
+        order, widths, shared = call.block.dst_order, call.layout.widths, call.shared
         weights, *saved = ctx.saved_tensors
-        matrices, tensors = saved[: len(widths)], saved[len(widths) :]
+        factors, tensors = saved[: len(widths)], saved[len(widths) :]
         if torch.is_grad_enabled() or not direct.on_plain_cpu(grad):
             return None, *_composed_gradients(call, tensors, needs, grad)
 
-        grads = (grad if order.order is None else grad.index_select(0, order.order)).split(order.sizes)
-        of_weights: list[Tensor | None] = [None] * 4
-        if any(needs[:4]):
-            of_columns = torch.cat([matrix.T @ rows for matrix, rows in zip(matrices, grads, strict=True)])
-            sizes = [weight.shape[:-1].numel() for weight in tensors[:4]]
-            of_rows = call.layout.weight_rows.transpose().multiply(of_columns).split(sizes)
-            of_weights = [rows.view(weight.shape) for rows, weight in zip(of_rows, tensors[:4], strict=True)]
+        grad = grad if order.order is None else grad.index_select(0, order.order)
+        grads = grad.split(order.sizes)
+        if shared is not None:
+            grads += shared.pattern.transpose().multiply(grad).split(shared.sizes)
+        of_columns = torch.cat([factor.T @ rows for factor, rows in zip(factors, grads, strict=True)])
+        of_rows = call.layout.weight_rows.transpose().multiply(of_columns)
+        shapes = [weight.shape for weight in tensors[:_EDGES]]
+        of_weights = map(Tensor.view, of_rows.split([shape[:-1].numel() for shape in shapes]), shapes)
 
-        of_inputs = [t.new_zeros(t.shape) if need else None for t, need in zip(tensors[4:], needs[4:], strict=True)]
-        if any(needs[4:]):
-            of_matrices = [rows @ weight.T for rows, weight in zip(grads, weights.split(widths), strict=True)]
-            (edges, *tables), (of_edges, *of_tables) = _arrays(tensors[4:]), _arrays(of_inputs)
-            given = tables, edges, _arrays(matrices), _arrays(of_matrices)
-            _native.slots.add_gradients(*call.arguments, *given, of_tables, of_edges, torch.get_num_threads())
+        inputs, needs = tensors[_EDGES:], needs[_EDGES:]
+        of_inputs = [t.new_zeros(t.shape) if need else None for t, need in zip(inputs, needs, strict=True)]
+        if any(needs):
+            of_factors = [rows @ weight.T for rows, weight in zip(grads, weights.split(widths), strict=True)]
+            _add_input_gradients(call, inputs, factors, of_factors, of_inputs)
         return None, *of_weights, *of_inputs
+
+
+def _add_input_gradients(
+    call: _Call, inputs: list[Any], factors: list[Tensor], of_factors: list[Tensor], of_inputs: list[Tensor | None]
+) -> None:
+    count, of_table = len(call.block.dst_order.sizes), of_inputs[_TABLE - _EDGES]
+    (edges, *tables), (of_edges, *of_tables) = _arrays(inputs), _arrays(of_inputs)
+    given = tables, edges, _arrays(factors[:count]), _arrays(of_factors[:count])
+    _native.slots.add_gradients(*call.arguments, *given, of_tables, of_edges, torch.get_num_threads())
+    if call.shared is not None and of_table is not None:
+        for rows, gradient in zip(call.shared.rows.split(call.shared.sizes), of_factors[count:], strict=True):
+            of_table[:, : gradient.shape[1]].index_add_(0, rows, gradient)
 
 
 def _composed_gradients(call: _Call, tensors: list[Any], needs: Sequence[bool], grad: Tensor) -> list[Tensor | None]:

@@ -9,6 +9,7 @@
 
 #include "bind/numpy.h"
 #include "graph/groups.h"
+#include "sparse/bins.h"
 
 namespace distgnn {
 namespace {
@@ -47,8 +48,8 @@ nb::tuple groups_of(Vector<i64> indptr, i64 num_entries, Maybe<i32> relations, M
   require(counts || degrees, "the block needs counts or degrees");
   const EntryFields fields{per_edge(relations, num_entries), per_edge(counts, num_entries), per_edge(ages, num_entries),
                            per_row(degrees, num_rows)};
-  Groups out =
-      without_gil([&] { return find_groups(span_of(indptr), num_entries, fields, row_types.data(), span_of(dst_types)); });
+  Groups out = without_gil(
+      [&] { return find_groups(span_of(indptr), num_entries, fields, row_types.data(), span_of(dst_types)); });
   nb::list spans;
   for (const RelationSpan& s : out.spans) spans.append(nb::make_tuple(s.relation, s.largest, s.youngest, s.oldest));
   return nb::make_tuple(to_writable(std::move(out.row_groups), num_rows + 1),
@@ -86,7 +87,8 @@ SlotInputs<A> inputs_of(const BlockArrays& block, const Layout& layout, const st
                         const std::optional<Table>& edges) {
   const auto& [row_groups, group_entries, relations, counts, sources, ages, index, places] = block;
   const auto& [slots, owns, reductions, estimates, age_rule] = layout;
-  require(relations.size() + 1 == group_entries.size() && counts.size() == relations.size(), "each group needs one item");
+  require(relations.size() + 1 == group_entries.size() && counts.size() == relations.size(),
+          "each group needs one item");
   require(!edges || edges->shape(0) == sources.size(), "the edges' inputs need one row per entry");
   SlotInputs<A> in{};
   in.row_groups = span_of(row_groups), in.group_entries = span_of(group_entries);
@@ -130,8 +132,8 @@ Matrix<A> shaped_like(const Array& array, Like like) {
 }
 
 void add_gradients(BlockArrays block, Layout layout, std::vector<Table> tables, std::optional<Table> edges,
-                   std::vector<Table> matrices, std::vector<Table> gradients, std::vector<std::optional<Result>> of_tables,
-                   std::optional<Result> of_edges, int threads) {
+                   std::vector<Table> matrices, std::vector<Table> gradients,
+                   std::vector<std::optional<Result>> of_tables, std::optional<Result> of_edges, int threads) {
   require(gradients.size() == matrices.size() && of_tables.size() == tables.size(), "each matrix needs one gradient");
   with_dtype(tables, threads, [&]<class A>(A) {
     const auto inputs = inputs_of<A>(block, layout, tables, edges);
@@ -148,6 +150,25 @@ void add_gradients(BlockArrays block, Layout layout, std::vector<Table> tables, 
   });
 }
 
+// columns; lows, slopes and means as three rows; the first column without bins, and how many there are
+using CodeArrays = std::tuple<Vector<i64>, Table, i64, i64>;
+
+void encode(Table table, Vector<i64> index, Vector<i32> types, std::vector<CodeArrays> code_arrays, double span,
+            Result out, int threads) {
+  require(index.size() == out.shape(0) && types.size() == out.shape(0), "each row needs one place and one type");
+  with_dtype({table}, threads, [&]<class A>(A) {
+    std::vector<Code<A>> codes;
+    for (const auto& [columns, numbers, first_other, num_others] : code_arrays) {
+      const auto bins = matrix_of<const A>(numbers);
+      require(bins.rows == 3 && bins.width == static_cast<i64>(columns.size()), "each bin needs three numbers");
+      codes.push_back({span_of(columns), bins.row(0), bins.row(1), bins.row(2), first_other, num_others});
+    }
+    const auto rows = matrix_of<const A>(table);
+    const auto result = matrix_of<A>(out);
+    without_gil([&] { encode_bins(rows, index.data(), types.data(), codes, A(span), result, threads); });
+  });
+}
+
 }  // namespace
 
 void bind_slots(nb::module_& parent) {
@@ -155,8 +176,9 @@ void bind_slots(nb::module_& parent) {
   nb::module_ m = parent.def_submodule("slots");
   m.def("order_by_type", &by_type<i32>, "nodes"_a.noconvert(), "starts"_a, "types"_a, "num_types"_a);
   m.def("order_by_type", &by_type<i64>, "nodes"_a, "starts"_a, "types"_a, "num_types"_a);
-  m.def("find_groups", &groups_of, "indptr"_a, "num_entries"_a, "relations"_a.none(), "counts"_a.none(), "ages"_a.none(),
-        "degrees"_a.none(), "row_types"_a, "dst_types"_a);
+  m.def("find_groups", &groups_of, "indptr"_a, "num_entries"_a, "relations"_a.none(), "counts"_a.none(),
+        "ages"_a.none(), "degrees"_a.none(), "row_types"_a, "dst_types"_a);
+  m.def("encode_bins", &encode);
   m.def("fill", &fill, "block"_a, "layout"_a, "tables"_a, "edges"_a.none(), "matrices"_a, "threads"_a);
   m.def("add_gradients", &add_gradients, "block"_a, "layout"_a, "tables"_a, "edges"_a.none(), "matrices"_a,
         "gradients"_a, "of_tables"_a, "of_edges"_a.none(), "threads"_a);

@@ -76,7 +76,7 @@ Groups find_groups(std::span<const i64> indptr, i64 num_entries, EntryFields fie
   }
   out.count = out.row_groups[num_rows] = count;
   out.indptr[count] = num_entries;
-  std::ranges::copy_if(spans, std::back_inserter(out.spans), [](const RelationSpan& span) { return span.relation >= 0; });
+  std::ranges::copy_if(spans, std::back_inserter(out.spans), [](const auto& span) { return span.relation >= 0; });
   return out;
 }
 

@@ -108,7 +108,8 @@ class SlotFiller {
   A* put_reductions(const Group& group, const A* const* rows, i64 width, A* out) const {
     for (i64 k = 0; k < reader_.copies(group.slot); ++k, out += width) {
       const Reduce how = in_.reductions[k];
-      const auto reduce = how == kMax ? reduce_rows<kMax, A> : how == kMin ? reduce_rows<kMin, A> : reduce_rows<kSum, A>;
+      const auto reduce =
+          how == kMax ? reduce_rows<kMax, A> : how == kMin ? reduce_rows<kMin, A> : reduce_rows<kSum, A>;
       reduce(rows, group.size, width, k == 0 ? bytes_ahead(width) : 0, reader_.factor(how, group), out);
     }
     return out;

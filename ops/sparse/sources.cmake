@@ -4,6 +4,7 @@ set(sparse ${CMAKE_CURRENT_LIST_DIR})
 target_sources(_native PRIVATE
   ${sparse}/../bind/slots.cpp
   ${sparse}/../bind/sparse.cpp
+  ${sparse}/bins.cpp
   ${sparse}/coalesce.cpp
   ${sparse}/dropout.cpp
   ${sparse}/entries.cpp
@@ -18,7 +19,8 @@ target_sources(_native PRIVATE
   ${sparse}/spmm_coo.cpp
   ${sparse}/spmm_csr.cpp)
 target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
-set_source_files_properties(${sparse}/slots.cpp PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;-fno-math-errno")
+set_source_files_properties(${sparse}/bins.cpp ${sparse}/slots.cpp PROPERTIES
+  COMPILE_OPTIONS "-fno-trapping-math;-fno-math-errno")
 
 # The kernels are compiled once for each instruction set. They fuse a multiply and an add only where they ask to.
 function(add_sparse_kernels isa)

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from distgnn import _native
 from distgnn.graph.outline import NodeType
-from distgnn.nn import relational
+from distgnn.nn import relational, shared_sources
 from distgnn.nn.arrangement import Slots
 from distgnn.nn.description import Description, Relation
 from distgnn.nn.relational import RelationalSAGE
@@ -94,13 +94,25 @@ def test_features_beside_own_rows_that_come_from_them(monkeypatch, seeds, order)
     assert_fused_is_composed(monkeypatch, layer, call, [scale], order)
 
 
+@pytest.mark.parametrize("table", ["of nodes", "of src nodes", "large"])
+def test_sources_that_are_projected_first_give_the_same(monkeypatch, table):
+    monkeypatch.setattr(shared_sources, "ROW_COST", 0)
+    monkeypatch.setattr(shared_sources, "CALL_COST", 0)
+    block = GRAPH.block(ALL_NODES, lambda edges: edges[:1])
+    counts = torch.where(block.relations == 2, block.counts, 1)  # all relations but one are foreign keys
+    layer, block = layer_of(GRAPH), net()._arranged(replace(block, counts=counts))
+    rows = torch.randn({"of nodes": 15, "of src nodes": block.num_src, "large": 99}[table], 5).double().requires_grad_()
+    x = rows if table == "of src nodes" else Rows(rows, block.src_nodes)
+    assert layer(block, x).grad_fn.call.shared.relations == (0, 1, 3, 4)
+    assert_fused_is_composed(monkeypatch, layer, lambda: layer(block, x), [rows])
+
+
 def test_padding_and_equal_columns_are_not_multiplied(monkeypatch):
-    graph, depths, multiply = GRAPHS["one edge each"], [], torch.mm
-    monkeypatch.setattr(torch, "mm", lambda a, b, out: depths.append(a.shape[1]) or multiply(a, b, out=out))
+    graph = GRAPHS["one edge each"]
     _, time, _, item = graph.edges[0]
     block = arranged(graph, [(item, time + 1)], lambda edges: edges if edges == [0] else [])
-    layer_of(graph, in_dim=3)(block, graph.x[block.src_nodes])
-    assert depths == [(2 + 1) + (3 + 2 + 1)]  # the item's columns and its bias; the user's, two of age, and a 1
+    widths = layer_of(graph, in_dim=3)(block, graph.x[block.src_nodes]).grad_fn.call.layout.widths
+    assert widths == [(2 + 1) + (3 + 2 + 1)]  # the item's columns and its bias; the user's, two of age, and a 1
 
 
 @pytest.mark.parametrize("bases", [8, 200])
