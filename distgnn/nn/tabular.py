@@ -10,11 +10,11 @@ from torch.nn import functional
 from distgnn.errors import require, require_choice
 from distgnn.graph.batch import Block
 from distgnn.nn.aggregate import Features, check_features, dst_rows, gathered, through_layers
-from distgnn.nn.arrangement import ArrangedBlock, Slots
-from distgnn.nn.binned import Binned
+from distgnn.nn.arrangement import Slots
+from distgnn.nn.binned import Binned, codes_of
 from distgnn.nn.config import ACTIVATIONS, NORMS, check_probability
 from distgnn.nn.description import Description
-from distgnn.nn.relational import RelationalSAGE, join_types, node_names, split_by_type, uniform
+from distgnn.nn.relational import RelationalSAGE, node_names, uniform
 from distgnn.nn.relational_net import arranged
 from distgnn.nn.sage import SAGEConv
 from distgnn.ops import direct
@@ -71,12 +71,9 @@ class TabularNet(nn.Module):
             )
             if self.slots is None:
                 return _CountingSAGE(width, hidden, reductions)
-            layer = RelationalSAGE(description if i > 0 else of_codes, self.slots, hidden, reductions)
-            layer.src_weight = uniform(
-                (*layer.src_weight.shape[:2], width, hidden), fan_in=len(layer.reductions) * width
-            )
-            layer.own_weight = uniform((len(layer.own_weight), width, hidden), fan_in=width)
-            return layer
+            if i == 0:
+                return RelationalSAGE(of_codes, self.slots, hidden, reductions, in_dim=width)
+            return RelationalSAGE(description, self.slots, hidden, reductions)
 
         depth = max(1, layers)  # a run without fanouts has one block, which has no entries
         self.uses_graph = layers > 0
@@ -105,22 +102,10 @@ class TabularNet(nn.Module):
         h = h + change if self.residual else change
         return self.output(self._activated(self.norms[-1](h), block, site=2 * i + 2))
 
-    def _codes(self, block: Block, x: Features) -> Tensor:
-        """`[num_src, code_width]`, where a type with a narrower code has zeros."""
-
-        def padded(kind: int, rows: Tensor) -> Tensor:
-            code = self.encoders[kind](rows)
-            return (
-                code if code.shape[1] == self.code_width else functional.pad(code, (0, self.code_width - code.shape[1]))
-            )
-
-        if isinstance(block, ArrangedBlock):
-            order = block.src_order
-            codes = join_types(list(map(padded, order.types, split_by_type(gathered(x), order))), order)
-        else:
-            codes = padded(0, gathered(x))
+    def _codes(self, block: Block, x: Features) -> Features:
+        codes = codes_of(list(self.encoders), block, x, self.code_width)  # type: ignore[arg-type]
         if self.training and self.input_dropout > 0:
-            return direct.dropout(codes, None, node_names(block), block.key, 0, self.input_dropout)
+            return direct.dropout(gathered(codes), None, node_names(block), block.key, 0, self.input_dropout)
         return codes
 
     def _activated(self, h: Tensor, block: Block, site: int) -> Tensor:

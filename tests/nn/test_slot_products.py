@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from distgnn import _native
 from distgnn.graph.outline import NodeType
-from distgnn.nn import relational, shared_sources
+from distgnn.nn import relational, relational_net, shared_sources
 from distgnn.nn.arrangement import Slots
 from distgnn.nn.description import Description, Relation
 from distgnn.nn.relational import RelationalSAGE
@@ -29,7 +29,7 @@ ALL_NODES = [(node, time) for time in (9000, 5000) for node in range(15)]
 
 
 def arranged(graph, seeds=ALL_NODES, pick=lambda edges: edges):
-    return net(description=graph.description)._arranged(graph.block(seeds, pick))
+    return relational_net.arranged(graph.block(seeds, pick), Slots(graph.description, 8))
 
 
 def layer_of(graph, aggregator="mean,max,sum,min", dim=5, **options):
@@ -75,7 +75,9 @@ def test_sampled_groups_give_the_same_estimates(monkeypatch, name, pick, scheme)
 @pytest.mark.parametrize("ages", [[1], [2**63 - 1], [1, 2**63 - 1], [10 * 2**2, 10 * 2**7], [5000, 6000]])
 def test_columns_for_ages_that_do_not_occur_change_nothing(monkeypatch, ages):
     layer, block = layer_of(AGES_ONLY), AGES_ONLY.block(ALL_NODES)
-    block = net()._arranged(replace(block, ages=torch.tensor(ages).repeat(block.num_edges)[: block.num_edges]))
+    block = relational_net.arranged(
+        replace(block, ages=torch.tensor(ages).repeat(block.num_edges)[: block.num_edges]), Slots(SHOP, 8)
+    )
     x = torch.randn(block.num_src, 5, dtype=torch.float64)
     assert_fused_is_composed(monkeypatch, layer, lambda: layer(block, x), [])
 
@@ -100,7 +102,7 @@ def test_sources_that_are_projected_first_give_the_same(monkeypatch, table):
     monkeypatch.setattr(shared_sources, "CALL_COST", 0)
     block = GRAPH.block(ALL_NODES, lambda edges: edges[:1])
     counts = torch.where(block.relations == 2, block.counts, 1)  # all relations but one are foreign keys
-    layer, block = layer_of(GRAPH), net()._arranged(replace(block, counts=counts))
+    layer, block = layer_of(GRAPH), relational_net.arranged(replace(block, counts=counts), Slots(SHOP, 8))
     rows = torch.randn({"of nodes": 15, "of src nodes": block.num_src, "large": 99}[table], 5).double().requires_grad_()
     x = rows if table == "of src nodes" else Rows(rows, block.src_nodes)
     assert layer(block, x).grad_fn.call.shared.relations == (0, 1, 3, 4)
