@@ -22,7 +22,9 @@ from distgnn.training.tasks.task import SCORED_SPLITS, Reporting, Scored, Step, 
 from distgnn.training.verdict import Baseline
 
 HIDDEN, BATCH, LR = 64, 512, 0.02
-MOST_BINS, MOST_RAMPS = 16, 256
+MOST_BINS, MOST_RAMPS, EXAMPLES_PER_RAMP = 16, 256, 30
+# The weight decay is this, divided by the number of training examples.
+PRIOR = 4
 # It takes as many steps as the run, within these bounds, and fewer if their forward passes exceed this many products.
 FEWEST_STEPS, MOST_STEPS, MOST_PRODUCTS = 32, 1024, 1 << 32
 # Numbers in a piece of work, and in the outputs of all scored nodes.
@@ -56,7 +58,7 @@ def _measure(task: Task, store: Outline, table: Table, seed: int, run_steps: int
     schedule = Schedule(task.order(store, seed), steps_for(count, steps_for(count, BATCH)))
     products = schedule.seeds(1).nodes.size * sum(parameter.numel() for parameter in model.parameters())
     steps = max(FEWEST_STEPS, min(run_steps, MOST_STEPS, MOST_PRODUCTS // products))
-    best, best_step = yield from _fit(model, task, schedule, steps, validates="valid" in splits)
+    best, best_step = yield from _fit(model, task, schedule, count, steps, validates="valid" in splits)
     scores = dict(best.scores)
     if "test" in splits:
         scores |= (yield from model.score(best.task, "test")).scores
@@ -67,17 +69,18 @@ def _measure(task: Task, store: Outline, table: Table, seed: int, run_steps: int
     return Baseline(method, {name: found[task.metric] for name, found in scores.items()})
 
 
-def _fit(model: "_Model", task: Task, schedule: Schedule, steps: int, validates: bool) -> Reporting[tuple[Scored, int]]:
+def _fit(model: "_Model", task: Task, schedule: Schedule, count: int, steps: int, validates: bool) -> Reporting[tuple[Scored, int]]:
     """Leave the model at its best validation. Those come at steps that double, and only once examples recur."""
-    optimizer = torch.optim.Adam(model.parameters(), LR, fused=True)
+    lr = LR * min(1, 10 / model.network[0].in_features**0.5)  # Adam moves each weight alike, however many add up
+    optimizer = torch.optim.Adam(model.parameters(), lr, weight_decay=PRIOR / count, fused=True)
     checks = {steps >> halvings for halvings in range(1, 10) if steps >> halvings >= max(4, schedule.steps_per_epoch)}
     sign = -1 if task.lower_is_better else 1
     best, best_step, weights = Scored(task), steps, None
     for step in range(1, steps + 1):
-        optimizer.param_groups[0]["lr"] = LR * min(1, 2 * (steps + 1 - step) / steps)
+        optimizer.param_groups[0]["lr"] = lr * min(1, 2 * (steps + 1 - step) / steps)
         optimizer.zero_grad()
-        loss, count = task.loss(model.step(schedule.seeds(step)))
-        (loss / max(count, 1e-12)).backward()
+        loss, weight = task.loss(model.step(schedule.seeds(step)))
+        (loss / max(weight, 1e-12)).backward()
         optimizer.step()
         if validates and (step == steps or step in checks):
             scored = yield from model.score(task, "valid")
@@ -110,7 +113,7 @@ class _Columns:
         spread = np.maximum(sample.std(0), np.ptp(sample, axis=0) / 2)
         self._mean, self._scale = sample.mean(0), np.where(spread > 1e-9 * np.abs(sample).max(0), spread, np.inf)
         # In a narrow table, each bin of a number gets a ramp, so that steps and bumps are as easy to learn as slopes.
-        bins = min(MOST_BINS, MOST_RAMPS // len(self._mean))
+        bins = min(MOST_BINS, min(MOST_RAMPS, len(nodes) // EXAMPLES_PER_RAMP) // len(self._mean))
         knots = np.quantile(sample, np.linspace(0, 1, bins + 1), axis=0) if bins > 1 else sample[:0]
         place, self._binned = np.nonzero(np.diff(knots, axis=0) > 1e-6 * self._scale)
         low, high = knots[place, self._binned], knots[place + 1, self._binned]
