@@ -1,38 +1,70 @@
-"""Search for a learning rate and a width with Ray Tune. Needs ray[tune]. Settings for all trials may follow."""
+"""Search over settings with Ray Tune, and compare all runs in one report. Needs ray[tune].
 
-import sys
+python trainers/tune_search.py data.tables=f1 data.target=driver_dnf --try optim.lr 0.001 0.01 --try seed 0 1
+"""
+
+import argparse
+import os
+import time
 from pathlib import Path
 from typing import Any
 
 from ray import tune
 
-from distgnn import open_ray, prepare, train
-from distgnn.graph import Store
+from distgnn import open_ray, prepare, train, write_report
 
-SPACE = {"optim.lr": tune.grid_search([0.0001, 0.01]), "model.hidden": tune.grid_search([16, 64])}
-
-
-def trial(choice: dict[str, Any], settings: list[str], data: Store) -> dict[str, Any]:
-    """One run in the trial's own process. All trials map the same store."""
-    place = ["cluster.mode=local", f"run.dir={Path(tune.get_context().get_storage().trial_fs_path) / 'run'}"]
-    result = train("demo", [*settings, *place, *(f"{key}={value}" for key, value in choice.items())], graph=data)
-    return {"valid": result.valid["accuracy"], "test": result.test["accuracy"], "run": str(result.run_dir)}
+DEMO = ["config=demo", "train.epochs=5"]
+SPACE = [["optim.lr", "0.0001", "0.01"], ["model.hidden", "16", "64"]]
 
 
-def main(settings: list[str]) -> None:
+def trial(choice: dict[str, str], config: str | None, settings: list[str], folder: Path, here: Path, home: Path) -> Any:
+    """One run in the trial's own process. Those with the same data keys map the same store."""
+    os.chdir(here)  # Tune has moved this process, and the private Ray has given it another home
+    os.environ["HOME"] = str(home)
+    place = ["cluster.mode=local", f"run.dir={folder / tune.get_context().get_trial_id().rpartition('_')[2]}"]
+    result = train(config, [*settings, *place, *(f"{key}={value}" for key, value in choice.items())])
+    score = result.valid[result.metric or ""]
+    return {
+        "goodness": -score if result.lower_is_better else score,
+        "scores": f"valid {dict(result.valid)}, test {dict(result.test)}",
+        "run": str(result.run_dir),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("settings", nargs="*", default=DEMO, help="for all runs, as for distgnn train")
+    parser.add_argument("--try", dest="space", nargs="+", action="append", metavar=("KEY", "VALUE"))
+    arguments = parser.parse_args()
+    space = {key: tune.grid_search(values) for key, *values in arguments.space or SPACE}
+    if any(not values["grid_search"] for values in space.values()):
+        parser.error("--try takes a key and its values, as in --try optim.lr 0.001 0.01")
+    settings = [each for each in arguments.settings if not each.startswith("config=")]
+    config = next((each.removeprefix("config=") for each in arguments.settings if each not in settings), None)
+    # The data is read once, and a wrong key ends the search before it starts.
+    data = prepare(config, [*settings, *(f"{key}={values['grid_search'][0]}" for key, values in space.items())])
+    if len(data.splits["valid"]) == 0:
+        parser.error("the data has no validation split to choose by. Set data.valid_share.")
+
+    folder = Path("runs", time.strftime("search-%Y%m%d-%H%M%S")).absolute()
+    shared = {"config": config, "settings": settings, "folder": folder, "here": Path.cwd(), "home": Path.home()}
     # Left to itself, Tune would start a Ray that listens on the outward address and contacts outside hosts.
     with open_ray():
-        tuner = tune.Tuner(
-            tune.with_parameters(trial, settings=settings, data=prepare("demo", settings)),
-            param_space=SPACE,
-            tune_config=tune.TuneConfig(metric="valid", mode="max", reuse_actors=True),
-            run_config=tune.RunConfig(storage_path=str(Path("runs").absolute()), verbose=0),
-        )
-        best = tuner.fit().get_best_result()
+        trials = tune.Tuner(
+            tune.with_parameters(trial, **shared),
+            param_space=space,
+            tune_config=tune.TuneConfig(metric="goodness", mode="max", reuse_actors=True),
+            run_config=tune.RunConfig(name="tune", storage_path=str(folder), verbose=0),
+        ).fit()
+    runs = [each.metrics["run"] for each in trials if each.error is None and each.metrics]
+    if not runs:
+        raise SystemExit("Every run failed, as shown above.")
+    best = trials.get_best_result()
     assert best.metrics is not None
-    print(f"best by validation: {best.config}, in {best.metrics['run']}")
-    print(f"test accuracy on generated data: {best.metrics['test']:.3f}")
+    print(f"best by validation, of {len(runs)} runs that finished and {trials.num_errors} that failed: {best.config}")
+    print(f"{best.metrics['run']}: {best.metrics['scores']}")
+    print(write_report(runs, folder / "report.html"))
 
 
 if __name__ == "__main__":
-    main(["train.epochs=5", *sys.argv[1:]])
+    main()

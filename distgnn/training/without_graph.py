@@ -26,7 +26,7 @@ MOST_BINS, MOST_RAMPS, EXAMPLES_PER_RAMP = 16, 256, 30
 # The weight decay is this, divided by the number of training examples.
 PRIOR = 4
 # It takes as many steps as the run, within these bounds, and fewer if their forward passes exceed this many products.
-FEWEST_STEPS, MOST_STEPS, MOST_PRODUCTS = 32, 1024, 1 << 32
+FEWEST_STEPS, MOST_STEPS, MOST_PRODUCTS = 16, 1024, 1 << 32
 # Numbers in a piece of work, and in the outputs of all scored nodes.
 NUMBERS_AT_ONCE, MOST_OUTPUTS = 1 << 21, 1 << 27
 
@@ -86,7 +86,7 @@ def _fit(model: "_Model", task: Task, schedule: Schedule, count: int, steps: int
             scored = yield from model.score(task, "valid")
             if weights is None or sign * _valid(scored) >= sign * _valid(best):
                 best, best_step, weights = scored, step, deepcopy(model.state_dict())
-            elif step >= max(4 * best_step, FEWEST_STEPS):
+            elif step >= 4 * max(best_step, 8):
                 break
         if step % 128 == 0:
             yield f"without the graph, step {step:,}"
