@@ -3,7 +3,7 @@
 python trainers/serve_scores.py runs/fraud
 curl localhost:8000/score -d '{"ids": ["u81", "007"]}'
 
-POST to /score, /top_k or /explain. The body has that method's arguments as JSON, such as `add`, and the answer its rows.
+POST to /score, /top_k or /explain. The body has that method's arguments as JSON, such as `add`. The answer has rows.
 """
 
 import argparse
