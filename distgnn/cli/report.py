@@ -6,7 +6,7 @@ from distgnn.errors import ConfigError
 
 
 def report(settings: list[str]) -> None:
-    """Write one HTML page with runs' curves, stage times, results by class and config differences.
+    """Write one HTML page that ranks runs, with what the graph added, thresholds, curves and stage times.
 
     distgnn report run=runs/a
     distgnn report run=runs/a,runs/b out=comparison.html
