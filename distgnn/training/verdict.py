@@ -71,9 +71,9 @@ def _too_early(
         gain = fmean(rising[epoch] for epoch in last) - fmean(rising[epoch] for epoch in before)
         if gain > NOTABLE_GAIN * abs(lead):
             return {"key": key, "reason": f"validation was still improving, by {gain:.2g} in its last quarter"}
-    waited = result["step"] - best_epoch * plan.steps_per_epoch
+    waited = result["step"] if is_at_limit else (plan.spec.train.patience or 0) * plan.eval.every * plan.steps_per_epoch
     if is_behind and waited < FEWEST_STEPS_WAITED:
-        return {"key": key, "reason": f"it ended {waited} steps after its best, which does not beat having no graph"}
+        return {"key": key, "reason": f"it does not beat having no graph, and was given only {waited} steps to improve"}
     return None
 
 

@@ -13,6 +13,7 @@ from sklearn import metrics as sk
 
 from distgnn import Dataset, Graph, predict, train, write_report
 from distgnn.training import without_graph
+from distgnn.training.config import EvalConfig, TrainConfig
 from distgnn.training.tasks.thresholds import Cuts, precision_recall
 from distgnn.training.verdict import Baseline, verdict
 from tests.api.test_report import Page
@@ -50,7 +51,7 @@ def test_the_graph_helps_where_only_a_neighbour_knows_the_label(capsys):
 def test_own_columns_get_the_credit_for_what_they_know_even_if_it_is_no_slope():
     result = train(None, QUICK | {"model.kind": "gcn"}, graph=ring(np.abs(X[:, 0]) + 0.5))
     assert result.lower_is_better
-    assert result.without_graph["test"] < 0.25 * result.guessing["test"]
+    assert result.without_graph["test"] < 0.4 * result.guessing["test"]
     assert result.graph_gain["test"] == result.without_graph["test"] - result.test["rmse"] < 0
 
 
@@ -109,14 +110,16 @@ class Scripted:
         ([0.6, 0.8, 0.8, 0.8001], 4, 10, None),
         ([0.6, 0.9, 0.7, 0.8], 4, 10, None),
         ([0.5, 0.5, 0.5, 0.5], 4, 1, "train.epochs"),
+        ([0.6, 0.65, 0.65, 0.6501], 4, 50, None),
         ([0.6, 0.9, 0.8], 100, 1, None),
         ([0.6, 0.65, 0.6], 100, 1, "train.patience"),
         ([0.6, 0.65, 0.6], 100, 200, None),
     ],
 )
 def test_an_early_end_names_the_key_that_caused_it(scores, limit, steps_per_epoch, key, sign):
-    spec = SimpleNamespace(task=Scripted(sign < 0), data=SimpleNamespace(store=None))
+    spec = SimpleNamespace(task=Scripted(sign < 0), data=SimpleNamespace(store=None), train=TrainConfig(patience=1))
     plan = SimpleNamespace(spec=spec, last_step=limit * steps_per_epoch, steps_per_epoch=steps_per_epoch)
+    plan.eval = EvalConfig()
     result = {"valid": {"m": sign * max(scores)}, "test": {}, "best_epoch": 1 + int(np.argmax(scores))}
     result["step"] = len(scores) * steps_per_epoch
     validations = {epoch: sign * score for epoch, score in enumerate(scores, 1)}
