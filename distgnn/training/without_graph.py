@@ -69,9 +69,11 @@ def _measure(task: Task, store: Outline, table: Table, seed: int, run_steps: int
     return Baseline(method, {name: found[task.metric] for name, found in scores.items()})
 
 
-def _fit(model: "_Model", task: Task, schedule: Schedule, count: int, steps: int, validates: bool) -> Reporting[tuple[Scored, int]]:
+def _fit(
+    model: "_Model", task: Task, schedule: Schedule, count: int, steps: int, validates: bool
+) -> Reporting[tuple[Scored, int]]:
     """Leave the model at its best validation. Those come at steps that double, and only once examples recur."""
-    lr = LR * min(1, 10 / model.network[0].in_features**0.5)  # Adam moves each weight alike, however many add up
+    lr = LR * min(1, 10 / model.network[0].in_features ** 0.5)  # Adam moves each weight alike, however many add up
     optimizer = torch.optim.Adam(model.parameters(), lr, weight_decay=PRIOR / count, fused=True)
     checks = {steps >> halvings for halvings in range(1, 10) if steps >> halvings >= max(4, schedule.steps_per_epoch)}
     sign = -1 if task.lower_is_better else 1

@@ -18,6 +18,7 @@ from distgnn.cluster import ray_cluster
 from distgnn.data.config import DataConfig
 from distgnn.training.folder.checkpoint import Checkpoint
 from distgnn.training.folder.run_files import BEST
+from tests.generated_shop import keys_for, shop
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -92,3 +93,14 @@ def test_pairs_come_back_with_their_times(tables):
     assert set(ODD) <= set(table["src"].to_pylist())
     assert again.select(["src", "dst"]).equals(table.select(["src", "dst"]))
     np.testing.assert_allclose(again["score"], table["score"], atol=1e-5)
+
+
+def test_questions_come_back_with_their_keys_and_dates(tmp_path):
+    tables = shop(customers=20, orders=200)
+    odd = dict(zip(tables["customers"]["customerId"], ["007", "=1", "'=1", "e,f;=g", 'c"d', "@x"], strict=False))
+    for name in ("customers", "orders", "churn"):
+        tables[name]["customerId"] = np.array([odd.get(each, each) for each in tables[name]["customerId"]])
+    train(None, keys_for(tmp_path, tables, "churn") | {"run.dir": "run", "train.epochs": 1})
+    table = predict("run")
+    assert set(odd.values()) <= set(table["customerId"].to_pylist())
+    assert predict("run", questions=predict("run", "out.csv")).equals(table)
