@@ -46,6 +46,8 @@ class PredictionGraph:
     def choose(self, task: Task, split: str | None) -> Chosen:
         """A split is predicted on the graph that it was scored on. All else sees every edge that is known."""
         is_named = bool(named_sources(self._trained.given_data))
+        if is_named and split is not None and "tables" in self._data.encoding and self._own_spec.config.path is None:
+            return self._split_anew()
         own = self._own_store(self._own_spec) if split is not None or not is_named else None
         if own is None:
             spec = self._encoded(self._new_keys(), self._in_memory)
@@ -67,6 +69,13 @@ class PredictionGraph:
         """The run's store, whatever graph the user has named."""
         keys = replace(self._data.config, cache=self._own_spec.config.cache)
         return self._own_store(replace(self._own_spec, config=keys))
+
+    def _split_anew(self) -> Chosen:
+        """Another database, split by the run's keys and read in its encoding."""
+        ids = numbered_ids(self._trained.checkpoint, self._own_spec.config)
+        spec = replace(self._own_spec, trained_on=None, run_dir=None, warm=self._data.encoding, ids=ids)
+        store = self._cluster.prepare(replace(spec, need_labels=False))
+        return Chosen(store, self._changes if self._data.is_in(store) else [])
 
     def _own_store(self, spec: StoreSpec) -> Outline | None:
         try:

@@ -20,7 +20,8 @@ ANSWERS = "(answers)"  # the type of these nodes, under a name that no table has
 
 def add_answers(contents: Contents, questions: Questions, answers: Answers, scratch: Path) -> None:
     """They are numbered after all other nodes, and their ids are their rows in the target."""
-    assert contents.timeline is not None
+    timeline = contents.timeline
+    assert timeline is not None
     rows, first = np.flatnonzero(answers.is_known), contents.num_nodes
     times = _known_from(questions, answers.delay)[rows]
     if not isinstance(contents.edges, EdgeSpool):
@@ -38,7 +39,9 @@ def add_answers(contents: Contents, questions: Questions, answers: Answers, scra
         contents.num_edges += len(dst)
 
     _add_nodes(contents, rows, answers.features)
-    contents.timeline.first_times = np.append(contents.timeline.first_times, times)
+    timeline.first_times = np.append(timeline.first_times, times)
+    if timeline.first_edges is not None:
+        timeline.first_edges = np.append(timeline.first_edges, times)
     contents.notes.append(f"{len(rows):,} labels are inputs of later examples, as the node type {ANSWERS}")
 
 

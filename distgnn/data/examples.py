@@ -119,6 +119,8 @@ def _split_timed_nodes(contents: Contents, timeline: Timeline, nodes: NodeRows, 
     for name, cut in zip(SPLITS, cuts, strict=True):
         members = split_mask(contents, name)
         timeline.node_times[members] = np.minimum(timeline.node_times[members], cut)
+    if (unlabelled := contents.unlabelled_test) is not None:
+        timeline.node_times[unlabelled] = np.minimum(timeline.node_times[unlabelled], timeline.horizon)
     asked = timeline.node_times[split_mask(contents, "train")]
     timeline.train_until = int(asked.max()) if len(asked) else END_OF_TIME
     if nodes.is_asked_then:

@@ -59,6 +59,8 @@ def split_nodes(
     else:
         config.refuse(["split_seed"], "no split is drawn at random, unless data.split=random")
     contents.labels, contents.splits = labels, splits
+    if how == "as given":
+        contents.unlabelled_test = splits["test"][~known[splits["test"]]]
     contents.notes.append(f"labels: {labels}")
     if not known.all():
         contents.notes.append(f"{(~known).sum():,} nodes have no label, and are left out of losses and scores")

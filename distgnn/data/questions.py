@@ -52,6 +52,7 @@ def _split(contents: Contents, config: DataConfig, questions: Questions, is_labe
         periods, how = given.astype(np.int8), "as given"
     else:
         periods, how = np.full(len(is_labelled), TRAIN, np.int8), ""
+    contents.unlabelled_test = np.flatnonzero((periods == TEST) & ~is_labelled)
     periods[~is_labelled] = NEVER
     present = [name for period, name in enumerate(SPLITS) if (periods == period).any()]
     shares, divided = config.shares("node", present if how else None), periods == TRAIN

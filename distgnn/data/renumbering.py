@@ -64,6 +64,7 @@ def _move(contents: Contents, rows: np.ndarray, scratch: Path) -> None:
     if contents.labels is not None and contents.splits is not None:
         contents.labels = contents.labels.placed(rows, count)
         contents.splits = {name: rows[nodes] for name, nodes in contents.splits.items()}
+        contents.unlabelled_test = None if contents.unlabelled_test is None else rows[contents.unlabelled_test]
     if contents.links is not None:
         contents.links = Links(*({name: rows[part[name]] for name in part} for part in contents.links))
     if timeline is not None:

@@ -198,6 +198,8 @@ def _write_labels(store: FolderWriter, contents: Contents, encoding: dict[str, A
     if labels is not None:
         store.meta["num_classes"] = len(labels.names)
         store.add("labels", labels.values)
+    if contents.unlabelled_test is not None and "target_columns" in encoding:
+        store.add("unlabelled_test", contents.unlabelled_test.astype(np.int64))
 
 
 def _write_times(store: FolderWriter, contents: Contents, task: str, first: int, last: int) -> None:
@@ -276,6 +278,7 @@ def _write_graph(
     if recipe and contents.undirected and not is_released and contents.timeline is None:
         each_once = EdgeSpool(store.scratch / "each-once")
     first_time, last_time = END_OF_TIME, ALWAYS
+    never = END_OF_TIME if contents.timeline is None else contents.timeline.clock.never
     store.add("indptr", np.zeros(1, np.int64))
     with progress("sorting edges", count) as bar:
         for nodes, degrees, edges in sorter.rows():
@@ -291,7 +294,7 @@ def _write_graph(
             for name, values in edges.data.items():
                 store.add(ARRAY_NAMES.get(name, f"edge/{name}"), values)
             if TIME in edges.data:
-                times = edges.data[TIME][edges.data[TIME] != ALWAYS]
+                times = edges.data[TIME][(edges.data[TIME] != ALWAYS) & (edges.data[TIME] < never)]
                 first_time, last_time = times.min(initial=first_time), times.max(initial=last_time)
             bar(nodes.stop)
     first, last = (int(first_time), int(last_time)) if first_time <= last_time else (0, 0)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 END_OF_TIME = np.iinfo(np.int64).max
+YEAR_9000 = 221_845_392_000  # seconds since 1970
 SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400, "y": 365 * 86_400}
 
 
@@ -34,6 +35,11 @@ class Clock:
     ticks_per_unit: int = 1
     ticks_per_second: int | None = None
     span: int = 1
+
+    @property
+    def never(self) -> int:
+        """Times from this one on stand for "not yet", as 9999-12-31 does, and so are not the data's end."""
+        return END_OF_TIME if self.ticks_per_second is None else min(END_OF_TIME, YEAR_9000 * self.ticks_per_second)
 
     def duration(self, given: float | str, key: str) -> int:
         """The ticks in a length of time such as `30d`, or in a number of the times' own units. Rounds up."""

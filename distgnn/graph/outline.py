@@ -151,6 +151,11 @@ class Outline:
         """Whether the examples are the rows of a database's target, which may ask about a node many times."""
         return "questions" in self.encoding
 
+    @property
+    def unlabelled_test(self) -> np.ndarray:
+        """A database's test rows that lack a label, and so are no seeds: the questions' rows, or else the nodes."""
+        return self._arrays.get("unlabelled_test", np.empty(0, np.int64))
+
     def own_times(self, seeds: Seeds) -> np.ndarray | None:
         """The times that these seeds have in their table. `data.test_until` may have them asked earlier."""
         if not self.has_questions or seeds.edge_ids is None:

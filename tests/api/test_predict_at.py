@@ -133,3 +133,17 @@ def test_results_may_lie_among_the_tables_but_never_replace_one(run):
     for name in ("orders.csv", "orders.parquet", "other.csv"):
         with pytest.raises(ConfigError, match="would overwrite or join the input"):
             predict(run.run_dir, newer / name, {"data.tables": newer})
+
+
+def test_the_test_rows_of_other_tables_are_predicted_with_or_without_labels(run, test_scores):
+    split = split_of(CHURN["date"])
+    is_blank = (split == "test") & (np.arange(len(split)) % 3 > 0)
+    churn = CHURN | {"split": split, "label": pa.array(CHURN["label"], mask=is_blank)}
+    later = rows(ORDERS, [0]) | {"orderId": [9999], "customerId": TEST["customerId"][:1], "date": TEST["date"][:1] - 1}
+    orders = {name: np.append(column, later[name]) for name, column in ORDERS.items()}
+    newer = write(Path("newer"), SHOP | {"churn": churn, "orders": orders})
+    found = predict(run.run_dir, None, {"data.tables": newer}, split="test")
+    assert found["customerId"].to_pylist() == TEST["customerId"].tolist()
+    is_changed = np.abs(found["score_1"].to_numpy() - test_scores) > 1e-9
+    assert is_changed[0]
+    assert not is_changed[TEST["customerId"] != TEST["customerId"][0]].any()

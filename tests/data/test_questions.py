@@ -151,3 +151,9 @@ def test_no_held_out_label_reaches_training_and_no_row_its_own_in_a_split_that_i
 def test_keys_that_cannot_be_followed_are_refused(store_of, keys, error, message):
     with pytest.raises(error, match=message):
         store_of(**keys)
+
+
+def test_a_row_of_the_year_9999_does_not_move_the_end_of_the_data(store_of):
+    dates_with_one_open = np.append(ORDERS["date"][:-1], np.datetime64("9999-12-31"))
+    store = store_of(tables=SHOP | {"orders": ORDERS | {"date": dates_with_one_open}})
+    assert dates(store.end_time - 1) == ORDERS["date"][-2]

@@ -11,14 +11,27 @@ from distgnn.training.tasks.query import Columns, Query
 def asked_seeds(store: Outline, query: Query, nodes: np.ndarray | None) -> Seeds:
     """`nodes` are the `[n, k]` that the user listed. Without them, it is a split, all at one time, or all rows."""
     if query.split is not None:
-        return store.seeds[query.split]
+        return split_rows(store, query.split)
     if nodes is None and query.at is None and (store.has_questions or store.task == "edge"):
-        rows = _all_rows(store)
+        rows = _in_order([*store.seeds.values(), store.unsplit_seeds])
         if len(rows) > 0 or store.task == "edge":
             return rows
     if nodes is None:
         nodes = store.existing(store.seed_types[0], query.at)[:, None]
     return Seeds(nodes, times=asked_times(store, query, nodes), features=query.features, relations=query.relations)
+
+
+def split_rows(store: Outline, name: str) -> Seeds:
+    """A split's seeds, with the test rows that have no label yet."""
+    seeds, unlabelled = store.seeds[name], store.unlabelled_test
+    if name != "test" or len(unlabelled) == 0:
+        return seeds
+    if store.has_questions:
+        rest = store.unsplit_seeds
+        assert rest.edge_ids is not None
+        return _in_order([seeds, rest[np.searchsorted(rest.edge_ids, unlabelled)]])
+    nodes = np.union1d(seeds.nodes, unlabelled)
+    return Seeds(nodes[:, None], times=store.node_times[nodes] if store.timed else None)
 
 
 def asked_times(store: Outline, query: Query, nodes: np.ndarray) -> np.ndarray | None:
@@ -64,11 +77,9 @@ def _targets_are_timed_nodes(store: Outline) -> bool:
     return bool(store.task == "node" and questions["in_graph"] and questions["timed"])
 
 
-def _all_rows(store: Outline) -> Seeds:
-    """In the table's order."""
-    parts = [seeds for seeds in (*store.seeds.values(), store.unsplit_seeds) if len(seeds) > 0]
-    if not parts:
-        return store.unsplit_seeds
+def _in_order(groups: list[Seeds]) -> Seeds:
+    """Rows of one table, in its order."""
+    parts = [seeds for seeds in groups if len(seeds) > 0] or groups[-1:]
 
     def joined(name: str) -> Any:
         arrays = [getattr(seeds, name) for seeds in parts]

@@ -15,7 +15,7 @@ from distgnn.errors import require
 from distgnn.graph import Outline, Seeds
 from distgnn.graph.arrays import id_dtype, slices
 from distgnn.sampling.schedule import Order, shuffled_training_seeds
-from distgnn.training.tasks.asked import asked_seeds, key_columns
+from distgnn.training.tasks.asked import asked_seeds, key_columns, split_rows
 from distgnn.training.tasks.query import Columns, Predictor, Query, Reduce
 from distgnn.training.tasks.task import Model, Reporting, Task, Wording, node_columns
 
@@ -79,7 +79,7 @@ class NodeTask(Task):
                 say("each row sees only what was before its own time or its split's cut. at= asks at another time")
             return self.answer_columns(seeds, partial(key_columns, store, query), query, predictor)
         if query.split is not None:
-            rows = store.rows_of_nodes(store.seeds[query.split].nodes[:, 0])
+            rows = store.rows_of_nodes(split_rows(store, query.split).nodes[:, 0])
         elif rows is None:
             rows = store.existing(store.seed_types[0])
         earlier = np.count_nonzero(store.nodes_of(rows) < store.num_nodes - store.num_rows)
