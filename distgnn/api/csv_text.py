@@ -60,6 +60,8 @@ def read_back(path: Path) -> pa.Table | None:
             table = pyarrow.csv.read_csv(stream, parse_options=parsing, convert_options=as_text)
     except (OSError, pa.ArrowException):  # the other reader says what is wrong, and where
         return None
+    if pc.any(pc.equal(table.column(0), "")).as_py():  # empty rows were added, which the other reader leaves out
+        return None
     exact = [restored(column) for column in table.columns]
     if not all(defused(column).equals(written) for column, written in zip(exact, table.columns, strict=True)):
         return None

@@ -50,6 +50,11 @@ def test_any_ids_come_back_from_a_file_of_results_however_the_runs_tables_were_s
     assert listed_nodes(name, keys, None).ids == src
 
 
+def test_empty_rows_that_were_added_to_a_file_of_results_are_left_out():
+    Path("a.csv").write_text('"id","prediction"\n"007",1\n,\n\n"u8",0\n')
+    assert listed_nodes("a.csv", DataConfig(), None).ids.to_pylist() == ["007", "u8"]
+
+
 @pytest.fixture(scope="module")
 def tables(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("odd"), np.random.default_rng(0)

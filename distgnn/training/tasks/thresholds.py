@@ -6,6 +6,8 @@ import numpy as np
 
 CURVE_POINTS = 200
 TARGETS = (0.5, 0.8, 0.9, 0.95)
+# A precision among fewer validation examples is luck.
+FEWEST_FLAGGED = 10
 
 
 class Cuts:
@@ -28,7 +30,7 @@ class Cuts:
         """Thresholds by their aim. A precision that no cut reaches has none."""
         cuts = {"best F1": int(np.argmax(self._found / (self._flagged + self.positives)))}
         for target in reversed(TARGETS):
-            if (reaches := self._precision >= target).any():
+            if (reaches := (self._precision >= target) & (self._flagged >= FEWEST_FLAGGED)).any():
                 cuts[f"precision of {target:.0%}"] = int(np.argmax(self._found * reaches))
         cuts |= {f"recall of {target:.0%}": int(np.searchsorted(self._recall, target)) for target in TARGETS}
         return {aim: self._threshold_of(cut) for aim, cut in cuts.items()}
