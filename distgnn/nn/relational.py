@@ -1,6 +1,5 @@
 """GraphSAGE, GCN and GAT with weights for each relation and node type (after Schlichtkrull et al. 2018)."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -33,34 +32,23 @@ class RelationalLayer(nn.Module):
 
     r runs over the relations of which v has edges, t is v's type, and e is from `EdgeInputs`. Where more relations
     end at a type than there are bases, `W_r = Σ_b coefficients[r, b] V_b`. Maps `[num_src, dim]` to `[num_dst, dim]`.
-    Subclasses say how to aggregate.
-
-    Args:
-        in_dim: Makes h the nodes' features, padded with zeros to this width.
-        own_dim: The greatest width of `forward`'s `own`.
+    With `in_dim`, h is the nodes' features, padded with zeros to that width. Subclasses say how to aggregate.
     """
 
     is_linear = False  # whether `aggregate` commutes with a linear map of h
 
     def __init__(
-        self,
-        description: Description,
-        slots: Slots,
-        dim: int,
-        reductions: int = 1,
-        in_dim: int | None = None,
-        own_dim: int | None = None,
+        self, description: Description, slots: Slots, dim: int, reductions: int = 1, in_dim: int | None = None
     ) -> None:
         super().__init__()
         in_dim = dim if in_dim is None else in_dim
-        own_dim = in_dim if own_dim is None else own_dim
         self.slots, self.edge_inputs = slots, EdgeInputs(description)
         num_slots, num_types = sum(slots.per_type), len(slots.per_type)
         edge_width = reductions * self.edge_inputs.width + _COUNT_WIDTH
         self.src_weight = uniform((num_slots, reductions, in_dim, dim), fan_in=reductions * in_dim)
         self.edge_weight = uniform((num_slots, edge_width, dim), fan_in=edge_width)
-        self.own_weight = uniform((num_types, own_dim, dim), fan_in=own_dim)
-        self.bias = uniform((num_types, dim), fan_in=own_dim)
+        self.own_weight = uniform((num_types, in_dim, dim), fan_in=in_dim)
+        self.bias = uniform((num_types, dim), fan_in=in_dim)
         self.coefficients = None
         if slots.src_types is None:
             self.coefficients = nn.Parameter(torch.randn(slots.num_relations, slots.bases) / slots.bases**0.5)
@@ -76,36 +64,31 @@ class RelationalLayer(nn.Module):
         """For each row of `groups`, each reduction of h and then each reduction of `edges`."""
         raise NotImplementedError
 
-    def forward(
-        self, block: ArrangedBlock, x: Features, encoders: Tensor | None = None, own: Sequence[Tensor] | None = None
-    ) -> Tensor:
+    def forward(self, block: ArrangedBlock, x: Features, encoders: Tensor | None = None) -> Tensor:
         """With `encoders` of `[types, in_dim, dim]`, h is x times its type's encoder.
 
         They are then multiplied into the weights, so that only narrow rows are read, and h never exists.
-        `own` takes the place of h[v], with a tensor for each type of the dst nodes, as `split_by_type` gives them.
         """
         src_weight: Tensor = self.src_weight
         own_weight: Tensor = self.own_weight
         if encoders is not None:
             src_weight = encoders.index_select(0, self.src_types).unsqueeze(1) @ src_weight
-            own_weight = encoders @ own_weight if own is None else own_weight
+            own_weight = encoders @ own_weight
         self.edge_inputs.check(block)
         edges = None if self.edge_inputs.learned is None else self.edge_inputs(block, accumulator(table_of(x).dtype))
-        operands = Operands((src_weight, self.edge_weight, own_weight, self.bias), x, edges, own)
+        operands = Operands((src_weight, self.edge_weight, own_weight, self.bias), x, edges)
         return self._products(block, operands, is_encoded=encoders is not None)
 
     def _products(self, block: ArrangedBlock, operands: Operands, is_encoded: bool = False) -> Tensor:
-        (src_weight, edge_weight, own_weight, bias), x, edges, own = operands
+        (src_weight, edge_weight, own_weight, bias), x, edges = operands
         slot_weights = torch.cat([src_weight.flatten(1, 2), edge_weight], dim=1).split(self.slots.per_type)
         own_weights, biases, order = own_weight.unbind(), bias.unbind(), block.dst_order
-        if own is None:
-            own = split_by_type(dst_rows(block, x), order)
 
         slots = self._fill_slots(block, self._messages(block, x, edges))
         outputs = []
-        for kind, neighbours, rows in zip(order.types, slots, own, strict=True):
-            weight = torch.cat([slot_weights[kind].flatten(0, 1), own_weights[kind][: rows.shape[1]]])
-            outputs.append(torch.addmm(biases[kind], torch.cat([neighbours, rows], dim=1), weight))
+        for kind, neighbours, own in zip(order.types, slots, split_by_type(dst_rows(block, x), order), strict=True):
+            weight = torch.cat([slot_weights[kind].flatten(0, 1), own_weights[kind]])
+            outputs.append(torch.addmm(biases[kind], torch.cat([neighbours, own], dim=1), weight))
         return join_types(outputs, order)
 
     def _messages(self, block: ArrangedBlock, x: Features, edges: Tensor | None) -> Tensor:
@@ -141,42 +124,35 @@ class RelationalSAGE(RelationalLayer):
     """Aggregates as `SAGEConv` does. "pool" transforms only h, and takes the maximum of both h and e."""
 
     def __init__(
-        self,
-        description: Description,
-        slots: Slots,
-        dim: int,
-        aggregator: str,
-        in_dim: int | None = None,
-        own_dim: int | None = None,
+        self, description: Description, slots: Slots, dim: int, aggregator: str, in_dim: int | None = None
     ) -> None:
         reductions = split_aggregator("aggregator", aggregator)
-        super().__init__(description, slots, dim, len(reductions), in_dim, own_dim)
+        super().__init__(description, slots, dim, len(reductions), in_dim)
         self.reductions, self.is_linear = reductions, set(reductions) <= {"mean", "sum"}
         width = self.src_weight.shape[2]
         self.pool = nn.Linear(width, width) if aggregator == "pool" else None
         self._description, self._reads_features = description, in_dim is not None
         self._may_fuse = self.pool is None and self.coefficients is None and set(reductions) <= REDUCTIONS
-        self._fused: dict[tuple[int, int, bool], SlotProducts] = {}
+        self._fused: dict[tuple[int, bool], SlotProducts] = {}
 
     def _products(self, block: ArrangedBlock, operands: Operands, is_encoded: bool = False) -> Tensor:
         composed = partial(super()._products, block)
         if not (self._may_fuse and has_kernel(block, operands)):
             return composed(operands)
-        src_weight, _, own_weight, _ = operands.weights
-        key = src_weight.shape[2], own_weight.shape[1], is_encoded or self._reads_features
+        key = table_of(operands.x).shape[1], is_encoded or self._reads_features
         if key not in self._fused:
             self._fused[key] = self._fuse(*key)
         return self._fused[key](block, operands, composed)
 
-    def _fuse(self, in_dim: int, own_dim: int, is_padded: bool) -> SlotProducts:
+    def _fuse(self, in_dim: int, is_padded: bool) -> SlotProducts:
         types, relations, edges = self._description.node_types, self._description.relations, self.edge_inputs
         widths = [min(kind.num_features, in_dim) if is_padded else in_dim for kind in types]
         slots = [(slot, r.dst, widths[r.src]) for slot, r in zip(self.slots.of_relations, relations, strict=True)]
         if edges.learned is None:
-            shape = WeightShape(slots, len(types), len(self.reductions), in_dim, own_dim, 0, edges.width)
-            return SlotProducts(shape, widths, self.reductions, edges.ticks_per_unit)
-        shape = WeightShape(slots, len(types), len(self.reductions), in_dim, own_dim, edges.width, 0)
-        return SlotProducts(shape, widths, self.reductions, None)
+            shape = WeightShape(slots, widths, len(self.reductions), in_dim, edge_width=0, age_width=edges.width)
+            return SlotProducts(shape, self.reductions, edges.ticks_per_unit)
+        shape = WeightShape(slots, widths, len(self.reductions), in_dim, edge_width=edges.width, age_width=0)
+        return SlotProducts(shape, self.reductions, ticks_per_unit=None)
 
     def aggregate(self, block: ArrangedBlock, groups: Block, h: Features, edges: Tensor | None) -> list[Tensor]:
         if self.pool is not None:

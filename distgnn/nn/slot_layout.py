@@ -22,15 +22,15 @@ class WeightShape:
 
     Attributes:
         relations: For each, its slot among those of all types, its dst type, and how many columns its sources have.
+        widths: How many of the `in_dim` columns each node type has.
         edge_width: Of the edges' inputs, where they are a tensor.
         age_width: Of the encoded ages, where those are all the edges' inputs.
     """
 
     relations: list[tuple[int, int, int]]
-    num_types: int
+    widths: list[int]
     reductions: int
     in_dim: int
-    own_dim: int
     edge_width: int
     age_width: int
 
@@ -45,10 +45,10 @@ class WeightShape:
         return self.first_source_row(len(self.relations)) + slot * self.rows_per_edge_slot
 
     def first_own_row(self, kind: int) -> int:
-        return self.first_edge_row(len(self.relations)) + kind * self.own_dim
+        return self.first_edge_row(len(self.relations)) + kind * self.in_dim
 
     def bias_row(self, kind: int) -> int:
-        return self.first_own_row(self.num_types) + kind
+        return self.first_own_row(len(self.widths)) + kind
 
 
 class Present(NamedTuple):
@@ -72,28 +72,28 @@ class Layout(NamedTuple):
     weight_rows: Pattern
 
 
-_NO_SLOT = (-1, 0, 0, 0, 0, 0, 0)
+_NO_SLOT = (-1, 0, 0, 0, 0, 0)
 
 
 @lru_cache(256)
 def lay_out(
-    shape: WeightShape, owns: tuple[tuple[int, int], ...], present: tuple[Present, ...], projected: tuple[int, ...]
+    shape: WeightShape, types: tuple[int, ...], present: tuple[Present, ...], projected: tuple[int, ...]
 ) -> Layout:
-    """`owns` has a type and the width of its own rows for each matrix. The sources of `projected` are left out."""
+    """Each of `types` has a matrix. The sources of `projected` are left out."""
     slots: list[tuple[int, ...]] = [_NO_SLOT] * len(shape.relations)
-    by_type: dict[int, list[Present]] = {kind: [] for kind, _ in owns}
+    by_type: dict[int, list[Present]] = {kind: [] for kind in types}
     for each in present:
         by_type[shape.relations[each.relation][1]].append(each)
 
     columns, widths = _Columns(), []
-    for matrix, (kind, own_width) in enumerate(owns):
+    for matrix, kind in enumerate(types):
         start = columns.count
-        columns.add(shape.first_own_row(kind) + np.arange(own_width))
+        columns.add(shape.first_own_row(kind) + np.arange(shape.widths[kind]))
         columns.add(np.array([shape.bias_row(kind)]))
         for each in by_type[kind]:
             slot, _, width = shape.relations[each.relation]
             width, ages = 0 if each.relation in projected else width, each.ages
-            slots[each.relation] = (matrix, columns.count - start, 0, width, ages.start, len(ages), int(each.is_single))
+            slots[each.relation] = (matrix, columns.count - start, width, ages.start, len(ages), int(each.is_single))
             _add_slot(columns, shape, slot, width, each)
         widths.append(columns.count - start)
     for relation in projected:
@@ -101,7 +101,7 @@ def lay_out(
         first_rows = shape.first_source_row(slot) + shape.in_dim * np.arange(shape.reductions)[:, None]
         columns.add(first_rows + np.arange(width), np.arange(width))
         widths.append(width)
-    return Layout(slots, widths, columns.pattern(shape.bias_row(shape.num_types)))
+    return Layout(slots, widths, columns.pattern(shape.bias_row(len(shape.widths))))
 
 
 class _Columns:

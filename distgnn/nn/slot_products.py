@@ -19,7 +19,6 @@ from distgnn.ops.cpu import dense_rows
 from distgnn.ops.rows import Rows
 
 REDUCTIONS = {"mean", "sum", "max", "min"}
-_EDGES, _TABLE = 4, 5  # their places in `Operands.tensors`
 
 
 class Operands(NamedTuple):
@@ -28,22 +27,18 @@ class Operands(NamedTuple):
     Attributes:
         weights: The layer's `src_weight`, `edge_weight`, `own_weight` and `bias`.
         edges: The edges' inputs, or None if they are no more than the ages.
-        own: For each of `block.dst_order.types`, its nodes' own inputs. None where those are their rows of x.
     """
 
     weights: Sequence[Tensor]
     x: Features
     edges: Tensor | None
-    own: Sequence[Tensor] | None
 
     def tensors(self) -> list[Tensor | None]:
-        return [*self.weights, self.edges, table_of(self.x), *(self.own or ())]
+        return [*self.weights, self.edges, table_of(self.x)]
 
     def with_tensors(self, tensors: Sequence[Any]) -> "Operands":
-        edges, table, *own = tensors[_EDGES:]
-        return Operands(
-            tensors[:_EDGES], Rows(table, self.x.index) if isinstance(self.x, Rows) else table, edges, own or None
-        )
+        *weights, edges, table = tensors
+        return Operands(weights, Rows(table, self.x.index) if isinstance(self.x, Rows) else table, edges)
 
 
 def has_kernel(block: ArrangedBlock, operands: Operands) -> bool:
@@ -60,35 +55,27 @@ def has_kernel(block: ArrangedBlock, operands: Operands) -> bool:
 
 @dataclass(frozen=True)
 class SlotProducts:
-    """
-    Attributes:
-        widths: How many of x's columns each type has.
-        ticks_per_unit: None unless the kernel is to encode the ages.
-    """
+    """`ticks_per_unit` is None unless the kernel is to encode the ages."""
 
     shape: WeightShape
-    widths: Sequence[int]
     reductions: tuple[str, ...]
     ticks_per_unit: int | None
 
     def __call__(self, block: ArrangedBlock, operands: Operands, composed: Callable[[Operands], Tensor]) -> Tensor:
         """`composed` gives the same in torch's ops, for a derivative of the gradient."""
-        types, x, own = block.dst_order.types, operands.x, operands.own
-        own_widths = [self.widths[kind] for kind in types] if own is None else [rows.shape[1] for rows in own]
-        if max(own_widths) > self.shape.own_dim:
-            raise ValueError(f"A type's own rows have {max(own_widths)} columns, for {self.shape.own_dim} weights.")
+        types, x = tuple(block.dst_order.types), operands.x
         groups, index = block.groups, x.index if isinstance(x, Rows) else torch.arange(block.num_src)
         present = self._present(block)
         shared = shared_sources(block, index, len(table_of(x)), self._to_one(block, present))
         projected = () if shared is None else shared.relations
-        layout = lay_out(self.shape, tuple(zip(types, own_widths, strict=True)), present, projected)
+        layout = lay_out(self.shape, types, present, projected)
 
-        owns = [(0, width, 0) if own is None else (1 + i, width, 1) for i, width in enumerate(own_widths)]
+        own_widths = [self.shape.widths[kind] for kind in types]
         codes = [primitives.REDUCTIONS.index(name) for name in self.reductions]
         ages = first_doubling(self.ticks_per_unit or 1), DOUBLINGS, AGE_SCALE
         per_group = groups.row_groups, groups.indptr, groups.relations, groups.counts
         arrays = _arrays([*per_group, block.indices.int(), block.ages, index.long(), block.dst_order.places])
-        arguments = tuple(arrays), (layout.slots, owns, codes, block.scheme is not None, ages)
+        arguments = tuple(arrays), (layout.slots, own_widths, codes, block.scheme is not None, ages)
         return _Products.apply(_Call(block, layout, shared, arguments, operands, composed), *operands.tensors())
 
     def _present(self, block: ArrangedBlock) -> tuple[Present, ...]:
@@ -123,16 +110,16 @@ class _Products(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, *tensors: Any) -> Tensor:
         order, widths, shared = call.block.dst_order, call.layout.widths, call.shared
-        edges, *tables = _arrays(tensors[_EDGES:])
-        factors = [tensors[0].new_empty(size, width) for size, width in zip(order.sizes, widths, strict=False)]
-        _native.slots.fill(*call.arguments, tables, edges, _arrays(factors), torch.get_num_threads())
+        *parameters, edges, table = tensors
+        factors = [table.new_empty(size, width) for size, width in zip(order.sizes, widths, strict=False)]
+        _native.slots.fill(*call.arguments, *_arrays([table, edges]), _arrays(factors), torch.get_num_threads())
 
-        weights = call.layout.weight_rows.multiply(torch.cat([weight.flatten(0, -2) for weight in tensors[:_EDGES]]))
+        weights = call.layout.weight_rows.multiply(torch.cat([weight.flatten(0, -2) for weight in parameters]))
         parts, count = weights.split(widths), len(factors)
         if shared is None:
             out = weights.new_empty(call.block.num_dst, weights.shape[1])
         else:
-            sources = tensors[_TABLE].index_select(0, shared.rows).split(shared.sizes)
+            sources = table.index_select(0, shared.rows).split(shared.sizes)
             factors += [rows[:, :width] for rows, width in zip(sources, widths[count:], strict=True)]
             out = shared.pattern.multiply(torch.cat(list(map(torch.mm, factors[count:], parts[count:]))))
         for rows, matrix, weight in zip(out.split(order.sizes), factors, parts, strict=False):
@@ -150,33 +137,29 @@ class _Products(torch.autograd.Function):
         if torch.is_grad_enabled() or not direct.on_plain_cpu(grad):
             return None, *_composed_gradients(call, tensors, needs, grad)
 
+        *parameters, edges, table = tensors
         grad = grad if order.order is None else grad.index_select(0, order.order)
         grads = grad.split(order.sizes)
         if shared is not None:
             grads += shared.pattern.transpose().multiply(grad).split(shared.sizes)
         of_columns = torch.cat([factor.T @ rows for factor, rows in zip(factors, grads, strict=True)])
         of_rows = call.layout.weight_rows.transpose().multiply(of_columns)
-        shapes = [weight.shape for weight in tensors[:_EDGES]]
+        shapes = [weight.shape for weight in parameters]
         of_weights = map(Tensor.view, of_rows.split([shape[:-1].numel() for shape in shapes]), shapes)
 
-        inputs, needs = tensors[_EDGES:], needs[_EDGES:]
-        of_inputs = [t.new_zeros(t.shape) if need else None for t, need in zip(inputs, needs, strict=True)]
-        if any(needs):
+        of_edges = edges.new_zeros(edges.shape) if needs[-2] else None
+        of_table = table.new_zeros(table.shape) if needs[-1] else None
+        if any(needs[-2:]):
             of_factors = [rows @ weight.T for rows, weight in zip(grads, weights.split(widths), strict=True)]
-            _add_input_gradients(call, inputs, factors, of_factors, of_inputs)
-        return None, *of_weights, *of_inputs
-
-
-def _add_input_gradients(
-    call: _Call, inputs: list[Any], factors: list[Tensor], of_factors: list[Tensor], of_inputs: list[Tensor | None]
-) -> None:
-    count, of_table = len(call.block.dst_order.sizes), of_inputs[_TABLE - _EDGES]
-    (edges, *tables), (of_edges, *of_tables) = _arrays(inputs), _arrays(of_inputs)
-    given = tables, edges, _arrays(factors[:count]), _arrays(of_factors[:count])
-    _native.slots.add_gradients(*call.arguments, *given, of_tables, of_edges, torch.get_num_threads())
-    if call.shared is not None and of_table is not None:
-        for rows, gradient in zip(call.shared.rows.split(call.shared.sizes), of_factors[count:], strict=True):
-            of_table[:, : gradient.shape[1]].index_add_(0, rows, gradient)
+            count = len(order.sizes)
+            given = *_arrays([table, edges]), _arrays(factors[:count]), _arrays(of_factors[:count])
+            _native.slots.add_gradients(
+                *call.arguments, *given, *_arrays([of_table, of_edges]), torch.get_num_threads()
+            )
+            if shared is not None and of_table is not None:
+                for rows, gradient in zip(shared.rows.split(shared.sizes), of_factors[count:], strict=True):
+                    of_table[:, : gradient.shape[1]].index_add_(0, rows, gradient)
+        return None, *of_weights, of_edges, of_table
 
 
 def _composed_gradients(call: _Call, tensors: list[Any], needs: Sequence[bool], grad: Tensor) -> list[Tensor | None]:

@@ -62,9 +62,9 @@ nb::tuple groups_of(Vector<i64> indptr, i64 num_entries, Maybe<i32> relations, M
 using BlockArrays =
     std::tuple<Vector<i64>, Vector<i64>, Vector<i32>, Vector<i32>, Vector<i32>, Maybe<i64>, Vector<i64>, Maybe<i64>>;
 
-// the fields of each Slot and of each OwnColumns, reductions, estimates, and the ages' start, step and scale
-using Layout = std::tuple<std::vector<std::array<i64, 7>>, std::vector<std::array<i64, 3>>, std::vector<int>, bool,
-                          std::array<double, 3>>;
+// the fields of each Slot, own_widths, reductions, estimates, and the ages' start, step and scale
+using Layout =
+    std::tuple<std::vector<std::array<i64, 6>>, std::vector<i64>, std::vector<int>, bool, std::array<double, 3>>;
 
 template <class A, class Array>
 Matrix<A> matrix_of(const Array& array) {
@@ -83,10 +83,10 @@ std::vector<Matrix<A>> matrices_of(const std::vector<Array>& arrays) {
 }
 
 template <class A>
-SlotInputs<A> inputs_of(const BlockArrays& block, const Layout& layout, const std::vector<Table>& tables,
+SlotInputs<A> inputs_of(const BlockArrays& block, const Layout& layout, const Table& table,
                         const std::optional<Table>& edges) {
   const auto& [row_groups, group_entries, relations, counts, sources, ages, index, places] = block;
-  const auto& [slots, owns, reductions, estimates, age_rule] = layout;
+  const auto& [slots, own_widths, reductions, estimates, age_rule] = layout;
   require(relations.size() + 1 == group_entries.size() && counts.size() == relations.size(),
           "each group needs one item");
   require(!edges || edges->shape(0) == sources.size(), "the edges' inputs need one row per entry");
@@ -95,10 +95,10 @@ SlotInputs<A> inputs_of(const BlockArrays& block, const Layout& layout, const st
   in.relations = relations.data(), in.counts = counts.data();
   in.sources = span_of(sources), in.ages = per_edge(ages, sources.size());
   in.index = span_of(index), in.places = per_row(places, std::ssize(in.row_groups) - 1);
-  in.tables = matrices_of<const A>(tables);
+  in.table = matrix_of<const A>(table);
   if (edges) in.edges = matrix_of<const A>(*edges);
-  for (const auto& s : slots) in.slots.push_back({s[0], s[1], s[2], s[3], s[4], s[5], s[6]});
-  for (const auto& own : owns) in.owns.push_back({own[0], own[1], own[2]});
+  for (const auto& s : slots) in.slots.push_back({s[0], s[1], s[2], s[3], s[4], s[5]});
+  in.own_widths = own_widths;
   require(!reductions.empty() && reductions.size() <= 4, "there must be one to four reductions");
   for (const int how : reductions) {
     require(how >= kSum && how <= kMin, "a reduction must be sum, mean, max or min");
@@ -109,16 +109,15 @@ SlotInputs<A> inputs_of(const BlockArrays& block, const Layout& layout, const st
   return in;
 }
 
-void with_dtype(const std::vector<Table>& tables, int threads, const auto& run) {
-  require(!tables.empty(), "there must be a table");
+void with_dtype(const Table& table, int threads, const auto& run) {
   require(threads > 0 && threads <= 4096, "the thread count is out of range");
-  tables[0].dtype() == nb::dtype<double>() ? run(0.0) : run(0.0f);
+  table.dtype() == nb::dtype<double>() ? run(0.0) : run(0.0f);
 }
 
-void fill(BlockArrays block, Layout layout, std::vector<Table> tables, std::optional<Table> edges,
+void fill(BlockArrays block, Layout layout, Table table, std::optional<Table> edges,
           std::vector<Result> matrices, int threads) {
-  with_dtype(tables, threads, [&]<class A>(A) {
-    const auto inputs = inputs_of<A>(block, layout, tables, edges);
+  with_dtype(table, threads, [&]<class A>(A) {
+    const auto inputs = inputs_of<A>(block, layout, table, edges);
     const auto results = matrices_of<A>(matrices);
     without_gil([&] { fill_slots(inputs, results, threads); });
   });
@@ -131,22 +130,20 @@ Matrix<A> shaped_like(const Array& array, Like like) {
   return matrix;
 }
 
-void add_gradients(BlockArrays block, Layout layout, std::vector<Table> tables, std::optional<Table> edges,
+void add_gradients(BlockArrays block, Layout layout, Table table, std::optional<Table> edges,
                    std::vector<Table> matrices, std::vector<Table> gradients,
-                   std::vector<std::optional<Result>> of_tables, std::optional<Result> of_edges, int threads) {
-  require(gradients.size() == matrices.size() && of_tables.size() == tables.size(), "each matrix needs one gradient");
-  with_dtype(tables, threads, [&]<class A>(A) {
-    const auto inputs = inputs_of<A>(block, layout, tables, edges);
+                   std::optional<Result> of_table, std::optional<Result> of_edges, int threads) {
+  require(gradients.size() == matrices.size(), "each matrix needs one gradient");
+  with_dtype(table, threads, [&]<class A>(A) {
+    const auto inputs = inputs_of<A>(block, layout, table, edges);
     const auto filled = matrices_of<const A>(matrices);
     std::vector<Matrix<const A>> given;
     for (size_t m = 0; m < filled.size(); ++m) given.push_back(shaped_like<const A>(gradients[m], filled[m]));
     const auto if_wanted = [](const std::optional<Result>& array, Matrix<const A> like) {
       return array ? shaped_like<A>(*array, like) : Matrix<A>{};
     };
-    std::vector<Matrix<A>> results;
-    for (size_t t = 0; t < tables.size(); ++t) results.push_back(if_wanted(of_tables[t], inputs.tables[t]));
-    const Matrix<A> edge_result = if_wanted(of_edges, inputs.edges);
-    without_gil([&] { add_slot_gradients(inputs, filled, given, results, edge_result, threads); });
+    const Matrix<A> table_result = if_wanted(of_table, inputs.table), edge_result = if_wanted(of_edges, inputs.edges);
+    without_gil([&] { add_slot_gradients(inputs, filled, given, table_result, edge_result, threads); });
   });
 }
 
@@ -156,7 +153,7 @@ using CodeArrays = std::tuple<Vector<i64>, Table, i64, i64>;
 void encode(Table table, Vector<i64> index, Vector<i32> types, std::vector<CodeArrays> code_arrays, double span,
             Result out, int threads) {
   require(index.size() == out.shape(0) && types.size() == out.shape(0), "each row needs one place and one type");
-  with_dtype({table}, threads, [&]<class A>(A) {
+  with_dtype(table, threads, [&]<class A>(A) {
     std::vector<Code<A>> codes;
     for (const auto& [columns, numbers, first_other, num_others] : code_arrays) {
       const auto bins = matrix_of<const A>(numbers);
@@ -179,9 +176,9 @@ void bind_slots(nb::module_& parent) {
   m.def("find_groups", &groups_of, "indptr"_a, "num_entries"_a, "relations"_a.none(), "counts"_a.none(),
         "ages"_a.none(), "degrees"_a.none(), "row_types"_a, "dst_types"_a);
   m.def("encode_bins", &encode);
-  m.def("fill", &fill, "block"_a, "layout"_a, "tables"_a, "edges"_a.none(), "matrices"_a, "threads"_a);
-  m.def("add_gradients", &add_gradients, "block"_a, "layout"_a, "tables"_a, "edges"_a.none(), "matrices"_a,
-        "gradients"_a, "of_tables"_a, "of_edges"_a.none(), "threads"_a);
+  m.def("fill", &fill, "block"_a, "layout"_a, "table"_a, "edges"_a.none(), "matrices"_a, "threads"_a);
+  m.def("add_gradients", &add_gradients, "block"_a, "layout"_a, "table"_a, "edges"_a.none(), "matrices"_a,
+        "gradients"_a, "of_table"_a.none(), "of_edges"_a.none(), "threads"_a);
 }
 
 }  // namespace distgnn

@@ -45,9 +45,10 @@ template <class Id>
 Buffer<u8> take(const u8* table, i64 num_rows, i64 row_bytes, std::span<const Id> index, int threads) {
   Buffer<u8> out(std::ssize(index) * row_bytes);
   const auto copy_rows = [&](auto bytes) {
-    parallel_ranges(threads, std::ssize(index), 8192, [=, to = out.data()](i64 begin, i64 end) {
+    parallel_ranges(threads, std::ssize(index), 2048, [=, to = out.data()](i64 begin, i64 end) {
       for (i64 i = begin; i < end; ++i) {
-        prefetch(table, static_cast<u64>(index[std::min(i + 32, end - 1)]) * bytes);
+        const u64 ahead = static_cast<u64>(index[std::min(i + 32, end - 1)]) * bytes;
+        for (i64 at = 0; at < std::min<i64>(bytes, 256); at += 64) prefetch(table, ahead + at);
         const i64 row = index[i];
         check_range("row", row, num_rows);
         std::memcpy(to + i * bytes, table + row * bytes, bytes);

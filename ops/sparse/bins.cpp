@@ -13,8 +13,10 @@ void encode_row(const A* __restrict x, const Code<A>& code, A span, i64 width, A
   const i64 bins = std::ssize(code.columns);
   const i64* columns = code.columns.data();
   const A *lows = code.lows, *slopes = code.slopes, *means = code.means;
-  for (i64 j = 0; j < bins; ++j) {
-    const A passed = (x[columns[j]] - lows[j]) * slopes[j];
+#pragma GCC unroll 8
+  for (i64 j = 0; j < bins; ++j) out[j] = x[columns[j]];
+  for (i64 j = 0; j < bins; ++j) {  // apart from the reads above, this vectorises
+    const A passed = (out[j] - lows[j]) * slopes[j];
     out[j] = std::min(std::max(passed, A(0)), span) - means[j];  // in this order, NaN stays NaN
   }
   std::fill(std::copy_n(x + code.first_other, code.num_others, out + bins), out + width, A(0));

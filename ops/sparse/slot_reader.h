@@ -36,18 +36,16 @@ class SlotReader {
   SlotReader(const SlotInputs<A>& inputs, const std::vector<Matrix<Element>>& matrices) : in_(inputs), starts_{0} {
     check_offsets(in_.row_groups, std::ssize(in_.group_entries) - 1);
     check_offsets(in_.group_entries, std::ssize(in_.sources));
-    expect_fit(matrices.size() == in_.owns.size(), "each matrix needs its own columns");
+    expect_fit(matrices.size() == in_.own_widths.size(), "each matrix needs its own columns");
     for (size_t m = 0; m < matrices.size(); ++m) {
-      check_table(in_.owns[m].table, in_.owns[m].width);
-      expect_fit(in_.owns[m].width < matrices[m].width, "a matrix is too narrow");
-      expect_fit(!in_.owns[m].is_apart || in_.tables[in_.owns[m].table].rows == matrices[m].rows,
-                 "each dst node needs an own row");
+      check_width(in_.own_widths[m]);
+      expect_fit(in_.own_widths[m] < matrices[m].width, "a matrix is too narrow");
       starts_.push_back(starts_.back() + matrices[m].rows);
     }
     expect_fit(starts_.back() == num_dst() && num_dst() <= std::ssize(in_.index), "each dst node needs a row");
     for (const Slot& slot : in_.slots) {
       if (slot.matrix == -1) continue;
-      check_table(slot.table, slot.width);
+      check_width(slot.width);
       expect_fit(is_below(slot.first_age, kAgeColumns + 1) && is_below(slot.num_ages, kAgeColumns - slot.first_age + 1),
                  "a slot's ages are out of range");
       expect_fit(slot.num_ages == 0 || in_.ages, "it has no ages");
@@ -75,14 +73,10 @@ class SlotReader {
     return {in_.slots[relation], first, size, in_.counts[g]};
   }
 
-  i64 table_row(i64 table, i64 src) const {
+  i64 table_row(i64 src) const {
     expect_fit(is_below(src, std::ssize(in_.index)), "an entry's source is out of range");
-    expect_fit(is_below(in_.index[src], in_.tables[table].rows), "a src node's row is out of range");
+    expect_fit(is_below(in_.index[src], in_.table.rows), "a src node's row is out of range");
     return in_.index[src];
-  }
-
-  i64 own_row(i64 dst, MatrixRow at) const {
-    return in_.owns[at.matrix].is_apart ? at.row : table_row(in_.owns[at.matrix].table, dst);
   }
 
   // What the plain sum of a group's entries is multiplied by.
@@ -97,10 +91,7 @@ class SlotReader {
                "its offsets do not rise from 0 to the end");
   }
 
-  void check_table(i64 table, i64 width) const {
-    expect_fit(is_below(table, std::ssize(in_.tables)) && is_below(width, in_.tables[table].width + 1),
-               "a table is missing or too narrow");
-  }
+  void check_width(i64 width) const { expect_fit(is_below(width, in_.table.width + 1), "the table is too narrow"); }
 
   const SlotInputs<A>& in_;
   std::vector<i64> starts_;

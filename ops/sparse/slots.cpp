@@ -60,7 +60,7 @@ class SlotFiller {
     for (i64 dst = from; dst < to; ++dst) {
       const auto [m, row] = reader_.row_of(dst);
       A* out = matrices_[m].row(row);
-      const i64 own_width = in_.owns[m].width;
+      const i64 own_width = in_.own_widths[m];
       std::fill(out + own_width, out + matrices_[m].width, A(0));
       reduce_rows<kSum>(rows++, 1, own_width, bytes_ahead(own_width), A(1), out);
       out[own_width] = 1;
@@ -83,11 +83,11 @@ class SlotFiller {
     const A** next = rows_.data();
     for (i64 dst = from; dst < to; ++dst) {
       const MatrixRow at = reader_.row_of(dst);
-      *next++ = in_.tables[in_.owns[at.matrix].table].row(reader_.own_row(dst, at));
+      *next++ = in_.table.row(reader_.table_row(dst));
       for (i64 g = in_.row_groups[dst]; g < in_.row_groups[dst + 1]; ++g) {
         const Group group = reader_.group(g, at.matrix);
         for (i64 e = group.first; e < group.first + group.size; ++e) {
-          *next++ = in_.tables[group.slot.table].row(reader_.table_row(group.slot.table, in_.sources[e]));
+          *next++ = in_.table.row(reader_.table_row(in_.sources[e]));
         }
       }
     }
@@ -165,10 +165,9 @@ class GradientSpreader {
   GradientSpreader(const SlotInputs<A>& inputs, const SlotReader<A>& reader, i64 begin, i64 end)
       : in_(inputs), reader_(reader), begin_(begin), end_(end), shared_(end - begin), unclaimed_(end - begin) {}
 
-  void add_own(i64 dst, MatrixRow at, const A* gradient, Matrix<A> of_table) const {
-    const i64 width = in_.owns[at.matrix].width;
+  void add_own(i64 dst, i64 width, const A* gradient, Matrix<A> of_table) const {
     if (!of_table.data || width <= begin_) return;
-    add(gradient + begin_, size_in(width), of_table.row(reader_.own_row(dst, at)) + begin_);
+    add(gradient + begin_, size_in(width), of_table.row(reader_.table_row(dst)) + begin_);
   }
 
   // `reduced` and `gradient` start at the first reduction of `table`, whose row for entry e is row_of(e).
@@ -225,42 +224,35 @@ class GradientSpreader {
   std::vector<A> shared_, unclaimed_;
 };
 
-template <class A>
-i64 widest_of(const std::vector<Matrix<A>>& matrices) {
-  i64 widest = 0;
-  for (const Matrix<A>& matrix : matrices) widest = std::max(widest, matrix.data ? matrix.width : 0);
-  return widest;
-}
-
 }  // namespace
 
 template <class A>
 void fill_slots(const SlotInputs<A>& inputs, const std::vector<Matrix<A>>& matrices, int threads) {
   const SlotReader<A> reader(inputs, matrices);
   const i64 rows_per_dst = 1 + std::ssize(inputs.sources) / std::max<i64>(reader.num_dst(), 1);
-  parallel_ranges(reader.num_dst(), rows_per_dst * (widest_of(inputs.tables) + kAgeColumns), threads,
+  parallel_ranges(reader.num_dst(), rows_per_dst * (inputs.table.width + kAgeColumns), threads,
                   [&](i64 from, i64 to) { SlotFiller<A>(inputs, reader, matrices).fill(from, to); });
 }
 
 template <class A>
 void add_slot_gradients(const SlotInputs<A>& in, const std::vector<Matrix<const A>>& matrices,
-                        const std::vector<Matrix<const A>>& gradients, const std::vector<Matrix<A>>& of_tables,
-                        Matrix<A> of_edges, int threads) {
+                        const std::vector<Matrix<const A>>& gradients, Matrix<A> of_table, Matrix<A> of_edges,
+                        int threads) {
   const SlotReader<A> reader(in, matrices);
-  const i64 widest = std::max(widest_of(of_tables), of_edges.data ? of_edges.width : 0);
+  const i64 widest = std::max(of_table.width, of_edges.width);
   const i64 tile = 32 * std::max<i64>(divide_up(widest, 32 * threads), 1);  // whole cache lines
   parallel_tasks(divide_up(widest, tile), threads, [&](i64 task) {
     GradientSpreader<A> spreader(in, reader, task * tile, (task + 1) * tile);
     for (i64 dst = 0; dst < reader.num_dst(); ++dst) {
       const auto [m, row] = reader.row_of(dst);
       const A *reduced = matrices[m].row(row), *gradient = gradients[m].row(row);
-      spreader.add_own(dst, {m, row}, gradient, of_tables[in.owns[m].table]);
+      spreader.add_own(dst, in.own_widths[m], gradient, of_table);
       for (i64 g = in.row_groups[dst]; g < in.row_groups[dst + 1]; ++g) {
         const Group group = reader.group(g, m);
         const Slot& slot = group.slot;
         const i64 at = slot.column, edges_at = at + reader.copies(slot) * slot.width;
-        spreader.add_group(group, slot.width, reduced + at, gradient + at, in.tables[slot.table], of_tables[slot.table],
-                           [&](i64 e) { return reader.table_row(slot.table, in.sources[e]); });
+        spreader.add_group(group, slot.width, reduced + at, gradient + at, in.table, of_table,
+                           [&](i64 e) { return reader.table_row(in.sources[e]); });
         spreader.add_group(group, in.edges.width, reduced + edges_at, gradient + edges_at, in.edges, of_edges,
                            [](i64 e) { return e; });
       }
@@ -271,7 +263,7 @@ void add_slot_gradients(const SlotInputs<A>& in, const std::vector<Matrix<const 
 #define DISTGNN_INSTANTIATE(A)                                                                              \
   template void fill_slots(const SlotInputs<A>&, const std::vector<Matrix<A>>&, int);                       \
   template void add_slot_gradients(const SlotInputs<A>&, const std::vector<Matrix<const A>>&,               \
-                                   const std::vector<Matrix<const A>>&, const std::vector<Matrix<A>>&, Matrix<A>, int);
+                                   const std::vector<Matrix<const A>>&, Matrix<A>, Matrix<A>, int);
 DISTGNN_INSTANTIATE(float)
 DISTGNN_INSTANTIATE(double)
 

@@ -26,15 +26,9 @@ struct Matrix {
 struct Slot {
   i64 matrix;  // -1 for a relation that has no entries
   i64 column;
-  i64 table, width;  // where the sources' rows are, and how many of their columns count
+  i64 width;  // how many of the table's columns its sources have
   i64 first_age, num_ages;
   i64 is_single;  // no group has a second edge, so one copy stands for all reductions, and the 1 for the logarithm
-};
-
-// A matrix starts with `width` columns of its nodes' own rows in `table`, and then the 1.
-struct OwnColumns {
-  i64 table, width;
-  i64 is_apart;  // the table has the matrix's rows, in its order, rather than the src nodes'
 };
 
 template <class A>
@@ -44,15 +38,15 @@ struct SlotInputs {
   const i32 *relations, *counts;  // per group
   std::span<const i32> sources;   // per entry, a src node
   const i64* ages;                // per entry, or null
-  std::span<const i64> index;     // per src node, its row in its table
+  std::span<const i64> index;     // per src node, its row in the table
   const i64* places;              // per dst node, its row once the matrices are laid end to end; null for the same
 
-  std::vector<Matrix<const A>> tables;
-  Matrix<const A> edges;  // a row for each entry; it may have no columns
-  std::vector<Slot> slots;       // by relation
-  std::vector<OwnColumns> owns;  // by matrix
+  Matrix<const A> table;
+  Matrix<const A> edges;           // a row for each entry; it may have no columns
+  std::vector<Slot> slots;         // by relation
+  std::vector<i64> own_widths;     // each matrix starts with so many columns of its nodes' own rows, and then the 1
   std::vector<Reduce> reductions;  // among sum, mean, max and min
-  bool estimates;                    // a sum stands for all of the group's `count` edges
+  bool estimates;                  // a sum stands for all of the group's `count` edges
 
   // Age column k is age_scale * clamp(k + 1 - (log2(age) - age_start) / age_step, 0, 1).
   double age_start, age_step, age_scale;
@@ -61,11 +55,11 @@ struct SlotInputs {
 template <class A>
 void fill_slots(const SlotInputs<A>& inputs, const std::vector<Matrix<A>>& matrices, int threads);
 
-// Adds to `of_tables` and `of_edges`, which are shaped like the inputs, or have no data where none is wanted. A max or
+// Adds to `of_table` and `of_edges`, which are shaped like the inputs, or have no data where none is wanted. A max or
 // min passes its gradient to the first entry that gave it.
 template <class A>
 void add_slot_gradients(const SlotInputs<A>& inputs, const std::vector<Matrix<const A>>& matrices,
-                        const std::vector<Matrix<const A>>& gradients, const std::vector<Matrix<A>>& of_tables,
-                        Matrix<A> of_edges, int threads);
+                        const std::vector<Matrix<const A>>& gradients, Matrix<A> of_table, Matrix<A> of_edges,
+                        int threads);
 
 }  // namespace distgnn::sparse

@@ -8,8 +8,8 @@ import pytest
 from distgnn.cluster.local import local_workers
 from distgnn.data.config import DataConfig
 from distgnn.data.prepare import prepare_store
+from distgnn.nn import relational_net
 from distgnn.nn.arrangement import ArrangedBlock
-from distgnn.nn.relational_net import RelationalNet
 from tests.gpu.runs import LOCAL, spec_of
 from tests.timed_support import events, people, write
 
@@ -27,10 +27,10 @@ def test_blocks_arrive_arranged_and_give_the_cpus_losses(runtime, tmp_path, monk
             workers.load()
             return workers.train(1, 3)[0].losses
 
-    def without_reading_back(model, block):
+    def without_reading_back(block, slots):
         assert isinstance(block, ArrangedBlock)
         return block
 
     expected = losses("cpu")
-    monkeypatch.setattr(RelationalNet, "_arranged", without_reading_back)
+    monkeypatch.setattr(relational_net, "arranged", without_reading_back)
     np.testing.assert_allclose(losses("cuda"), expected, rtol=0, atol=1e-9)

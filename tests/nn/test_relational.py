@@ -8,6 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from distgnn import nn
 from distgnn.graph.outline import NodeType
 from distgnn.nn.description import Description, Relation
+from distgnn.nn.relational_net import arranged
 from distgnn.ops.rows import Rows
 from tests.nn.typed_graphs import SEEDS, SHOP, bare_shop, shop, twin
 
@@ -65,7 +66,7 @@ def single_picks(node):
 
 
 def first_layer(model, block):
-    return model.layers[0](model._arranged(block), GRAPH.x[block.src_nodes], model.encoders)
+    return model.layers[0](arranged(block, model.slots), GRAPH.x[block.src_nodes], model.encoders)
 
 
 @pytest.mark.parametrize(("kind", "options"), [("sage", {"aggregator": "mean,sum"}), ("gcn", {})])
@@ -123,7 +124,7 @@ def test_the_arithmetic_does_not_grow_with_the_relations():
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_arranged_block_needs_no_value_from_its_device(kind):
     model, (blocks, x) = net(kind, bases=2, dropout=0.5, attention_dropout=0.5), GRAPH.inputs(SEEDS)
-    blocks = [model._arranged(block).to("meta") for block in blocks]
+    blocks = [arranged(block, model.slots).to("meta") for block in blocks]
     model.to("meta")(blocks, x.to("meta")).sum().backward()
     assert all(parameter.grad is not None for parameter in model.parameters())
 

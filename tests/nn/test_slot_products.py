@@ -84,14 +84,12 @@ def test_columns_for_ages_that_do_not_occur_change_nothing(monkeypatch, ages):
 
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.parametrize("seeds", [ALL_NODES, SEEDS[3:4]], ids=["edges", "no edges"])
-def test_features_beside_own_rows_that_come_from_them(monkeypatch, seeds, order):
-    layer, block = layer_of(GRAPH, in_dim=3, own_dim=6), arranged(GRAPH, seeds)
+def test_padded_features_give_the_same_derivatives(monkeypatch, seeds, order):
+    layer, block = layer_of(GRAPH, in_dim=3), arranged(GRAPH, seeds)
     scale = torch.ones(3, dtype=torch.float64, requires_grad=True)
 
     def call():
-        x = Rows(GRAPH.x * scale * (GRAPH.x != 0), block.src_nodes)
-        rows = relational.split_by_type(x.gather()[: block.num_dst], block.dst_order)
-        return layer(block, x, own=[part.cos().repeat(1, 2)[:, i:] for i, part in enumerate(rows)])
+        return layer(block, Rows(GRAPH.x * scale, block.src_nodes))
 
     assert_fused_is_composed(monkeypatch, layer, call, [scale], order)
 
@@ -157,21 +155,21 @@ def test_no_damaged_argument_gets_past_the_native_checks(monkeypatch):
     monkeypatch.setattr(_native.slots, "fill", lambda *arguments: calls.append(arguments) or fill(*arguments))
     block = arranged(AGES_ONLY)
     layer_of(AGES_ONLY)(block, torch.zeros(block.num_src, 5, dtype=torch.float64))
-    ((arrays, layout, tables, edges, matrices, threads),) = calls
+    ((arrays, layout, table, edges, matrices, threads),) = calls
 
-    def assert_refused(arrays=arrays, layout=layout, tables=tables, matrices=matrices):
+    def assert_refused(arrays=arrays, layout=layout, table=table, matrices=matrices):
         with pytest.raises(ValueError, match=r"fit|need"):
-            fill(arrays, layout, tables, edges, matrices, threads)
+            fill(arrays, layout, table, edges, matrices, threads)
         with pytest.raises(ValueError, match=r"fit|need"):
-            _native.slots.add_gradients(arrays, layout, tables, edges, matrices, matrices, tables, None, threads)
+            _native.slots.add_gradients(arrays, layout, table, edges, matrices, matrices, table, None, threads)
 
     for place in (0, 1, 2, 4, 6, 7):  # any count and any age will do
         for damaged in (np.full_like(arrays[place], -1), np.full_like(arrays[place], 2**30), arrays[place][:-1]):
             assert_refused(arrays=(*arrays[:place], damaged, *arrays[place + 1 :]))
-    for field in range(6):
+    for field in range(5):
         for value in (-2, 2**62):
             assert_refused(layout=([(*slot[:field], value, *slot[field + 1 :]) for slot in layout[0]], *layout[1:]))
     for cut in (lambda array: array[:-1], lambda array: array[:, :-1], lambda array: array[:, ::2]):
-        assert_refused(tables=[cut(tables[0])])
+        assert_refused(table=cut(table))
         assert_refused(matrices=[cut(matrices[0]), *matrices[1:]])
     assert_refused(matrices=[matrix.astype(np.float32) for matrix in matrices])
