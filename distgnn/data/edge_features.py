@@ -1,6 +1,6 @@
 """Node features made from the edges that a split may see. A recipe says which, and is saved as JSON."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -15,6 +15,7 @@ from distgnn.errors import ConfigError, suggest
 from distgnn.graph import Outline
 from distgnn.graph.arrays import slices
 from distgnn.graph.column_names import AnyCase, plain_name
+from distgnn.graph.outline import EdgeColumn
 
 SIGNATURE_WIDTH = 64
 SRC, DST = 0, 1  # places in `Edges`
@@ -177,6 +178,19 @@ def summarize(
             yield _sum_mean_max(((e[end], totals[e[1 - end]]) for e in edges() for end in ends), count)[1]
 
     return np.column_stack([signed_log(column).astype(np.float32) for ends in sides for column in columns(ends)])
+
+
+def summary_names(recipe: Recipe, data: Mapping[str, EdgeColumn]) -> list[str]:
+    """What each column of `summarize` holds."""
+    names = []
+    for edges in ["edges"] if recipe["undirected"] else ["in-edges", "out-edges"]:
+        names.append(f"(number of {edges})")
+        for name in recipe["columns"]:
+            for index in np.ndindex(data[name].shape):
+                names += [f"({how} of {name}{list(index) or ''} over {edges})" for how in ("sum", "mean", "max")]
+        if recipe["structural"]:
+            names.append(f"(neighbors' mean degree over {edges})")
+    return names
 
 
 def _sum_mean_max(stream: Iterator[tuple[Any, np.ndarray]], count: np.ndarray) -> list[np.ndarray]:

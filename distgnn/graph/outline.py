@@ -198,6 +198,11 @@ class Outline:
         """Of timed links, edges, questions or nodes: when each node first appears, or END_OF_TIME if it never does."""
         return self._arrays["first_times"]
 
+    @property
+    def row_times(self) -> np.ndarray:
+        """Of a timed database, the times of its dated tables' rows, whether or not the target's rows have any."""
+        return self._arrays["row_times" if "row_times" in self._arrays else "first_times"]
+
     def existing(self, node_type: int, at: int | None = None) -> np.ndarray:
         """The input's rows of this type, in its order. With `at`, without those that appear only after that time."""
         rows = self.input_rows

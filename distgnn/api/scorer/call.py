@@ -35,8 +35,8 @@ from distgnn.training.tasks.query import Lookup, Reduce
 BATCH_ENTRIES = 1 << 19
 
 
-class _TooLarge(Exception):
-    """A batch that can be halved has grown beyond BATCH_ENTRIES."""
+class TooLarge(Exception):
+    """A batch has grown beyond the size from which its caller has another way."""
 
 
 class Call:
@@ -44,6 +44,7 @@ class Call:
 
     Attributes:
         store: With the added nodes' ids and times.
+        fanouts: The caller's, if any.
     """
 
     def __init__(
@@ -55,7 +56,7 @@ class Call:
     ) -> None:
         self.run, self._added, self._at = run, added, at
         self.store: Store = run.store if added is None else added.store
-        self._requests = hop_requests(evaluation_seed(run.data.seed), run.step, fanouts or run.fanouts)
+        self.fanouts = fanouts
         self._reached = 0
         if added is not None:
             self._check(added)
@@ -73,7 +74,7 @@ class Call:
         distinct = np.unique(nodes) if len(nodes) > 0 else np.zeros(1, np.int64)  # an empty table has its columns too
         time = self.store.end_time if self._at is None and self.store.timed else self._at
         batch = self.batch(Seeds(distinct[:, None], times=None if time is None else np.full(len(distinct), time)))
-        outputs = _finite(self.run.outputs(batch, self.inputs(batch)))
+        outputs = _finite(self.run.outputs(batch, self.inputs(batch.input_nodes)))
         table = (outputs if reduce is None else reduce(outputs)).numpy()
         return lambda some: table[np.searchsorted(distinct, some)]
 
@@ -84,40 +85,50 @@ class Call:
             one = Seeds(np.zeros((1, seeds.nodes.shape[1]), np.int64), relations=np.zeros(1, np.int32))
             one.times = None if seeds.times is None else np.full(1, np.iinfo(np.int64).min + 1)
             return self.answers(one)[:0]
-        reached = self._reached
         try:
             can_halve = len(seeds) > 1 and seeds.times is not None and seeds.times.min() < seeds.times.max()
             batch = self.batch(seeds, BATCH_ENTRIES if can_halve else None)
-        except _TooLarge:
+        except TooLarge:
             assert seeds.times is not None
-            self._reached, times = reached, np.unique(seeds.times)
+            times = np.unique(seeds.times)
             is_early = seeds.times < times[len(times) // 2]
             halves = [self.answers(seeds[np.flatnonzero(half)]) for half in (is_early, ~is_early)]
             return np.concatenate(halves)[np.argsort(np.argsort(~is_early, kind="stable"))]
-        outputs = self.run.outputs(batch, self.inputs(batch))
+        outputs = self.run.outputs(batch, self.inputs(batch.input_nodes))
         return _finite(self.run.answers(outputs, seeds, self.history(seeds))).numpy()
 
-    def batch(self, seeds: Seeds, most_entries: int | None = None) -> Batch:
-        run = self.run
+    def batch(self, seeds: Seeds, most_entries: int | None = None, fanouts: tuple[int, ...] | None = None) -> Batch:
+        """Raises TooLarge rather than take more than `most_entries`."""
+        run, added, reached = self.run, self._added, self._reached
         nodes = seeds.nodes.ravel().astype(run.store.graph.indices.dtype)
-        last = (
-            run.store.num_nodes if self._added is None else max(run.store.num_nodes, int(self._added.changed[-1]) + 1)
-        )
-        engine = HostEngine(last, threads=1)
-        with self._rows() as overlaid:
-            rows = _Counted(overlaid, self, None if most_entries is None else self._reached + most_entries)
-            if seeds.times is None:
-                return build_batch(engine, rows, nodes, self._requests)
-            times = np.repeat(seeds.times.astype(np.int64), seeds.nodes.shape[1])
-            return build_timed_batch(engine, rows, nodes, times, self._requests, degrees=run.picker.gives_degrees)
+        engine = HostEngine(max(run.store.num_nodes, 0 if added is None else int(added.changed[-1]) + 1), threads=1)
+        requests = hop_requests(evaluation_seed(run.data.seed), run.step, fanouts or self.fanouts or run.fanouts)
+        try:
+            with self._rows() as overlaid:
+                rows = _Counted(overlaid, self, None if most_entries is None else reached + most_entries)
+                if seeds.times is None:
+                    return build_batch(engine, rows, nodes, requests)
+                times = np.repeat(seeds.times.astype(np.int64), seeds.nodes.shape[1])
+                return build_timed_batch(engine, rows, nodes, times, requests, degrees=run.picker.gives_degrees)
+        except TooLarge:
+            self._reached = reached
+            raise
 
-    def inputs(self, batch: Batch) -> Tensor:
-        """The rows that the model gets for the batch's input nodes."""
-        run, added, nodes = self.run, self._added, batch.input_nodes
+    def inputs(self, nodes: np.ndarray) -> np.ndarray:
+        """The rows that the model gets for these nodes."""
+        learned = self.run.learned
+        if learned is None:
+            return self._features(nodes)
+        return (
+            np.hstack([self._features(nodes), learned.take(nodes)]) if self.run.reads_features else learned.take(nodes)
+        )
+
+    def _features(self, nodes: np.ndarray) -> np.ndarray:
+        run, added = self.run, self._added
         x = run.store.features[nodes if added is None else np.where(nodes < run.store.num_nodes, nodes, 0)]
         if added is not None:
             run.added_features.write(x, nodes, added.store, self._changed_rows, added.changed, self.reach)
-        return torch.from_numpy(to_half(x, run.store) if run.data.half else x)
+        return to_half(x, run.store).astype(np.float32) if run.data.half else x
 
     def history(self, seeds: Seeds) -> np.ndarray | None:
         query = pair_query(seeds, forward_relations(self.store))
@@ -126,11 +137,11 @@ class Call:
         over = None if self._added is None else stored_rows(self._picker)
         return pair_history(OverlaidRows(stored_rows(self.run.picker), over), query, self.store.graph.indices.dtype)
 
-    def reach(self, edges: int, halve_from: int | None = None) -> None:
+    def reach(self, edges: int, most: int | None = None) -> None:
         """Count edges that are about to be read."""
         self._reached += edges
-        if halve_from is not None and self._reached > halve_from:
-            raise _TooLarge
+        if most is not None and self._reached > most:
+            raise TooLarge
         if self._reached > self.run.limits.edges:
             raise ConfigError(
                 f"This call would read {self._reached:,} edges or more, and the limit is {self.run.limits.edges:,}. "
@@ -182,7 +193,7 @@ class _Counted:
 
     rows: OverlaidRows
     call: Call
-    halve_from: int | None
+    most: int | None
 
     @property
     def unbiased(self) -> bool:
@@ -193,10 +204,10 @@ class _Counted:
         if request.fanout >= 0:
             picks = request.fanout * np.minimum(sizes, run.store.num_relations)
             sizes = picks if run.data.sampler.replace else np.minimum(sizes, picks)
-        most = int(sizes.sum())
-        self.call.reach(most, self.halve_from)
+        bound = int(sizes.sum())
+        self.call.reach(bound, self.most)
         picked = self.rows.pick(nodes, request, times)
-        self.call.reach(len(picked.sources) - most)
+        self.call.reach(len(picked.sources) - bound)
         return picked
 
     def totals(self, nodes: np.ndarray, excluded: Exclusion | None = None, times: np.ndarray | None = None) -> Arrays:

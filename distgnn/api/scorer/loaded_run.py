@@ -23,6 +23,7 @@ from distgnn.graph.store import whole
 from distgnn.nn.models import accepts_rows
 from distgnn.training.answers import batch_outputs
 from distgnn.training.device import Device
+from distgnn.training.embeddings.mapped import MappedRows
 from distgnn.training.evaluation import exact_fanouts
 from distgnn.training.replica import Replica
 from distgnn.training.tasks.task import Step, Task
@@ -42,6 +43,7 @@ class LoadedRun:
     """
     Attributes:
         fanouts: Those that `predict` computes with.
+        learned: The nodes' learned vectors, if the run has any. They follow the features, if the model reads those.
         numbers_new_nodes: Whether the model can tell a new node's type.
     """
 
@@ -64,6 +66,8 @@ class LoadedRun:
 
         self.device = Device(spec, partitions=None)  # type: ignore[arg-type]
         self._load_model(spec, trained)
+        self.learned = None if trained.rows is None else MappedRows(trained.rows, trained.shards, self.store)
+        self.reads_features = self.learned is None or not getattr(self.model, "learned_only", False)
         # A user's model may keep something between its layers.
         self._turn: AbstractContextManager[object] = nullcontext() if accepts_rows(self.model) else threading.Lock()
 
@@ -80,14 +84,14 @@ class LoadedRun:
             raise ConfigError(f"{problem}\nGive the run's own model, and a graph with as many features as it had.")
         replica.load_state(trained.weights, {})
         replica.set_training(False)
-        self.model, self.head = replica.model.requires_grad_(False), replica.head
+        self.model, self.head = replica.model, replica.head
         self.numbers_new_nodes = store is self.added_tables.roomy
 
-    def outputs(self, batch: Batch, x: Tensor) -> Tensor:
+    def outputs(self, batch: Batch, x: np.ndarray) -> Tensor:
         """A row for each of the batch's seeds."""
-        tensors = batch.to("cpu")
+        tensors, rows = batch.to("cpu"), torch.from_numpy(x).to(self.device.dtype)
         with self._turn:
-            outputs = batch_outputs(self.model, self.device, list(tensors.blocks), x.to(self.device.dtype))
+            outputs = batch_outputs(self.model, self.device, list(tensors.blocks), rows)
         return outputs.index_select(0, tensors.seed_index)
 
     def answers(self, outputs: Tensor, seeds: Seeds, history: np.ndarray | None) -> Tensor:

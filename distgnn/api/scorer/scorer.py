@@ -15,6 +15,7 @@ from distgnn.api.prediction_graph import PredictionGraph
 from distgnn.api.resolve import resolve_own
 from distgnn.api.scorer.asking import read_asked
 from distgnn.api.scorer.call import Call
+from distgnn.api.scorer.explanations import REASONS, Explainer
 from distgnn.api.scorer.loaded_run import Limits, LoadedRun
 from distgnn.api.table_file import as_table
 from distgnn.api.trained import Trained
@@ -26,6 +27,7 @@ from distgnn.sampling.arguments import checked_fanouts, checked_int
 from distgnn.training.tasks.query import Columns, Query
 from distgnn.training.workers import Own
 
+EXPLAINING_COST = 100  # in examples that could be scored instead
 MOST_ADDED_ROWS = 1_000_000  # each keeps two node numbers of each type free
 
 
@@ -67,6 +69,7 @@ class Scorer:
         graphs = PredictionGraph(trained, graph, ThisHost(trained.config.cluster))
         task = trained.task(graphs.as_trained)
         self._run = LoadedRun(trained, task, own, graphs.choose(task, split=None), limits)
+        self._explainer = Explainer(self._run)
 
     def score(
         self, ids: Any, at: Any = None, add: Mapping[str, Any] | None = None, fanouts: Sequence[int] | None = None
@@ -83,6 +86,26 @@ class Scorer:
         self._run.task.check_query(query, len(self._run.fanouts))
         rows, pairs = (None, nodes) if query.has_pairs else (nodes[:, 0], None)
         return _table(lambda: self._run.task.columns(query, rows, pairs, call))
+
+    def explain(
+        self,
+        ids: Any,
+        at: Any = None,
+        add: Mapping[str, Any] | None = None,
+        fanouts: Sequence[int] | None = None,
+        *,
+        k: int = REASONS,
+    ) -> pa.Table:
+        """Return the `k` columns, neighbours, relations and neighbours' columns that moved each score most.
+
+        The other arguments are those of `score`. An example's strongest column or neighbour comes first.
+        """
+        k, (call, nodes, query) = checked_int("k", k, 1), self._begin(ids, at, add, fanouts)
+        self._run.task.check_query(query, len(self._run.fanouts))
+        most = max(1, self._run.limits.ids // EXPLAINING_COST)
+        if len(nodes) > most:
+            raise ConfigError(f"A call may explain {most:,} examples, and this has more. Split it, or raise most_ids.")
+        return _table(lambda: self._explainer.columns(lambda: call, call.store, query, nodes, k))
 
     def _begin(
         self, ids: Any, at: Any, add: Any, fanouts: Any, size: int | None = None

@@ -1,12 +1,15 @@
 """New rows for a run on `data.tables`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from distgnn.data.added.rows import End, NewEdges, NewNodes, NewRows, Reading, blank, encoded
+from distgnn.data.answers import ANSWERS
 from distgnn.data.database.graph import Connection, connections_of
+from distgnn.data.database.late_columns import have_labels
 from distgnn.data.database.row_times import UNKNOWN, reachable
 from distgnn.data.edge_streams import ENCODED, RELATION, TIME
 from distgnn.data.encoder.encoding import width_of
@@ -14,6 +17,7 @@ from distgnn.data.schema import EDGES, NODES, QUESTIONS, TableSchema
 from distgnn.data.tables.given_rows import GivenRows
 from distgnn.data.times import ALWAYS
 from distgnn.errors import DataError
+from distgnn.graph.folder import read_manifest
 
 
 class Database:
@@ -25,6 +29,10 @@ class Database:
         self._target, self._connections = encoding["target"], connections_of(self._schemas)
         self._types = {node_type.name: number for number, node_type in enumerate(self._store.node_types)}
         self.names = [name for name, schema in self._schemas.items() if schema.role != QUESTIONS and schema.has_file]
+        self._answers = encoding.get("questions", {}).get("answers")
+        if self._answers is not None:  # a question's label is then an input too
+            self.names = list(dict.fromkeys([*self.names, self._target]))
+            self._num_questions = read_manifest(self._store.path)["num_questions"]
         bare = [name for name, schema in self._schemas.items() if not schema.has_file]
         self._unlisted = {self._types[name]: blank([]) for name in bare}
         # Each dated table comes after those that it has its time from.
@@ -49,6 +57,8 @@ class Database:
         for number, connection in enumerate(self._connections):
             if connection.table in tables:
                 new.edges.append(self._edges(number, connection, tables[connection.table], times))
+        if self._answers is not None and self._target in tables:
+            self._add_answers(new, tables[self._target], self._answers, times)
         return new
 
     def examples(self, rows: GivenRows) -> dict[str, np.ndarray]:
@@ -69,26 +79,20 @@ class Database:
     def _ids(self, name: str, rows: GivenRows) -> pa.Array:
         """A table without ids goes on counting its rows."""
         column, first = self._schemas[name].id, self._store.node_types[self._types[name]].num_nodes
-        return (
-            pa.array(map(str, range(first, first + rows.count)), pa.large_string())
-            if column is None
-            else rows.ids(column)
-        )
+        return _counted(first, rows.count) if column is None else rows.ids(column)
 
     def _edges(self, number: int, connection: Connection, rows: GivenRows, times: "_Times") -> NewEdges:
         name, schema, store = connection.table, self._schemas[connection.table], self._store
         named = [times.ids[name] if column is None else times.keys[name][column] for column in connection.ends]
         kept = np.arange(rows.count)
         if any(ids.null_count for ids in named):
-            kept = np.flatnonzero(np.all([ids.is_valid().to_numpy(zero_copy_only=False) for ids in named], axis=0))
+            kept = np.flatnonzero(_are_filled(named))
             named = [ids.take(kept) for ids in named]
-        data = {RELATION: np.full(len(kept), number, np.int32)}
+        data = self._blank_edges(number, len(kept))
         reverse = {RELATION: data[RELATION] + len(self._connections)}
-        if store.num_edge_features > 0:
-            data[ENCODED] = np.zeros((len(kept), store.num_edge_features), np.float32)
-            if schema.role == EDGES:
-                own, first = encoded(schema.features, rows)[kept], self._first_columns[name]
-                data[ENCODED][:, first : first + own.shape[1]] = own
+        if schema.role == EDGES and schema.features:
+            own, first = encoded(schema.features, rows)[kept], self._first_columns[name]
+            data[ENCODED][:, first : first + own.shape[1]] = own
         if store.timed:
             data[TIME] = of_row = times.of_tables.get(name, np.full(rows.count, ALWAYS))[kept]
             for column in connection.ends if name != self._target or schema.role != EDGES else ():
@@ -99,7 +103,45 @@ class Database:
                 reverse[TIME] = data[TIME] - ((data[TIME] == of_row) & (of_row != ALWAYS))
         ends = zip(connection.relation[1:], connection.ends, named, strict=True)
         src, dst = (End(node_type, column or "id", ids) for node_type, column, ids in ends)
-        return NewEdges(src, dst, data, reverse, lambda row: rows.spool.where(int(kept[row])))
+        return NewEdges(src, dst, data, reverse, _where(rows, kept))
+
+    def _add_answers(self, new: NewRows, rows: GivenRows, fitted: dict[str, Any], times: "_Times") -> None:
+        """As `add_answers` does: a label is a node, which sends to what its row is about and to that row's keys."""
+        store, schema, keys = self._store, self._schemas[self._target], times.keys[self._target]
+        if not set(fitted["labels"]) <= set(rows.names):
+            return
+        asked = [times.ids[self._target]] if schema.role == NODES else list(keys.values())
+        subjects = {f"key{end}": ids for end, ids in enumerate(asked, 1)} | (keys if schema.role == NODES else {})
+        is_known = have_labels(rows, fitted) & _are_filled(asked)
+        ids, answers = _counted(self._num_questions, rows.count), self._types[ANSWERS]
+        known_from = times.of_tables[self._target] + fitted["delay"]
+        if not is_known.any():
+            return
+        features = encoded(fitted["features"], rows)[is_known]
+        new.nodes.append(NewNodes(answers, ids.filter(is_known), features, known_from[is_known], rows.spool.where))
+        for name, named in subjects.items():
+            kept = np.flatnonzero(is_known & _are_filled([named]))
+            number = store.relation_names.index(f"{ANSWERS}.{name}")
+            data = self._blank_edges(number, len(kept)) | {TIME: known_from[kept]}
+            src, dst = End(answers, "id", ids.take(kept)), End(store.relation_types[number][1], name, named.take(kept))
+            new.edges.append(NewEdges(src, dst, data, None, _where(rows, kept)))
+
+    def _blank_edges(self, relation: int, count: int) -> dict[str, np.ndarray]:
+        width = self._store.num_edge_features
+        features = {ENCODED: np.zeros((count, width), np.float32)} if width > 0 else {}
+        return {RELATION: np.full(count, relation, np.int32), **features}
+
+
+def _counted(first: int, count: int) -> pa.Array:
+    return pa.array(map(str, range(first, first + count)), pa.large_string())
+
+
+def _are_filled(columns: list[pa.Array]) -> np.ndarray:
+    return np.all([ids.is_valid().to_numpy(zero_copy_only=False) for ids in columns], axis=0)
+
+
+def _where(rows: GivenRows, kept: np.ndarray) -> Callable[[int], str]:
+    return lambda place: rows.spool.where(int(kept[place]))
 
 
 class _Times:

@@ -75,6 +75,9 @@ class WithAdded(Store):
 
         return _ByNode(of)
 
+    def rows_of_nodes(self, nodes: np.ndarray) -> np.ndarray:
+        return np.asarray(nodes, np.int64)
+
     def has_rows(self, rows: np.ndarray) -> np.ndarray:
         return (rows >= self.num_nodes) | self.base.has_rows(np.where(rows >= self.num_nodes, -1, rows))
 

@@ -15,7 +15,7 @@ from distgnn.data.labels import Labels
 from distgnn.data.schema import TableSchema
 from distgnn.data.tables.names import MISSING
 from distgnn.data.tables.splits import split_like
-from distgnn.data.tables.values import flags, is_list, words
+from distgnn.data.tables.values import Values, flags, is_list, words
 from distgnn.errors import DataError
 
 COMPARED_KINDS = ("number", "boolean", "time", "vector", "text")
@@ -48,12 +48,18 @@ def read_answers(name: str, source: Source | None, fitted: dict[str, Any], kept:
             f"The run takes earlier labels as inputs, so it needs the table {name} with its column "
             f"{fitted['labels'][0]}. Add that, with the labels that are known so far."
         )
-    values, missing = source.values, (*MISSING, *fitted["unlabelled"], *(f"{w}.0" for w in fitted["unlabelled"]))
+    values = source.values
     check_later_rows(fitted["features"], values, {}, [])
+    is_known = have_labels(values, fitted)
+    scratch = source.scratch / "answers"
+    scratch.mkdir(exist_ok=True)
+    return Answers(encode_edges(fitted["features"], values, scratch)[kept], is_known[kept], fitted["delay"])
+
+
+def have_labels(values: Values, fitted: dict[str, Any]) -> np.ndarray:
+    missing = (*MISSING, *fitted["unlabelled"], *(f"{word}.0" for word in fitted["unlabelled"]))
     is_known = np.zeros(values.spool.count, bool)
     for column in fitted["labels"]:
         cells: pa.ChunkedArray = values.spool.column(column)
         is_known |= flags((cells if is_list(cells.type) else words(cells, missing)).is_valid())
-    scratch = source.scratch / "answers"
-    scratch.mkdir(exist_ok=True)
-    return Answers(encode_edges(fitted["features"], values, scratch)[kept], is_known[kept], fitted["delay"])
+    return is_known

@@ -132,6 +132,12 @@ class Classes(Classification):
         scores = self.score_columns(self.probabilities(outputs)) if with_scores else {}
         return {"prediction": self.as_given(outputs.argmax(1)), **scores}
 
+    def explained(self, answers: Tensor) -> tuple[str, Tensor]:
+        """The log-odds of the predicted class, or of two classes the positive one's."""
+        number = 1 if self.num_outputs == 2 else int(answers[0].argmax())
+        logits, others = self.without_offsets(answers), np.delete(np.arange(self.num_outputs), number)
+        return f"score_{self.names[number]}", logits[:, number] - logits[:, others].logsumexp(1)
+
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         """In float64, in which few confident ones round to 1."""
         logits = outputs - self._offsets

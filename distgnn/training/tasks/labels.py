@@ -155,6 +155,11 @@ class SeveralLabels(Classification):
         train = self.tally(store.seeds["train"])
         return float(np.where(train.positives > train.negatives, tally.positives, tally.negatives).sum() / known)
 
+    def explained(self, answers: Tensor) -> tuple[str, Tensor]:
+        """The log-odds of the likeliest label."""
+        number = int(self.without_offsets(answers[:1]).argmax())
+        return f"score_{self.names[number]}", answers[:, number]
+
     def columns_of(self, outputs: np.ndarray, with_scores: bool) -> Columns:
         import pyarrow as pa
         import pyarrow.compute as pc

@@ -91,5 +91,8 @@ class Number(NodeTask):
             return float(np.abs(labels - np.median(store.seeds["train"].labels)).mean())
         return float(np.sqrt(np.square(labels - self.mean).mean()))
 
+    def explained(self, answers: Tensor) -> tuple[str, Tensor]:
+        return "prediction", answers[:, 0] * self.scale
+
     def columns_of(self, outputs: np.ndarray, with_scores: bool) -> Columns:
         return {"prediction": self.numbers(outputs)}

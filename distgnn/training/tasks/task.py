@@ -227,6 +227,13 @@ class Task(ABC):
 
     # Predicting
 
+    def explained(self, answers: Tensor) -> tuple[str, Tensor]:
+        """The output column that reasons are given for, and `[n]` numbers that rise with it.
+
+        `answers` are those of one example, and then of `n - 1` changed copies of it.
+        """
+        return "score", answers[:, 0]
+
     @abstractmethod
     def check_query(self, query: Query, layers: int) -> None:
         """Refuse what this task has no answer to."""
