@@ -115,6 +115,7 @@ class Contents:
     ids: pa.Array | None = None  # without them, a node's id is its row
     labels: Labels | None = None  # by node, by question, or for the edge task by edge id
     questions: Questions | None = None
+    target_links: np.ndarray | None = None  # `[rows, links]` nodes or -1, which name the rows of a target without ids
     unlabelled_test: np.ndarray | None = None  # the questions, or else the nodes, that a given split has as such
     splits: Mapping[str, np.ndarray] | None = None  # of nodes, as `split_nodes` sets them
     links: Links | None = None  # where the data set comes with them

@@ -65,6 +65,8 @@ def _move(contents: Contents, rows: np.ndarray, scratch: Path) -> None:
         contents.labels = contents.labels.placed(rows, count)
         contents.splits = {name: rows[nodes] for name, nodes in contents.splits.items()}
         contents.unlabelled_test = None if contents.unlabelled_test is None else rows[contents.unlabelled_test]
+    if contents.target_links is not None:
+        contents.target_links = np.append(rows, -1)[contents.target_links]
     if contents.links is not None:
         contents.links = Links(*({name: rows[part[name]] for name in part} for part in contents.links))
     if timeline is not None:

@@ -198,6 +198,8 @@ def _write_labels(store: FolderWriter, contents: Contents, encoding: dict[str, A
     if labels is not None:
         store.meta["num_classes"] = len(labels.names)
         store.add("labels", labels.values)
+    if contents.target_links is not None:
+        store.add("target_links", contents.target_links)
     if contents.unlabelled_test is not None and "target_columns" in encoding:
         store.add("unlabelled_test", contents.unlabelled_test.astype(np.int64))
 

@@ -156,6 +156,11 @@ class Outline:
         """A database's test rows that lack a label, and so are no seeds: the questions' rows, or else the nodes."""
         return self._arrays.get("unlabelled_test", np.empty(0, np.int64))
 
+    @property
+    def target_links(self) -> np.ndarray:
+        """Of a target of nodes that has no ids, `[rows, links]`: the nodes that each row's keys point to, or -1."""
+        return self._arrays["target_links"]
+
     def own_times(self, seeds: Seeds) -> np.ndarray | None:
         """The times that these seeds have in their table. `data.test_until` may have them asked earlier."""
         if not self.has_questions or seeds.edge_ids is None:

@@ -14,7 +14,7 @@ from distgnn.data.times import ticks_of
 from distgnn.errors import ConfigError, DataError
 from distgnn.graph.clock import Clock
 from tests import timed_support
-from tests.generated_shop import day, keys_for, rows, shop, split_of, write
+from tests.generated_shop import day, keys_for, rows, shop, split_of, with_target, write
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -147,3 +147,13 @@ def test_the_test_rows_of_other_tables_are_predicted_with_or_without_labels(run,
     is_changed = np.abs(found["score_1"].to_numpy() - test_scores) > 1e-9
     assert is_changed[0]
     assert not is_changed[TEST["customerId"] != TEST["customerId"][0]].any()
+
+
+def test_rows_without_ids_are_named_by_their_keys(tmp_path):
+    orders = {name: column for name, column in with_target(SHOP, "orders")["orders"].items() if name != "orderId"}
+    orders["customerId"] = pa.array(orders["customerId"], mask=np.arange(450) == 449)
+    del orders["productId"]
+    tables = {"customers": CUSTOMERS, "orders": ORDERS, "returns": orders}
+    found = predict(train(None, keys_for(tmp_path, tables, "returns") | {"train.epochs": 1}).run_dir, split="test")
+    assert found.column_names[:4] == ["row", "customerId", "date", "prediction"]
+    assert found["customerId"].to_pylist() == [*ORDERS["customerId"][-len(found) : -1], None]

@@ -333,6 +333,10 @@ class _Reader:
                 "keys": list(map(spelled, keys)),
                 "time": target.time and spelled(target.time),
             }
+            if target.role == NODES and target.id is None and target.links:
+                encoding["target_columns"]["links"] = list(map(spelled, target.links))
+                parents = [(graph.rows[self.target][column], graph.starts[to]) for column, to in target.links.items()]
+                contents.target_links = np.column_stack([np.where(rows < 0, -1, rows + at) for rows, at in parents])
             unused = set(source.table.names) - {*keys, target.time, *self.label_columns, *split_like(source.table)}
             if target.role == QUESTIONS and unused and not self.request.scoring:
                 self.notes.append(

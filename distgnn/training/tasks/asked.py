@@ -51,8 +51,7 @@ def asked_times(store: Outline, query: Query, nodes: np.ndarray) -> np.ndarray |
 
 def key_columns(store: Outline, query: Query, seeds: Seeds) -> Columns:
     """Each seed's keys and time, under the names that the target's table gave them."""
-    keys, time = _names(store)
-    columns = {name: store.ids(nodes) for name, nodes in zip(keys, seeds.nodes.T, strict=True)}
+    columns, time = ids_under_own_names(store, seeds.nodes), _names(store)[1]
     if store.has_questions:  # the time at which an order is asked again must not pose as the order's own
         has_time = time is not None and not (_targets_are_timed_nodes(store) and query.at is not None)
     else:
@@ -61,6 +60,21 @@ def key_columns(store: Outline, query: Query, seeds: Seeds) -> Columns:
     if times is None or store.clock is None:
         return columns
     return columns | {time or "time": store.clock.values(times)}
+
+
+def ids_under_own_names(store: Outline, nodes: np.ndarray) -> dict[str, Any]:
+    """Of `[n, k]` nodes. A row without an id has its number, and beside it the keys by which a user knows it."""
+    import pyarrow as pa
+
+    keys = _names(store)[0]
+    columns = {name: store.ids(some) for name, some in zip(keys, nodes.T, strict=True)}
+    for place, name in enumerate(store.encoding.get("target_columns", {}).get("links", [])):
+        rows, stored = columns[keys[0]].cast(pa.int64()).to_numpy(), store.target_links[:, place]
+        parents = np.full(len(rows), -1)
+        parents[rows < len(stored)] = stored[rows[rows < len(stored)]]  # a Scorer may add rows
+        is_linked = parents >= 0
+        columns[name] = store.ids(parents[is_linked]).take(pa.array(np.cumsum(is_linked) - 1, mask=~is_linked))
+    return columns
 
 
 def _names(store: Outline) -> tuple[list[str], str | None]:

@@ -17,6 +17,7 @@ from distgnn.graph.arrays import slices
 from distgnn.sampling.link_config import LinkConfig
 from distgnn.sampling.schedule import Order
 from distgnn.training.config import TrainConfig
+from distgnn.training.tasks.asked import ids_under_own_names
 from distgnn.training.tasks.metric_names import family, lower_is_better
 from distgnn.training.tasks.query import Columns, Lookup, Predictor, Query, Reduce
 
@@ -272,7 +273,7 @@ def id_columns(store: Outline, rows: np.ndarray, with_types: bool = False) -> Co
     import pyarrow as pa
 
     if not with_types:
-        return {store.encoding.get("target_columns", {}).get("keys", ["id"])[0]: store.ids(rows)}
+        return ids_under_own_names(store, rows[:, None]) if store.task == "node" else {"id": store.ids(rows)}
     names = pa.array([node_type.name for node_type in store.node_types])
     return {"type": names.take(store.types_of(rows)), "id": store.ids(rows).cast(pa.large_string())}
 
