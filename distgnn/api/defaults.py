@@ -65,7 +65,7 @@ def default_keys(config: Config, store: Outline, task: Task, given: Mapping[str,
 
 
 def _has_default_model(given: Mapping[str, Any]) -> bool:
-    return given.get("model.kind", "tabular") == "tabular"
+    return given.get("model.kind", "tabular") in ("tabular", "lightgcn")
 
 
 def _tabular(store: Outline, given: Mapping[str, Any]) -> dict[str, Any]:

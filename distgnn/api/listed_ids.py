@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,14 @@ import pyarrow as pa
 
 from distgnn._console import say
 from distgnn.api.csv_text import read_back, restored
+from distgnn.api.listed_relations import relation_column, relation_numbers, relations_of
 from distgnn.api.paths import expanded
 from distgnn.data.config import DataConfig
 from distgnn.data.tables import column_names, read_columns, read_listed_times
 from distgnn.data.tables.frames import is_frame
 from distgnn.data.tables.names import TIMES
 from distgnn.data.times import ticks_of
-from distgnn.errors import ConfigError, DataError
+from distgnn.errors import ConfigError, DataError, require
 from distgnn.graph import Outline
 from distgnn.graph.clock import Clock
 from distgnn.graph.column_names import plain_name
@@ -26,12 +27,15 @@ from distgnn.graph.column_names import plain_name
 
 @dataclass(frozen=True)
 class Listed:
-    """`at` and `times` are as in a `Query`."""
+    """`at`, `times` and `relations` are as in a `Query`. With `reverse`, the nodes are links' dsts."""
 
     nodes: ListedIds | None
     pairs: list[ListedIds] | None
     at: int | None
     times: np.ndarray | None
+    relations: np.ndarray | None = None
+    candidates: ListedIds | None = None
+    reverse: bool = False
 
     @classmethod
     def read(
@@ -49,18 +53,41 @@ class Listed:
         times = listed_times(timed, keys, encoding)
         if at is not None and times is not None:
             say("at= takes the place of the listed times")
+        relations = None
+        if pairs is not None and relations_of(encoding):
+            pairs, relations = _without_relations(pairs, keys, encoding)
         return cls(
+            relations=relations,
             nodes=None if nodes is None else listed_nodes(nodes, keys, encoding),
             pairs=None if pairs is None else listed_pairs(pairs, keys, encoding),
             at=None if at is None else ticks_of(at, clock_of(encoding), "at"),
             times=times if at is None else None,
         )
 
+    def for_links(self, keys: DataConfig, encoding: dict[str, Any], relation: str | None, candidates: Any) -> Listed:
+        """With those arguments of `predict`."""
+        listed = self if candidates is None else replace(self, candidates=listed_nodes(candidates, keys, encoding, 1))
+        if relation is None:
+            return listed
+        names = relations_of(encoding)
+        require(len(names) > 0, "relation", relation, "left out, unless the run was trained on triples")
+        require(self.relations is None, "relation", relation, "left out where the pairs have relations of their own")
+        reverses = [f"rev_{name}" for name in names if self.pairs is None]
+        numbers = relation_numbers(_as_text([relation]), names + reverses, "relation")
+        return replace(listed, relations=numbers, reverse=bool(numbers[0] >= len(names)))
+
+    def candidate_rows(self, store: Outline) -> np.ndarray | None:
+        if self.candidates is None:
+            return None
+        return self.candidates.rows_in(store, [store.seed_types[0 if self.reverse else 1]])
+
     def node_rows(self, store: Outline, output: str) -> np.ndarray | None:
         if self.nodes is None:
             return None
         of_any_type = output == "embeddings" and store.task != "node"  # where seeds are pairs, every type has them
-        return self.nodes.rows_in(store, range(len(store.node_types)) if of_any_type else store.seed_types[:1])
+        return self.nodes.rows_in(
+            store, range(len(store.node_types)) if of_any_type else [store.seed_types[self.reverse]]
+        )
 
     def pair_rows(self, store: Outline) -> np.ndarray | None:
         if self.pairs is None:
@@ -118,14 +145,14 @@ class ListedIds:
         return number
 
 
-def listed_nodes(nodes: Any, keys: DataConfig, encoding: dict[str, Any] | None) -> ListedIds:
-    """`nodes` is a file, a data frame or a sequence."""
+def listed_nodes(nodes: Any, keys: DataConfig, encoding: dict[str, Any] | None, first_end: int = 0) -> ListedIds:
+    """`nodes` is a file, a data frame or a sequence. Of a table with both ends of edges, `first_end` is read."""
     if not _is_table(nodes):
         return ListedIds(_as_text(_as_list(nodes)), "the listed nodes")
     columns, table, spelling = key_names(encoding or {}), _located(nodes), _spelling(nodes, keys)
     id_column, ends = columns.get("id") or "id", [columns.get(end) or end for end in ("src", "dst")]
     names = column_names(table, spelling, [id_column, *ends])
-    end = next((end for end, name in enumerate(ends) if name in names and id_column not in names), None)
+    end = next((end for end in (first_end, 1 - first_end) if ends[end] in names and id_column not in names), None)
     (ids,), header = read_columns(table, 1, spelling, [id_column if end is None else ends[end]])
     return ListedIds(ids, "the listed nodes" if is_frame(nodes) else os.fspath(nodes), header, end=end)
 
@@ -143,6 +170,23 @@ def listed_pairs(pairs: Any, keys: DataConfig, encoding: dict[str, Any] | None) 
         src, dst = _as_text([row[0] for row in rows]), _as_text([row[1] for row in rows])
     name = os.fspath(pairs) if isinstance(pairs, str | os.PathLike) else "pairs"
     return [ListedIds(src, f"{name}, src", header), ListedIds(dst, f"{name}, dst", header, position=1)]
+
+
+def _without_relations(triples: Any, keys: DataConfig, encoding: dict[str, Any]) -> tuple[Any, np.ndarray | None]:
+    """The pairs, as `listed_pairs` takes them, and their relations if they have any."""
+    if _is_table(triples):
+        table, spelling = _located(triples), _spelling(triples, keys)
+        expected = [name for name in key_names(encoding).values() if isinstance(name, str)]
+        column = relation_column(encoding, column_names(table, spelling, [*expected, "relation"]))
+        if column is None:
+            return triples, None
+        (names,), _ = read_columns(table, 1, spelling, [column])
+    else:
+        rows = _as_list(triples)
+        if not all(isinstance(row, list | tuple) and len(row) == 3 for row in rows):
+            return rows, None
+        triples, names = [row[::2] for row in rows], _as_text([row[1] for row in rows])
+    return triples, relation_numbers(names, relations_of(encoding), "pairs")
 
 
 def listed_times(listed: Any, keys: DataConfig, encoding: dict[str, Any] | None) -> np.ndarray | None:

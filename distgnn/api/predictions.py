@@ -49,6 +49,8 @@ def predict(
     questions: Any = None,
     pairs: Any = None,
     top_k: int | None = None,
+    candidates: Place | Iterable[Any] | None = None,
+    relation: str | None = None,
     model: Any = None,
     graph: Any = None,
 ) -> Any:
@@ -64,6 +66,8 @@ def predict(
         at: In a run with times, when to ask: a date as text or as an object, or a number like the data's.
         questions: A file or data frame with the target's keys and time. Each row is asked at its own time.
         pairs, top_k: The pairs to score, or for a link run how many new links to find for each node.
+        candidates: The ids that `top_k` may list, given like `nodes`. Default: all of a dst's type.
+        relation: For triples, that of all pairs or of `top_k`, where `rev_NAME` lists heads. Default: each in turn.
         model: As given to `train`, if it cannot be imported by name.
         graph: Data in memory, as for `train`.
     """
@@ -74,6 +78,9 @@ def predict(
         require(at is None, "split", split, "left out with at=, since its examples have times of their own")
     if top_k is not None:
         top_k = checked_int("top_k", top_k, 1)
+    require(candidates is None or top_k is not None, "candidates", "given", "left out, unless top_k is given")
+    has_links = top_k is not None or pairs is not None or questions is not None
+    require(relation is None or has_links, "relation", relation, "left out, unless top_k or pairs are given")
     require(out is None or not is_url(out), "out", out, "a file on this host")
     path = None if out is None else expanded(out).absolute()
     trained = Trained.open(os.fspath(run), parse_overrides(overrides))
@@ -84,11 +91,13 @@ def predict(
         if path is None:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         else:
-            _refuse_to_overwrite(path, trained, nodes, pairs, questions)
+            _refuse_to_overwrite(path, trained, nodes, pairs, questions, candidates)
             scratch, append = path.parent, stack.enter_context(table_file(path))
         own = resolve_own(config, Own(model))
         listed = Listed.read(config.data, trained.checkpoint.encoding or {}, nodes, pairs, questions, at)
+        listed = listed.for_links(config.data, trained.checkpoint.encoding or {}, relation, candidates)
         query = Query(output, split, listed.nodes is not None, listed.pairs is not None, top_k, listed.at, listed.times)
+        query = replace(query, relations=listed.relations)
         cluster = stack.enter_context(open_cluster(config.cluster, only_if_faster=not trained.has_cluster_keys))
         config.train.device = cluster.device(config.train.device)
         graphs = PredictionGraph(trained, graph, cluster)
@@ -99,6 +108,7 @@ def predict(
         store = chosen.store
         say(f"data: {store.name}; {len(store.input_rows):,} nodes")
         rows, pair_rows = listed.node_rows(store, output), listed.pair_rows(store)
+        query = replace(query, candidates=listed.candidate_rows(store))
         predictor = stack.enter_context(closing(Predictor(trained, task, own, chosen, cluster, scratch)))
         for columns in task.columns(query, rows, pair_rows, predictor):
             if path is None:

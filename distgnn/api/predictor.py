@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from distgnn.graph.folder import under
 from distgnn.training.embeddings.index import RowIndex
 from distgnn.training.embeddings.transfer import load_rows
 from distgnn.training.recovery import Retries
+from distgnn.training.tasks.link_search import Best, Search
 from distgnn.training.tasks.query import Lookup, Reduce
 from distgnn.training.tasks.task import Task
 from distgnn.training.worker_group import Workers
@@ -30,6 +31,8 @@ from distgnn.training.workers import Own
 
 if TYPE_CHECKING:
     from torch import nn
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -74,10 +77,12 @@ class Predictor:
 
     def outputs(self, nodes: np.ndarray, reduce: Reduce | None = None, hidden: bool = False) -> Lookup:
         """Return a function that looks up the model's outputs for any of `nodes`, or its last hidden layer's."""
-        wanted = np.zeros(self.store.num_nodes, bool)
-        wanted[nodes if len(nodes) > 0 else 0] = True  # an empty file has its columns too
-        request = _Request(np.flatnonzero(wanted).astype(id_dtype(len(wanted))), reduce, hidden)
-        return lambda some: self._look_up(request, some)
+        request = self._request(nodes, reduce, hidden)
+        return lambda some: self._with_outputs(request, lambda workers: workers.output_rows(some))
+
+    def searches(self, nodes: np.ndarray) -> Callable[[Search, int], Best]:
+        request = self._request(nodes, None, False)
+        return lambda search, k: self._with_outputs(request, lambda workers: workers.search(search, k, lambda _: None))
 
     def answers(self, seeds: Seeds, hidden: bool = False) -> np.ndarray:
         step, self._computed = self._trained.checkpoint.step, None
@@ -89,15 +94,20 @@ class Predictor:
     def close(self) -> None:
         self._stack.close()
 
-    def _look_up(self, request: _Request, nodes: np.ndarray) -> np.ndarray:
-        def look_up(workers: Workers) -> np.ndarray:
+    def _request(self, nodes: np.ndarray, reduce: Reduce | None, hidden: bool) -> _Request:
+        wanted = np.zeros(self.store.num_nodes, bool)
+        wanted[nodes if len(nodes) > 0 else 0] = True  # an empty file has its columns too
+        return _Request(np.flatnonzero(wanted).astype(id_dtype(len(wanted))), reduce, hidden)
+
+    def _with_outputs(self, request: _Request, use: Callable[[Workers], T]) -> T:
+        def look_up(workers: Workers) -> T:
             if self._computed is not request:
                 self._compute(workers, request)
-            return workers.output_rows(nodes)
+            return use(workers)
 
         return self._despite_losses(look_up)
 
-    def _despite_losses(self, call: Callable[[Workers], np.ndarray]) -> np.ndarray:
+    def _despite_losses(self, call: Callable[[Workers], T]) -> T:
         if self._workers is None:
             self._workers = self._stack.enter_context(self._cluster.workers(self._spec))
         while True:

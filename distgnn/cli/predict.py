@@ -5,7 +5,20 @@ from typing import Any
 
 from distgnn.errors import ConfigError, require, suggest
 
-OPTIONS = ("run", "out", "output", "nodes", "ids", "split", "at", "questions", "pairs", "top_k")
+OPTIONS = (
+    "run",
+    "out",
+    "output",
+    "nodes",
+    "ids",
+    "split",
+    "at",
+    "questions",
+    "pairs",
+    "top_k",
+    "candidates",
+    "relation",
+)
 
 
 def predict(settings: list[str]) -> None:
@@ -19,7 +32,8 @@ def predict(settings: list[str]) -> None:
 
     output= is scores (the default), predictions or embeddings. nodes=FILE, ids=a,b,c or split=test limits the nodes.
     at= says when to ask, and questions=FILE has keys and a time in each row. data.tables= names newer tables.
-    A link run takes pairs=FILE or top_k=K. cluster.*, gpu.* and train.device say where to compute.
+    A link run takes pairs=FILE, or top_k=K with perhaps candidates=FILE. Triples also take relation=NAME.
+    cluster.*, gpu.* and train.device say where to compute.
     """
     from distgnn import api
     from distgnn.config import parse_overrides

@@ -104,7 +104,7 @@ class DataConfig:
     bipartite: bool | None = None
     """Whether an edge's two ends are different kinds of node. Default: inferred."""
     relation: str | None = None
-    """The edge table's column of edge types."""
+    """The edge table's column of edge types, or `none`. Default: for links without times, one such as `relation`."""
     target: str | None = None
     """What is predicted: one of `data.tables`, or a `HeteroData`'s node or edge type. Default: inferred."""
     label: list[str] = field(default_factory=list)

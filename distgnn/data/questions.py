@@ -55,7 +55,8 @@ def _split(contents: Contents, config: DataConfig, questions: Questions, is_labe
     contents.unlabelled_test = np.flatnonzero((periods == TEST) & ~is_labelled)
     periods[~is_labelled] = NEVER
     present = [name for period, name in enumerate(SPLITS) if (periods == period).any()]
-    shares, divided = config.shares("node", present if how else None), periods == TRAIN
+    task = "node" if questions.nodes.shape[1] == 1 else "edge"
+    shares, divided = config.shares(task, present if how else None), periods == TRAIN
     if not divided.any():
         return periods
 

@@ -24,6 +24,7 @@ from distgnn.data.renumbering import renumber
 from distgnn.data.reverses import is_symmetric, may_get_reverses, needs_reverses
 from distgnn.data.schema import Relation
 from distgnn.data.times import ALWAYS
+from distgnn.data.triple_split import has_triples, triple_keys, write_triples
 from distgnn.errors import ConfigError, DataError
 from distgnn.graph.arrays import id_dtype
 from distgnn.graph.clock import END_OF_TIME
@@ -68,7 +69,8 @@ def write_store(store: FolderWriter, contents: Contents, request: Request) -> No
             store.add(f"split/{name}", np.empty((0, 2), np.int32))
     else:
         assert isinstance(edges, EdgeSpool)
-        view = partial(_training_edges, edges, contents, write_links(store, contents, edges, request.config))
+        held = (write_triples if has_triples(contents) else write_links)(store, contents, edges, request.config)
+        view = partial(_training_edges, edges, contents, held)
     if request.task != "link":
         _write_labels(store, contents, encoding)
     if contents.timeline is None and (encoding["derived"] or contents.features is None):
@@ -235,9 +237,11 @@ def _known_to_questions(stream: Iterable[Edges], contents: Contents) -> Iterator
 
 
 def _training_edges(stream: Iterable[Edges], contents: Contents, held: np.ndarray) -> Iterator[Edges]:
-    """Those of period 0 that join none of the `held` pairs."""
-    for src, dst, data in _with_ids(stream, contents, also=(PERIOD,)):
-        keep = ~among(pair_keys(src, dst, contents.num_nodes), held)
+    """Those of period 0 that are none of the `held` pairs or triples."""
+    for edges in _with_ids(stream, contents, also=(PERIOD,)):
+        src, dst, data = edges
+        keys = triple_keys(edges, contents) if has_triples(contents) else pair_keys(src, dst, contents.num_nodes)
+        keep = ~among(keys, held)
         if PERIOD in data:
             keep &= data[PERIOD] == 0
         yield Edges(src, dst, {name: values for name, values in data.items() if name != PERIOD}).where(keep)

@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
+
+
+class SharedNegatives(NamedTuple):
+    """`[m]` distinct nodes, and how many of their type each stands for."""
+
+    nodes: np.ndarray
+    weights: np.ndarray
 
 
 class Seeds:
@@ -18,6 +28,8 @@ class Seeds:
         edge_ids: `[n]`, where each example is a row of the edge table or of a database's target: that row's number.
         features: `[n, w]` float32, such a row's own encoded columns. Only `train.task=edge` has them.
         relations: `[n]`, such a row's relation, where the graph has several.
+        shared: Negatives that replace the dst of every pair, and perhaps then those that replace its src. A part of
+            the seeds keeps all of them.
     """
 
     def __init__(
@@ -31,10 +43,12 @@ class Seeds:
         edge_ids: np.ndarray | None = None,
         features: np.ndarray | None = None,
         relations: np.ndarray | None = None,
+        shared: tuple[SharedNegatives, ...] = (),
     ) -> None:
         self.nodes, self.times, self.edges = nodes, times, edges
         self._labels, self._label_rows = labels, label_rows
         self.edge_ids, self.features, self.relations = edge_ids, features, relations
+        self.shared = shared
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -53,7 +67,15 @@ class Seeds:
             edge_ids=some(self.edge_ids),
             features=some(self.features),
             relations=some(self.relations),
+            shared=self.shared,
         )
+
+    @cached_property
+    def all_nodes(self) -> np.ndarray:
+        """Those whose outputs a loss gets: each seed's in turn or, with shared negatives, each once, sorted."""
+        if not self.shared or len(self) == 0:
+            return self.nodes.ravel()
+        return np.unique(np.concatenate([self.nodes.ravel(), *(negatives.nodes for negatives in self.shared)]))
 
     @property
     def labels(self) -> np.ndarray:

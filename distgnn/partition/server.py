@@ -62,7 +62,7 @@ class Partition:
         requests = hop_requests(self._seed, step, self._fanouts)
         times = None if seeds.times is None else np.repeat(seeds.times, seeds.nodes.shape[1])
         excluded = self._schedule.exclusion(seeds) if self._spec.sampler.fanouts else None
-        batch, moved = self._sample(seeds.nodes.ravel(), times, requests, excluded)
+        batch, moved = self._sample(seeds.all_nodes, times, requests, excluded)
         query = self._schedule.pair_query(seeds)
         history = None if query is None else self.pair_history(query)
         return Sampled(replace(batch, examples=seeds, pair_history=history), time.perf_counter() - started, moved)

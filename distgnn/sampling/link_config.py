@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from distgnn.errors import require, require_choice
 
-NEGATIVE_KINDS = ("uniform", "degree", "in-batch")
-DECODERS = ("dot", "complex", "mlp")
+NEGATIVE_KINDS = ("uniform", "degree", "in-batch", "shared")
+DECODERS = ("dot", "cosine", "distmult", "complex", "mlp")
 LOSSES = ("bce", "bpr", "margin", "softmax")
 MOST_NEGATIVES = 100_000
 
@@ -14,23 +14,27 @@ MOST_NEGATIVES = 100_000
 @dataclass
 class LinkConfig:
     negatives: int = 1
-    """Negatives per training edge."""
+    """Negatives per training edge, or if they are `shared` per step."""
     negative_kind: str = "uniform"
-    """Draw negatives from all nodes (`uniform`), by in-degree (`degree`), or from the batch's targets (`in-batch`)."""
+    """`uniform`, by in-`degree`, `in-batch` from the other edges' targets, or `shared` by all edges of a step."""
     corrupt: str = "dst"
-    """The end of an edge that its negatives replace: `dst`, or `either` at random."""
+    """The end of an edge that its negatives replace: `dst`, or `either` at random. Shared ones then replace both."""
     exclude: bool = True
     """Leave a step's edges and their reverses out of its blocks."""
     dim: int = 128
     """The width of a node's embedding, which is the model's output."""
     decoder: str | None = None
-    """`dot`, `mlp`, or `complex`, which tells (a, b) from (b, a). Default: that for a directed graph, else `dot`."""
+    """`dot`, `cosine`, `distmult`, `complex` or `mlp`. Default: [by the graph](link.md#a-step)."""
+    temperature: float | None = None
+    """For `cosine`: what it is divided by. Default: learned, from 0.6 on."""
     decoder_layers: int = 2
     """For `mlp`: its linear layers. The hidden ones are `link.dim` wide."""
     loss: str = "bce"
     """`bce` (binary cross-entropy), or a ranking loss: `bpr`, `margin` or `softmax`."""
     margin: float = 1.0
     """For `margin`: by how much an edge should outscore each negative."""
+    penalty: float = 0.0
+    """The weight in an edge's loss of N3: the cubed sizes of the components of its ends and its relation."""
     eval_negatives: int | None = None
     """Rank each validation and test edge among this many uniform targets. Default: use the store's negatives."""
 
@@ -46,6 +50,13 @@ class LinkConfig:
         require(self.decoder_layers >= 1, "link.decoder_layers", self.decoder_layers, "at least 1")
         require_choice("link.loss", self.loss, LOSSES)
         require(0 < self.margin < math.inf, "link.margin", self.margin, "above 0 and finite")
+        require(0 <= self.penalty < math.inf, "link.penalty", self.penalty, "at least 0 and finite")
+        if self.temperature is not None:
+            require(0 < self.temperature < math.inf, "link.temperature", self.temperature, "above 0 and finite")
+            require(self.decoder in (None, "cosine"), "link.decoder", self.decoder, "cosine with link.temperature")
+        if self.negative_kind == "shared":
+            require(self.loss == "softmax", "link.loss", self.loss, "softmax with link.negative_kind=shared")
+            require(self.decoder != "mlp", "link.decoder", self.decoder, "another with link.negative_kind=shared")
         for key, owner, kind in (("decoder_layers", "decoder", "mlp"), ("margin", "loss", "margin")):
             value, default = getattr(self, key), getattr(LinkConfig, key)
             rule = f"{default!r} unless link.{owner}={kind}"

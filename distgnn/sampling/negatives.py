@@ -107,11 +107,15 @@ class Candidates:
 
 
 class WithNegatives(Order):
-    """Permutes the training edges without a table of their order. A batch's seed is `src, dst, negative, ...`."""
+    """Permutes the training edges without a table of their order. A batch's seed is `src, dst, negative, ...`.
+
+    Of R relations, a triple that is turned round has R + its own.
+    """
 
     def __init__(self, store: Outline, seed: int, config: LinkConfig) -> None:
         super().__init__(store.seeds["train"], seed)
         self._store, self._config, self.undirected = store, config, store.has_reverses
+        self._num_relations = 1 if self.seeds.relations is None else len(forward_relations(store))
 
     def batch(self, epoch: int, places: slice, step: int) -> Seeds:
         rows = self._rows(epoch, places)
@@ -121,7 +125,8 @@ class WithNegatives(Order):
         negatives = self._negatives(step, edges, turned)
         edges = np.where(turned[:, None], edges[:, ::-1], edges)
         nodes = np.concatenate([edges, negatives], axis=1, dtype=edges.dtype)
-        return Seeds(nodes, edges=self._with_reverses(rows) if self._config.exclude else None)
+        relations = None if self.seeds.relations is None else self.seeds.relations[rows] + turned * self._num_relations
+        return Seeds(nodes, edges=self._with_reverses(rows) if self._config.exclude else None, relations=relations)
 
     def _rows(self, epoch: int, places: slice) -> np.ndarray:
         return permute(self._epoch_key(epoch), np.arange(places.start, places.stop), len(self.seeds))

@@ -101,7 +101,7 @@ class OptimConfig:
 @dataclass
 class EvalConfig:
     metric: str | None = None
-    """`accuracy`, `auroc`, `average_precision`, `f1`, `precision@K`, `rmse`, `mae`, `mrr` or `hits@K`; else by task."""
+    """`accuracy`, `auroc`, `average_precision`, `f1`, `precision@K`, `rmse`, `mae`, or [of links](link.md#metrics)."""
     every: int = 1
     """Validate after every this many epochs, and after the last."""
     fanouts: list[int] | None = None

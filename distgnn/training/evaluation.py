@@ -19,6 +19,7 @@ from distgnn.training.final_outputs import FinalOutputs
 from distgnn.training.group import Group
 from distgnn.training.inference import Inference
 from distgnn.training.replica import Replica
+from distgnn.training.tasks.link_search import Best, Ranker, Search
 from distgnn.training.tasks.query import Lookup, Reduce
 from distgnn.training.tasks.task import SCORED_SPLITS, Reporting, Scored, Task
 from distgnn.training.verdict import Baseline
@@ -84,6 +85,17 @@ class Evaluator:
             self._release_outputs()
             found = yield from answers.run(seeds, hidden=hidden)
             return found if self._group.rank == 0 else None
+
+        self._work = work()
+
+    def start_search(self, search: Search, k: int) -> None:
+        """Find the best links among the outputs that were computed last."""
+        assert self._outputs is not None
+        ranker = Ranker(self._replica.head, self._outputs.rows, self._group)
+
+        def work() -> Reporting[Best | None]:
+            best = yield from ranker.best(search, k)
+            return best if self._group.rank == 0 else None
 
         self._work = work()
 
@@ -156,7 +168,7 @@ class _ScoredModel:
         group: Group,
     ) -> None:
         self.splits, self.head = splits, head
-        self._compute, self._answers, self._group = compute, answers, group
+        self._compute, self._answers, self.group = compute, answers, group
         self._outputs: FinalOutputs | None = None
 
     def answers(self, seeds: Seeds, reduce: Reduce | None = None) -> Reporting[np.ndarray]:
@@ -165,12 +177,12 @@ class _ScoredModel:
     def outputs(self, reduce: Reduce | None = None) -> Reporting[Lookup]:
         if self._outputs is not None:
             self.release()
-            self._group.barrier()  # or a new table could replace the one that is still being read
+            self.group.barrier()  # or a new table could replace the one that is still being read
         self._outputs = yield from self._compute(reduce)
         return self._outputs.rows
 
     def release(self) -> None:
         """Only the first trainer reads the table, and the others may be done long before it."""
-        if self._outputs is not None and self._group.rank == 0:
+        if self._outputs is not None and self.group.rank == 0:
             self._outputs.release()
         self._outputs = None

@@ -12,7 +12,7 @@ MOST_OF_MEMORY = 0.25
 
 
 class FinalOutputs:
-    """The last layer's rows of `nodes`. Only the first trainer may use it."""
+    """The last layer's rows of `nodes`. They last until the first trainer releases them."""
 
     def __init__(self, kept: LayerOutputs, table: Table, nodes: np.ndarray, num_nodes: int) -> None:
         self._kept = kept

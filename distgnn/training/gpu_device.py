@@ -129,7 +129,7 @@ class GpuDevice(Device):
             started = time.perf_counter()
             seeds = self._schedule.seeds(step, rank, num_ranks)
             with self._runtime.on(self._sampling_stream):
-                batch = engine.sample(seeds.nodes.ravel(), step)
+                batch = engine.sample(seeds.all_nodes, step)
                 self._runtime.mark().synchronize()
             return Sampled(replace(batch, examples=seeds), time.perf_counter() - started)
 

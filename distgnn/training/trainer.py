@@ -112,7 +112,7 @@ class Trainer:
         inputs = device.inputs(loaded, replica.model)
         with device.forward_pass():
             outputs = replica.forward(*inputs).to(device.dtype)
-        if seeds.nodes.size > batch.blocks[-1].num_dst:
+        if len(seeds.all_nodes) > batch.blocks[-1].num_dst:
             outputs = outputs.index_select(0, device.tensor(batch.seed_index))
         learned = None
         if self._learned is not None:

@@ -59,7 +59,9 @@ def _made_up(data: PartitionSpec, dtype: torch.dtype, halved: bool) -> Trial:
         if block.edge_ids is not None:
             block.edge_ids.remainder_(max(1, store.num_edge_ids))
     seeds = _first_seeds(data)[:count]
-    return Trial(list(batch.blocks), _with_learned(x.to(dtype), data), seeds, torch.arange(seeds.nodes.size) % count)
+    return Trial(
+        list(batch.blocks), _with_learned(x.to(dtype), data), seeds, torch.arange(len(seeds.all_nodes)) % count
+    )
 
 
 def _real_ids(store: Outline, size: int) -> Tensor:
@@ -76,7 +78,7 @@ def _first(data: PartitionSpec, dtype: torch.dtype, halved: bool) -> Trial:
     if halved:
         seeds = seeds[len(seeds) // 2 :]
     times = None if seeds.times is None else np.repeat(seeds.times, seeds.nodes.shape[1])
-    sampled = data.build_sampler(torch.get_num_threads()).sample(seeds.nodes.ravel(), 1, times=times)
+    sampled = data.build_sampler(torch.get_num_threads()).sample(seeds.all_nodes, 1, times=times)
     x, batch = torch.from_numpy(data.features()[sampled.input_nodes]).to(dtype), sampled.to("cpu")
     return Trial(list(batch.blocks), _with_learned(x, data), seeds, batch.seed_index)
 

@@ -16,6 +16,7 @@ from distgnn.features.table import Table
 from distgnn.graph import Outline, Seeds
 from distgnn.graph.arrays import slices
 from distgnn.sampling.schedule import Schedule, steps_for
+from distgnn.training.group import Group
 from distgnn.training.replica import seeded
 from distgnn.training.tasks.query import Lookup, Reduce
 from distgnn.training.tasks.task import SCORED_SPLITS, Reporting, Scored, Step, Task
@@ -145,13 +146,14 @@ class _Model(nn.Module):
         super().__init__()
         self._task, self._store, self._columns = task, store, columns
         self.splits: list[str] = []
+        self.group = Group()
         self.network = nn.Sequential(nn.Linear(columns.width, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, task.out_dim))
         self.head = task.build_head()
         self.double()
 
     def step(self, seeds: Seeds) -> Step:
         """A pair has no history here, since that is made of edges."""
-        nodes, places = np.unique(seeds.nodes.ravel(), return_inverse=True)
+        nodes, places = np.unique(seeds.all_nodes, return_inverse=True)
         outputs = self.network(self._columns(nodes))[torch.from_numpy(places)]
         return Step(outputs, seeds, torch.tensor, self.head)
 

@@ -14,6 +14,7 @@ from distgnn.graph import Seeds
 from distgnn.graph.derived import Arrays
 from distgnn.partition import Partition
 from distgnn.sampling.history import Change
+from distgnn.training.tasks.link_search import Best, Search
 from distgnn.training.tasks.query import Reduce
 from distgnn.training.tasks.task import Scored, Task
 from distgnn.training.verdict import Baseline
@@ -154,6 +155,11 @@ class Workers(ABC):
     def answers(self, seeds: Seeds, hidden: bool, step: int, scratch: Path, show: Callable[[str], None]) -> np.ndarray:
         """The task's exact answers to these seeds. What `compute_outputs` left is gone afterwards."""
         self.on_trainers(lambda trainer: trainer.evaluator.start_answers(seeds, hidden, step, scratch))
+        return self._finish_evaluation(show)
+
+    def search(self, search: Search, k: int, show: Callable[[str], None]) -> Best:
+        """Each source's best links, among what `compute_outputs` left."""
+        self.on_trainers(lambda trainer: trainer.evaluator.start_search(search, k))
         return self._finish_evaluation(show)
 
     def output_rows(self, nodes: np.ndarray) -> np.ndarray:

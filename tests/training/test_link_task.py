@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from distgnn.errors import ConfigError
 from distgnn.graph import Seeds
-from distgnn.nn.link_decoders import ComplexDecoder
+from distgnn.nn.link_decoders import RotationDecoder
 from distgnn.sampling.link_config import LOSSES, LinkConfig
 from distgnn.training.tasks import link_scoring
 from distgnn.training.tasks.link_negatives import Negatives
@@ -109,7 +109,7 @@ def test_a_metric_that_links_cannot_have_is_refused():
     links("hits@25", eval_negatives=26).check(store)
     with pytest.raises(ConfigError, match="needs more than 25 negatives, and a valid edge has 25"):
         links("hits@25").check(store)
-    with pytest.raises(ConfigError, match="auroc, mrr, hits@K for link prediction"):
+    with pytest.raises(ConfigError, match="auroc, mrr, hits@K, recall@K, ndcg@K for link prediction"):
         links("f1").check(store)
 
 
@@ -146,12 +146,12 @@ def test_only_a_graph_with_one_way_edges_gets_the_directed_decoder():
 
 @pytest.mark.parametrize("dim", [1, 4, 5])
 def test_the_complex_decoder_is_complex_multiplication(dim):
-    decoder, half = ComplexDecoder(dim).double(), dim // 2
+    decoder, half = RotationDecoder(dim).double(), dim // 2
     src, dst = torch.from_numpy(np.random.default_rng(0).normal(size=(2, 6, dim)))
     left, right = (torch.complex(x[:, :half], x[:, half : 2 * half]) for x in (src, dst))
     expected = (left * torch.complex(*decoder.relation) * right.conj()).real.sum(1) + (src * dst)[:, 2 * half :].sum(1)
     torch.testing.assert_close(decoder(src, dst), expected)
-    torch.testing.assert_close(decoder.all_pairs(src, dst).diagonal(), expected)
+    torch.testing.assert_close(decoder.all_pairs(decoder.queries(src), dst).diagonal(), expected)
 
 
 @pytest.mark.parametrize("name", LOSSES)

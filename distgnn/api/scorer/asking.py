@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from distgnn.api.listed_ids import ListedIds, key_names, time_names
+from distgnn.api.listed_relations import relation_column, relation_numbers, relations_of
 from distgnn.api.scorer.loaded_run import LoadedRun
 from distgnn.data.edge_streams import ENCODED, RELATION
 from distgnn.data.tables.given_rows import GivenRows, count_rows, is_rows
@@ -23,8 +24,11 @@ def read_asked(run: LoadedRun, store: Outline, given: Any, size: int, at: int | 
     """The `[n, size]` nodes that the examples are about, and all else that is said of them."""
     query = Query(has_nodes=size == 1, has_pairs=size == 2, at=at)
     rows = _rows(run, given) if is_rows(given) else None
+    relations = relations_of(store.encoding) if size == 2 else []
     if rows is None or rows.count == 0:
-        ids = _listed(given if rows is None else [], size, run.limits.ids)
+        ids = _listed(given if rows is None else [], 3 if relations else size, run.limits.ids)
+        if relations:
+            query = replace(query, relations=relation_numbers(ids.pop(1), relations, "the ids"))
         if len(ids[0]) == 0:  # no example lacks a column
             query = replace(query, features=np.empty((0, 0)), relations=np.empty(0, np.int32))
         return _nodes(store, [ListedIds(some, "the ids", remedy=REMEDY) for some in ids]), query
@@ -37,6 +41,8 @@ def read_asked(run: LoadedRun, store: Outline, given: Any, size: int, at: int | 
     time = next((name for name in time_names(store.encoding) if name in rows.names), None)
     if store.timed and at is None and time is not None:
         query = replace(query, times=run.added_tables.reading.ticks(rows, time, "question"))
+    if relations and (of_relations := relation_column(store.encoding, rows.names)) is not None:
+        query = replace(query, relations=relation_numbers(rows.ids(of_relations), relations, "the questions"))
     if store.task == "edge":
         own = run.added_tables.tables.examples(rows)
         query = replace(query, features=own.get(ENCODED), relations=own.get(RELATION))
@@ -65,11 +71,12 @@ def _listed(given: Any, size: int, most: int) -> list[pa.Array]:
         _require_few(len(listed), most)
     if size == 1:
         return [_as_text(listed if isinstance(listed, list) else [listed])]
-    if isinstance(given, tuple) and len(listed) == 2 and all(map(_is_id, listed)):
+    if isinstance(given, tuple) and len(listed) == size and all(map(_is_id, listed)):
         listed = [listed]
-    if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in listed):
-        raise DataError("This run answers about pairs. Give a list of (src, dst) ids, or a table with those columns.")
-    return [_as_text([pair[end] for pair in listed]) for end in (0, 1)]
+    if not all(isinstance(pair, list | tuple) and len(pair) == size for pair in listed):
+        what, form = ("pairs", "src, dst") if size == 2 else ("triples", "src, relation, dst")
+        raise DataError(f"This run answers about {what}. Give a list of ({form}) ids, or a table with those columns.")
+    return [_as_text([pair[end] for pair in listed]) for end in range(size)]
 
 
 def _is_id(given: Any) -> bool:

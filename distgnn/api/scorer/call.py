@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -29,6 +29,7 @@ from distgnn.sampling.picker import Picker
 from distgnn.sampling.request import HopRequest, evaluation_seed, hop_requests
 from distgnn.sampling.rows import rows_at, stored_rows
 from distgnn.sampling.schedule import forward_relations, pair_query
+from distgnn.training.tasks.link_search import Best, Search, search_alone
 from distgnn.training.tasks.query import Lookup, Reduce
 
 # Seeds of different times share nothing, so they go in batches of about this many entries.
@@ -77,6 +78,9 @@ class Call:
         outputs = _finite(self.run.outputs(batch, self.inputs(batch.input_nodes)))
         table = (outputs if reduce is None else reduce(outputs)).numpy()
         return lambda some: table[np.searchsorted(distinct, some)]
+
+    def searches(self, nodes: np.ndarray) -> Callable[[Search, int], Best]:
+        return partial(search_alone, decoder=self.head(), embeddings=self.outputs(nodes))
 
     @torch.no_grad()
     def answers(self, seeds: Seeds, hidden: bool = False) -> np.ndarray:

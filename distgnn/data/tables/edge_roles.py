@@ -9,6 +9,7 @@ from distgnn.data.tables.names import LABELS
 from distgnn.data.tables.splits import choose_split_columns
 from distgnn.data.tables.table import Table
 from distgnn.data.tables.time_columns import find_time
+from distgnn.data.tables.triples import relation_column
 from distgnn.data.tables.values import Values
 from distgnn.errors import ConfigError
 
@@ -49,7 +50,9 @@ def time_column(head: Values, request: Request) -> str | None:
 def edge_roles(table: Table, ends: list[str], time: str | None, request: Request, notes: list[str]) -> EdgeRoles:
     config, saved = request.config, (request.like or {}).get("columns", {})
     relation = config.relation or saved.get("relation")
-    relation = None if relation is None else table.column(relation, "data.relation")
+    relation = None if relation in (None, "none") else table.column(relation, "data.relation")
+    if config.relation is None and request.like is None and request.task == "link" and time is None:
+        relation = relation_column(table, ends, request)
     labels = _label_columns(table, ends, request) if request.task == "edge" and not request.scoring else []
     split = []
     if request.task != "node" and not request.scoring and (config.split or config.train_until is None):

@@ -7,7 +7,7 @@ END_PAIRS = (
     *(("src", "dst"), ("source", "target"), ("source", "destination"), ("src", "dest"), ("src", "tgt")),
     *(("source", "dest"), ("from", "to"), ("sender", "receiver"), ("sender", "recipient"), ("payer", "payee")),
     *(("origin", "destination"), ("orig", "dest"), ("head", "tail"), ("fromnodeid", "tonodeid"), ("u", "v")),
-    ("start_id", "end_id"),
+    *(("start_id", "end_id"), ("subject", "object"), ("subj", "obj"), ("h", "t"), ("s", "o")),
 )
 IDS = ("id", "node_id", "nodeid", "node", "vertex", "key")
 THINGS = (
@@ -19,11 +19,13 @@ KINDS_OF_NODE = (  # two of these, as an edge's ends, are different things whate
     *("item", "product", "merchant", "shop", "store", "business", "movie", "film", "book", "song", "track", "artist"),
     *("article", "paper", "video", "game", "course", "post", "tag", "ad", "drug", "gene", "disease", "recipe"),
 )
+RELATIONS = ("relation", "predicate", "rel", "relationship", "relation_type", "relation_id", "relation_name")
 LABELS = ("label", "labels", "target", "class", "y")
 EDGE_LABELS = ("label", "labels", "edge_label", "y")
 SPLIT_COLUMNS = ("split", "set", "subset", "partition", "fold")
 TIMES = ("time", "timestamp", "date", "datetime", "ts")
 KNOWN = {name for names in (*END_PAIRS, IDS, LABELS, SPLIT_COLUMNS, TIMES, ("weight",)) for name in names}
+KNOWN -= {"h", "t", "s", "o"}  # as likely to be ids
 
 SPLIT_WORDS = {"train": 0, "training": 0, "valid": 1, "val": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
 TRUE, FALSE = ("true", "yes", "t", "y", "wahr", "vrai"), ("false", "no", "f", "n", "falsch", "faux")

@@ -25,6 +25,7 @@ from distgnn.data.tables.splits import given_periods
 from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import Table
 from distgnn.data.tables.time_columns import read_times
+from distgnn.data.tables.triples import TRIPLE_DEFAULTS, has_relation_in_middle
 from distgnn.data.tables.values import Values
 from distgnn.errors import ConfigError
 
@@ -45,6 +46,8 @@ class _Reader:
         self.inferred: dict[str, Any] = {}
         expected = [name for name in self.saved.values() if isinstance(name, str)]
         self.table = table = Table(str(self.config.edges), self.config, EDGE_DEFAULTS, self.config.header, expected)
+        if has_relation_in_middle(table, request):
+            self.table = table = Table(table.given, self.config, TRIPLE_DEFAULTS, header=False)
         self.head = Values(TableSpool(table, [table.head], table.empty(table.names)))
         self.time = time_column(self.head, request)
         self.nodes = NodeTable(request, table, self.time, scratch, self.notes)
@@ -125,6 +128,8 @@ class _Reader:
         self.inferred |= self.nodes.inferred
         if roles.labels and not config.listed("label"):
             self.inferred["label"] = roles.labels[0]
+        if roles.relation is not None and config.relation is None:
+            self.inferred["relation"] = roles.relation
         if len(roles.split) == 1 and config.split is None:
             self.inferred["split"] = roles.split[0]
         if roles.time is not None and config.time is None:

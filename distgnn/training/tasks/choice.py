@@ -15,6 +15,7 @@ from distgnn.training.tasks.nodes import NodeTask
 from distgnn.training.tasks.number import Number
 from distgnn.training.tasks.task import Options, Task
 from distgnn.training.tasks.timed_links import TimedLinks
+from distgnn.training.tasks.triples import Triples
 from distgnn.training.tasks.two_classes import TwoClasses
 
 # By `train.task`: the tasks for a number, for several labels, for two classes and for more.
@@ -23,7 +24,7 @@ LABELLED: dict[str, tuple[type[Task], ...]] = {
     "edge": (EdgeNumber, EdgeLabels, EdgeTwoClasses, EdgeClasses),
 }
 BASE_CLASSES: dict[str, type] = {"node": NodeTask, "edge": EdgeTask}
-LINK_TASKS: tuple[type[Task], ...] = (Links, TimedLinks)
+LINK_TASKS: tuple[type[Task], ...] = (Links, TimedLinks, Triples)
 BUILT_IN = {task.kind: task for task in LABELLED["node"] + LABELLED["edge"] + LINK_TASKS}
 
 
@@ -45,6 +46,8 @@ def choose_task(options: Options, store: Outline) -> Task:
     name = options.train.task
     if name == "link" and store.timed:
         return TimedLinks.fit(store, options)
+    if name == "link" and store.seeds["train"].relations is not None:
+        return Triples.fit(store, options)
     if name not in LABELLED:
         return _task_class(name).fit(store, options)
     number, several_labels, two_classes, classes = LABELLED[name]

@@ -13,6 +13,7 @@ from distgnn.errors import ConfigError, require
 from distgnn.graph import Outline
 from distgnn.sampling.link_config import LinkConfig
 from distgnn.sampling.schedule import Order, forward_relations
+from distgnn.training.tasks import link_defaults
 from distgnn.training.tasks.asked import asked_seeds, key_columns
 from distgnn.training.tasks.classes import Classes
 from distgnn.training.tasks.labels import SeveralLabels
@@ -82,8 +83,11 @@ class EdgeTask(NodeTask):
     def build_head(self) -> nn.Module:
         from distgnn.nn.link_decoders import PairHead
 
-        own_dim = self.num_features + self.num_relations + (0 if self.span is None else HISTORY_DIM)
-        return PairHead(self.dim, own_dim, self.num_outputs)
+        return PairHead(self.dim, self._own_dim, self.num_outputs)
+
+    @property
+    def _own_dim(self) -> int:
+        return self.num_features + self.num_relations + (0 if self.span is None else HISTORY_DIM)
 
     def answers(self, step: Step) -> Tensor:
         assert step.head is not None
@@ -149,4 +153,24 @@ class EdgeLabels(EdgeTask, SeveralLabels):
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeNumber(EdgeTask, Number):
+    """`by_factors` is `link.decoder=dot`, which puts biases and a product of the ends in place of the MLP."""
+
     kind: ClassVar[str] = "edge-number"
+
+    by_factors: bool = False
+
+    @classmethod
+    def fit(cls, store: Outline, options: Options) -> Self:
+        by_factors = options.link.decoder == "dot"
+        require(options.link.dim > 2 or not by_factors, "link.dim", options.link.dim, "above 2, for the two biases")
+        return replace(super().fit(store, options), by_factors=by_factors)
+
+    def default_keys(self, store: Outline, given: Mapping[str, Any]) -> dict[str, Any]:
+        if self.span is None and link_defaults.takes_recipe(given, link_defaults.has_ratings(store)):
+            return link_defaults.for_ratings(store, given)
+        return super().default_keys(store, given)
+
+    def build_head(self) -> nn.Module:
+        from distgnn.nn.link_decoders import FactorHead
+
+        return FactorHead(self._own_dim) if self.by_factors else super().build_head()

@@ -1,73 +1,121 @@
-"""What `predict` writes for a link run: the scores of given pairs, or each node's best new links."""
+"""What `predict` writes for a link run: the scores of given pairs, or each source's best links."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
 
 import numpy as np
-import torch
+import pyarrow as pa
 
 from distgnn._console import progress
-from distgnn.graph.arrays import entries_of, slices
-from distgnn.nn.link_decoders import Decoder
-from distgnn.training.tasks.link_scoring import PairScorer
-from distgnn.training.tasks.link_search import Given, best_new_links, forward_edges
-from distgnn.training.tasks.query import Columns, Predictor
-from distgnn.training.tasks.task import after_all_edges
+from distgnn.graph import Outline, Seeds
+from distgnn.graph.arrays import slices
+from distgnn.training.tasks.known_links import Sources, Targets, graph_edges, loops, split_edges, targets_of
+from distgnn.training.tasks.link_ranking import earlier_links, split_sources
+from distgnn.training.tasks.link_search import Search
+from distgnn.training.tasks.query import Columns, Predictor, Query
+from distgnn.training.tasks.task import SCORED_SPLITS
 
-# Each fetch of embeddings is a call to a worker, so it brings many numbers.
-FETCH = 1 << 24
+# Each fetch of embeddings is a call to a worker, so it brings many numbers. So does each search.
+FETCH, LINKS_AT_ONCE = 1 << 24, 1 << 21
 
 
 def scored_pairs(
-    predictor: Predictor, pairs: np.ndarray, dim: int, labels: np.ndarray | None = None
+    predictor: Predictor,
+    pairs: np.ndarray,
+    dim: int,
+    labels: np.ndarray | None = None,
+    relations: np.ndarray | None = None,
 ) -> Iterator[Columns]:
+    from distgnn.training.tasks.link_scoring import PairScorer
+
     store, (src, dst) = predictor.store, pairs.T
 
     def columns(part: slice, scores: np.ndarray) -> Columns:
         known = {} if labels is None else {"label": labels[part]}
-        return {"src": store.ids(src[part]), "dst": store.ids(dst[part]), **known, "score": scores}
+        ends = _ends(store, src[part], None if relations is None else relations[part], dst[part])
+        return {**ends, **known, "score": scores}
 
     if len(pairs) == 0:
         yield columns(slice(0), np.empty(0, np.float32))
         return
     scorer = PairScorer(predictor.head(), predictor.outputs(pairs.ravel()), dim)
     for part in slices(len(pairs), max(FETCH // dim, 1)):
-        yield columns(part, scorer.scores(src[part], dst[part, None]).ravel())
+        scores = scorer.scores(src[part], dst[part, None], None if relations is None else relations[part])
+        yield columns(part, scores.ravel())
 
 
-def best_links(predictor: Predictor, sources: np.ndarray | None, k: int, dim: int) -> Iterator[Columns]:
-    """`sources` are by default all nodes of a src's type."""
-    store, decoder = predictor.whole_store(), predictor.head()
-    assert isinstance(decoder, Decoder)
-    if sources is None:
-        sources = store.input_rows[store.types_of(store.input_rows) == store.seed_types[0]]
-    _, first_places = np.unique(sources, return_index=True)
-    sources = sources[np.sort(first_places)]
-    if len(sources) == 0:
-        yield {"src": store.ids(sources), "dst": store.ids(sources), "rank": sources, "score": np.empty(0, np.float32)}
+def best_links(predictor: Predictor, query: Query, rows: np.ndarray | None, num_relations: int) -> Iterator[Columns]:
+    """`rows` are by default all nodes of a src's type, or those with an edge in the query's split."""
+    store, k = predictor.store, query.top_k
+    assert k is not None
+    reverse = query.relations is not None and bool((query.relations >= num_relations).any())
+    src_type, dst_type = store.seed_types[::-1] if reverse else store.seed_types
+    sources = _sources(store, query, rows, src_type, num_relations, reverse)
+    candidates = np.unique(store.existing(dst_type, query.at) if query.candidates is None else query.candidates)
+
+    def columns(some: Sources, dst: np.ndarray, ranks: np.ndarray, scores: np.ndarray) -> Columns:
+        return {
+            **_ends(store, some.nodes, some.relations if num_relations > 1 else None, dst),
+            "rank": ranks,
+            "score": scores,
+        }
+
+    if len(sources.nodes) == 0 or len(candidates) == 0:
+        yield columns(sources.at(slice(0)), candidates[:0], np.empty(0, np.int64), np.empty(0, np.float32))
         return
-    replies = _replies(predictor, sources) if store.timed else None
-    nodes = np.arange(store.num_nodes)
-    embeddings = predictor.outputs(nodes)
-    table = np.empty((len(nodes), dim), embeddings(nodes[:1]).dtype)
-    for part in slices(len(nodes), max(FETCH // dim, 1)):
-        table[part] = embeddings(nodes[part])
-    decoder.to(torch.from_numpy(table).dtype)  # train.precision may be another than the run's
-    with progress("ranking links", len(sources)) as bar:
-        for done, found in best_new_links(store, decoder, table, sources, k, replies):
-            yield {"src": store.ids(found.src), "dst": store.ids(found.dst), "rank": found.ranks, "score": found.scores}
-            bar(done)
+    replies = _replies(predictor, sources, query.at) if store.timed else None
+    find = predictor.searches(np.concatenate([sources.nodes, candidates]))
+    with progress("ranking links", len(sources.nodes)) as bar:
+        for part in slices(len(sources.nodes), max(LINKS_AT_ONCE // min(k, len(candidates)), 1)):
+            some = sources.at(part)
+            search = Search(some, candidates, _known(predictor, query, some, num_relations, reverse))
+            if replies is not None:
+                inside = slice(*np.searchsorted(replies[0].rows, [part.start, part.stop]))
+                given = Targets(replies[0].rows[inside] - part.start, replies[0].nodes[inside])
+                search = replace(search, given=given, given_scores=replies[1][inside])
+            best = find(search, k)
+            found, places = np.nonzero(best.scores > -np.inf)
+            yield columns(some.at(found), best.nodes[found, places], places + 1, best.scores[found, places])
+            bar(part.stop)
 
 
-def _replies(predictor: Predictor, sources: np.ndarray) -> Given | None:
+def _ends(store: Outline, src: np.ndarray, relations: np.ndarray | None, dst: np.ndarray) -> Columns:
+    if relations is None:
+        return {"src": store.ids(src), "dst": store.ids(dst)}
+    return {"src": store.ids(src), "relation": pa.array(store.relation_names).take(relations), "dst": store.ids(dst)}
+
+
+def _sources(
+    store: Outline, query: Query, rows: np.ndarray | None, src_type: int, num_relations: int, reverse: bool
+) -> Sources:
+    relations = np.arange(num_relations) if query.relations is None else query.relations
+    if query.split is not None:
+        sources = split_sources(store, query.split, num_relations, reverse)
+        return sources.at(np.isin(sources.relations, relations))
+    nodes = store.existing(src_type, query.at) if rows is None else rows
+    nodes = nodes[np.sort(np.unique(nodes, return_index=True)[1])]
+    return Sources(np.repeat(nodes, len(relations)), np.tile(relations, len(nodes)))
+
+
+def _known(predictor: Predictor, query: Query, sources: Sources, num_relations: int, reverse: bool) -> Targets:
+    if query.split is not None:
+        return earlier_links(predictor.store, query.split, sources, num_relations, reverse)
+    store = predictor.whole_store()
+    in_graph = graph_edges(store, sources.nodes, num_relations, reverse, query.at)
+    held_out = split_edges(store, () if store.timed else SCORED_SPLITS, num_relations, reverse)
+    return targets_of(sources, chain(in_graph, held_out, [loops(sources.nodes)] if num_relations == 1 else []))
+
+
+def _replies(predictor: Predictor, sources: Sources, at: int | None) -> tuple[Targets, np.ndarray] | None:
     """The only new links with a history, which the embeddings lack: those that reverse an earlier edge."""
     store = predictor.whole_store()
-    if store.undirected:
+    if store.undirected or store.seed_types[0] != store.seed_types[1]:
         return None
-    starts = store.indptr[sources]
-    degrees = store.indptr[sources + 1] - starts
-    dst, src = forward_edges(store, entries_of(starts, degrees), np.repeat(sources, degrees))
-    is_target = store.types_of(dst) == store.seed_types[1]
-    if not is_target.any():
+    senders = targets_of(Sources(sources.nodes, sources.relations + 1), graph_edges(store, sources.nodes, 1, True, at))
+    if len(senders.rows) == 0:
         return None
-    dst, src = np.unique(np.stack([dst[is_target], src[is_target]]), axis=1)
-    return Given(src, dst, predictor.answers(after_all_edges(store, np.column_stack([src, dst])))[:, 0])
+    replies = Targets(*np.unique(np.stack(senders), axis=1))
+    pairs = np.column_stack([sources.nodes[replies.rows], replies.nodes])
+    times = np.full(len(pairs), store.end_time if at is None else at)
+    return replies, predictor.answers(Seeds(pairs, times=times))[:, 0]

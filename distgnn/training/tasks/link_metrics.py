@@ -6,7 +6,7 @@ of guessing. torchmetrics' retrieval metrics break ties by position, and need al
 
 import numpy as np
 
-from distgnn.training.tasks.metric_names import cutoff
+from distgnn.training.tasks.metric_names import cutoff, family
 from distgnn.training.tasks.metrics import ranking_scores
 
 
@@ -42,6 +42,18 @@ def of_ranks(name: str, above: np.ndarray, tied: np.ndarray) -> float:
     worst = above + tied + 1
     harmonic = np.concatenate([[0], np.cumsum(1 / np.arange(1, worst.max() + 1))])
     return float(np.mean((harmonic[worst] - harmonic[above]) / (tied + 1)))
+
+
+def of_lists(name: str, lists: np.ndarray, above: np.ndarray, tied: np.ndarray) -> float:
+    """`recall@K` or `ndcg@K`, as the mean over the lists that have an edge. `lists` says whose each edge is."""
+    if len(lists) == 0:
+        return 0.0
+    sizes, worst = np.bincount(lists)[lists], above + tied + 1
+    k = min(cutoff(name), int(max(worst.max(), sizes.max())))
+    is_recall = family(name) == "recall@K"
+    gains = np.concatenate([[0], np.cumsum(np.ones(k) if is_recall else 1 / np.log2(np.arange(k) + 2))])
+    found = (gains[np.minimum(worst, k)] - gains[np.minimum(above, k)]) / (tied + 1)
+    return float((found / (sizes if is_recall else gains[np.minimum(sizes, k)])).sum() / len(np.unique(lists)))
 
 
 def _area(ascending: np.ndarray, negative: np.ndarray) -> float:

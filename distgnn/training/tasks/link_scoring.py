@@ -20,14 +20,15 @@ class PairScorer:
         self._decoder, self._embeddings, self._part_size = decoder, embeddings, max(PART // dim, 1)
 
     @torch.no_grad()
-    def scores(self, src: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    def scores(self, src: np.ndarray, targets: np.ndarray, relations: np.ndarray | None = None) -> np.ndarray:
         """`[n, k]` for `[n]` sources and `[n, k]` targets, computed where the decoder's parameters are."""
         left = torch.from_numpy(np.require(self._embeddings(src), requirements="W"))
         right = torch.from_numpy(np.require(self._embeddings(targets.ravel()), requirements="W"))
         weight = next(self._decoder.parameters(), None)
         if weight is not None:
             left, right = left.to(weight), right.to(weight)
-        return self._decoder(left.unsqueeze(1), right.unflatten(0, targets.shape)).cpu().numpy()
+        numbers = None if relations is None else torch.tensor(relations[:, None], device=left.device)
+        return self._decoder(left.unsqueeze(1), right.unflatten(0, targets.shape), numbers).cpu().numpy()
 
     def measure(
         self, names: list[str], split: str, edges: np.ndarray, negatives: Negatives

@@ -1,116 +1,235 @@
-"""Finds each source's best new links, by scoring it against every node in tiles of bounded size."""
+"""Scores sources against all candidates in tiles of bounded size, for their best links or for the ranks of given ones.
 
-from collections.abc import Iterator
-from typing import NamedTuple
+The trainers take turns at blocks of sources. The blocks are the same for any number of trainers, and so are the scores.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
 
-from distgnn.graph import Store
+from distgnn._progress import report_progress
 from distgnn.graph.arrays import slices
-from distgnn.nn.link_decoders import Decoder
-from distgnn.sampling.schedule import forward_relations
+from distgnn.training.tasks.known_links import Sources, Targets
 
-# A tile has at most this many sources, and its intermediate results about this many numbers.
-TILE_SOURCES, TILE = 1024, 1 << 22
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
+    from distgnn.nn.link_decoders import Decoder
+    from distgnn.training.group import Group
+    from distgnn.training.tasks.query import Lookup
+    from distgnn.training.tasks.task import Reporting
 
-class Found(NamedTuple):
-    """`[n]` each: source after source, and each source's links from the best, of rank 1, on."""
-
-    src: np.ndarray
-    dst: np.ndarray
-    ranks: np.ndarray
-    scores: np.ndarray
-
-
-class Given(NamedTuple):
-    """`[n]` each, in order of dst: pairs whose scores take the place of the decoder's."""
-
-    src: np.ndarray
-    dst: np.ndarray
-    scores: np.ndarray
+# A tile's intermediate results have about this many numbers. It has at most so many sources, and at least so many if
+# it spans all candidates.
+TILE, MOST_SOURCES, FEWEST_SOURCES = 1 << 22, 1024, 32
+TILES_PER_NOTE = 64
+# The best of a row are looked for among groups of this many scores first.
+GROUP = 16
 
 
-def best_new_links(
-    store: Store, decoder: Decoder, embeddings: np.ndarray, sources: np.ndarray, k: int, given: Given | None = None
-) -> Iterator[tuple[int, Found]]:
-    """Up to `k` links from each of `sources`, which are distinct: in parts, each with the sources done so far.
-
-    `embeddings` has a row for every node. A link leads to a node of a dst's type, and is new if it is no self-loop, no
-    edge of the graph, and no validation or test edge.
+@dataclass(frozen=True)
+class Search:
     """
-    known, k = _KnownLinks(store), min(k, store.num_nodes)
-    for part in slices(len(sources), max(min(TILE_SOURCES, TILE // k), 1)):
-        scores, targets = _best(known, decoder, embeddings, sources[part], k, given)
-        rows, places = np.nonzero(scores > -np.inf)
-        yield part.stop, Found(sources[part][rows], targets[rows, places], places + 1, scores[rows, places])
-
-
-class _KnownLinks:
-    """What is never listed.
-
     Attributes:
-        targets: The ranges of the nodes of a dst's type.
-        gone: Marks the nodes that only keep the place of an id from an earlier graph.
+        candidates: Distinct nodes, in rising order.
+        banned: What each source may not lead to.
+        given: Links whose `given_scores` take the place of the decoder's.
     """
 
-    def __init__(self, store: Store) -> None:
-        self._store, self.targets = store, store.node_types[store.seed_types[1]].ranges
-        held = np.concatenate([store.seeds["valid"].nodes, store.seeds["test"].nodes])
-        if store.undirected:
-            held = np.concatenate([held, held[:, ::-1]])
-        self._held_src, self._held_dst = held[np.argsort(held[:, 1])].T.copy()
-        self.gone = np.ones(store.num_nodes, bool)
-        self.gone[store.input_rows] = False
+    sources: Sources
+    candidates: np.ndarray
+    banned: Targets
+    given: Targets | None = None
+    given_scores: np.ndarray | None = None
 
-    def into(self, targets: slice) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The src and dst of the graph's edges, the held-out edges and the self-loops that end in these nodes."""
-        nodes = np.arange(targets.start, targets.stop)
-        offsets = self._store.indptr[targets.start : targets.stop + 1]
-        yield forward_edges(self._store, slice(offsets[0], offsets[-1]), np.repeat(nodes, np.diff(offsets)))
-        first, last = np.searchsorted(self._held_dst, np.array([targets.start, targets.stop], self._held_dst.dtype))
-        yield self._held_src[first:last], self._held_dst[first:last]
-        yield nodes, nodes
+    def of(self, rows: np.ndarray) -> Search:
+        """For some of the sources, which may repeat."""
+        assert self.given is None
+        return Search(self.sources.at(rows), self.candidates, self.banned.of(rows))
 
-
-def forward_edges(store: Store, positions: np.ndarray | slice, dst: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The src and dst of the edges at these positions, but for those of relations that were added as reverses."""
-    src, relations = store.graph.indices[positions], store.graph.relations
-    if relations is None:
-        return src, dst
-    is_forward = np.isin(relations[positions], forward_relations(store))
-    return src[is_forward], dst[is_forward]
+    def counts(self) -> np.ndarray:
+        """How many candidates each source has."""
+        rows, places = placed(self.banned, self.candidates)
+        distinct = np.unique(rows * len(self.candidates) + places) // max(len(self.candidates), 1)
+        return len(self.candidates) - np.bincount(distinct, minlength=len(self.sources.nodes))
 
 
-@torch.no_grad()
-def _best(
-    known: _KnownLinks, decoder: Decoder, table: np.ndarray, sources: np.ndarray, k: int, given: Given | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """`[len(sources), k]` scores and targets. A link that is not new scores minus infinity."""
-    num_nodes, dim = table.shape
-    left = torch.from_numpy(table[sources])
-    row_of = np.full(num_nodes, -1, np.int32)
-    row_of[sources] = np.arange(len(sources))
-    best, targets = left.new_empty(len(sources), 0), torch.empty(len(sources), 0, dtype=torch.int64)
-    per_target = len(sources) * decoder.numbers_per_pair(dim) + dim
-    for tile in _tiles(known.targets, max(TILE // per_target, 1)):
-        scores = decoder.all_pairs(left, torch.tensor(table[tile]))
-        if given is not None:
-            inside = np.arange(*np.searchsorted(given.dst, [tile.start, tile.stop]))
-            inside = inside[row_of[given.src[inside]] >= 0]
-            scores.numpy()[row_of[given.src[inside]], given.dst[inside] - tile.start] = given.scores[inside]
-        scores.numpy()[:, np.flatnonzero(known.gone[tile])] = -np.inf
-        for src, dst in known.into(tile):
-            rows = row_of[src]
-            scores.numpy()[rows[rows >= 0], dst[rows >= 0] - tile.start] = -np.inf
-        scores, places = scores.topk(min(k, scores.shape[1]), sorted=False)
-        best, order = torch.cat([best, scores], 1).topk(min(k, best.shape[1] + scores.shape[1]))
-        targets = torch.cat([targets, places + tile.start], 1).gather(1, order)
-    return best.numpy(), targets.numpy()
+class Best(NamedTuple):
+    """`[n, k]` each, from a source's best on. Where it has fewer candidates, the last scores are minus infinity."""
+
+    scores: np.ndarray
+    nodes: np.ndarray
 
 
-def _tiles(ranges: list[tuple[int, int]], size: int) -> Iterator[slice]:
-    for start, stop in ranges:
-        for first in range(start, stop, size):
-            yield slice(first, min(first + size, stop))
+def placed(targets: Targets, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of those targets that are candidates, and their places among those."""
+    places, is_candidate = _places(targets.nodes, candidates)
+    return targets.rows[is_candidate], places[is_candidate]
+
+
+def _places(nodes: np.ndarray, ascending: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    places = np.searchsorted(ascending, nodes)
+    return places, np.searchsorted(ascending, nodes, side="right") > places
+
+
+def search_alone(search: Search, k: int, decoder: nn.Module, embeddings: Lookup) -> Best:
+    """`Ranker.best` in one process."""
+    from distgnn.training.group import Group
+
+    work = Ranker(decoder, embeddings, Group()).best(search, k)
+    while True:
+        try:
+            next(work)
+        except StopIteration as end:
+            return end.value
+
+
+class Ranker:
+    """All trainers of `group` make the same calls, and all get the results."""
+
+    def __init__(self, decoder: nn.Module | None, embeddings: Lookup, group: Group) -> None:
+        from distgnn.nn.link_decoders import Decoder
+
+        assert isinstance(decoder, Decoder)
+        self._decoder, self._embeddings, self._group = decoder, embeddings, group
+
+    def best(self, search: Search, k: int) -> Reporting[Best]:
+        """At most as many as there are candidates, of which there must be one."""
+        tiles, k = _Tiles(self._decoder, self._embeddings, search), min(k, len(search.candidates))
+        scores = np.zeros((len(search.sources.nodes), k), tiles.dtype)
+        places = np.zeros(scores.shape, np.int64)
+
+        def find(block: slice) -> None:
+            scores[block], places[block] = _best_of(tiles.of(block), k)
+
+        yield from self._in_turns(tiles, find, scores, places)
+        return Best(scores, search.candidates[places])
+
+    def ranks(self, search: Search, targets: np.ndarray) -> Reporting[tuple[np.ndarray, np.ndarray]]:
+        """How many of each source's other candidates outscore its one target, and how many tie with it.
+
+        The targets must be candidates, and may be banned.
+        """
+        tiles, places = _Tiles(self._decoder, self._embeddings, search), np.searchsorted(search.candidates, targets)
+        above, tied = np.zeros((2, len(targets)), np.int64)
+
+        def count(block: slice) -> None:
+            # A target's score must come from the same product as the others', or rounding would break ties.
+            own = np.empty((block.stop - block.start, 1), tiles.dtype)
+            kept = list(tiles.of(block, places[block], own)) if tiles.count == 1 else None
+            for _ in tiles.of(block, places[block], own) if kept is None else ():
+                pass
+            for _, scores in kept or tiles.of(block, places[block], own):
+                above[block] += (scores.numpy() > own).sum(1, dtype=np.int32)
+                tied[block] += (scores.numpy() == own).sum(1, dtype=np.int32)
+
+        yield from self._in_turns(tiles, count, above, tied)
+        return above, tied
+
+    def _in_turns(self, tiles: _Tiles, work: Callable[[slice], None], *results: np.ndarray) -> Reporting[None]:
+        """`work` fills a block's rows of `results`, which start as zeros. All trainers yield equally often."""
+        import torch
+
+        rank, size = self._group.rank, self._group.size
+        blocks = list(slices(len(results[0]), tiles.height))
+        for turn, some in enumerate(slices(len(blocks), size), 1):
+            with torch.no_grad():
+                for block in blocks[some][rank : rank + 1]:
+                    work(block)
+            if turn % max(TILES_PER_NOTE // tiles.count, 1) == 0:
+                yield f"ranking, {some.stop / len(blocks):.0%}"
+        for result in results:
+            self._group.sum(torch.from_numpy(result))
+
+
+class _Tiles:
+    """A block of `height` sources has `count` tiles of scores."""
+
+    def __init__(self, decoder: Decoder, embeddings: Lookup, search: Search) -> None:
+        self._decoder, self._embeddings, self._search = decoder, embeddings, search
+        like, total = embeddings(search.candidates[:1]), len(search.candidates)
+        pairs = max(TILE // decoder.numbers_per_pair(like.shape[1]), 1)
+        self.height = min(MOST_SOURCES, pairs // total if pairs // total >= FEWEST_SOURCES else int(pairs**0.5))
+        self._width = min(pairs // self.height, total)
+        self.count, self.dtype = -(-total // self._width), like.dtype
+
+    def of(
+        self, block: slice, places: np.ndarray | None = None, own: np.ndarray | None = None
+    ) -> Iterator[tuple[int, Tensor]]:
+        """Each tile's first place among the candidates, and its scores, which are minus infinity where banned.
+
+        With one of `places` for each source, its score is moved to `own`.
+        """
+        import torch
+
+        search, decoder = self._search, self._decoder
+        sources = search.sources.at(block)
+        vectors = self._vectors(sources.nodes)
+        queries = decoder.queries(vectors, torch.tensor(sources.relations, dtype=torch.int64, device=vectors.device))
+        changes = [self._changes(search.banned, None, block)]
+        if search.given is not None:
+            changes.insert(0, self._changes(search.given, search.given_scores, block))
+        for tile in slices(len(search.candidates), self._width):
+            targets = self._all_targets if self.count == 1 else self._vectors(search.candidates[tile])
+            scores = decoder.all_pairs(queries, targets).cpu()
+            if places is not None and own is not None:
+                rows = np.flatnonzero((places >= tile.start) & (places < tile.stop))
+                own[rows, 0] = scores.numpy()[rows, places[rows] - tile.start]
+                scores.numpy()[rows, places[rows] - tile.start] = -np.inf
+            for rows, columns, values in changes:
+                inside = slice(*np.searchsorted(columns, [tile.start, tile.stop]))
+                scores.numpy()[rows[inside], columns[inside] - tile.start] = values[inside]
+            report_progress("ranking")
+            yield tile.start, scores
+
+    @cached_property
+    def _all_targets(self) -> Tensor:
+        return self._vectors(self._search.candidates)
+
+    def _vectors(self, nodes: np.ndarray) -> Tensor:
+        """Where the decoder's parameters are."""
+        import torch
+
+        embeddings = torch.from_numpy(np.require(self._embeddings(nodes), requirements="W"))
+        weight = next(self._decoder.parameters(), None)
+        return self._decoder.vectors(embeddings if weight is None else embeddings.to(weight))
+
+    def _changes(self, targets: Targets, scores: np.ndarray | None, block: slice) -> tuple[np.ndarray, ...]:
+        """The block's rows, columns and new scores, in order of column."""
+        entries = np.arange(*np.searchsorted(targets.rows, [block.start, block.stop]))
+        columns, is_candidate = _places(targets.nodes[entries], self._search.candidates)
+        order = np.flatnonzero(is_candidate)[np.argsort(columns[is_candidate])]
+        values = np.full(len(order), -np.inf) if scores is None else scores[entries[order]]
+        return targets.rows[entries[order]] - block.start, columns[order], values
+
+
+def _best_of(tiles: Iterator[tuple[int, Tensor]], k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's k highest scores, and their places."""
+    import torch
+
+    kept: list[tuple[Tensor, Tensor]] = []
+    for start, tile in tiles:
+        scores, places = _contenders(tile, k)
+        scores, places = (torch.cat(parts, 1) for parts in zip(*kept, (scores, places + start), strict=True))
+        scores, order = scores.topk(min(k, scores.shape[1]))
+        kept = [(scores, places.gather(1, order))]
+    return kept[0][0].numpy(), kept[0][1].numpy()
+
+
+def _contenders(tile: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Some of each row's scores, with their places. A row's k best lie in the k groups with the highest maxima."""
+    import torch
+
+    count, width = tile.shape
+    groups = width // GROUP
+    if groups < 4 * k:
+        return tile, torch.arange(width).expand(count, width)
+    best_groups = tile[:, : groups * GROUP].unflatten(1, (GROUP, groups)).amax(1).topk(k, sorted=False).indices
+    members = (best_groups.unsqueeze(1) + groups * torch.arange(GROUP).unsqueeze(1)).flatten(1)
+    places = torch.cat([members, torch.arange(groups * GROUP, width).expand(count, -1)], 1)
+    return tile.gather(1, places), places

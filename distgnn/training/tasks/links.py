@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 
 from distgnn import _native
 from distgnn._text import Rows
 from distgnn.errors import ConfigError, require
-from distgnn.graph import Outline
+from distgnn.graph import Outline, Seeds
 from distgnn.graph.arrays import SLICE, id_dtype, slices
 from distgnn.graph.store import SPLITS
 from distgnn.sampling.link_config import LinkConfig
 from distgnn.sampling.negatives import WithNegatives
 from distgnn.sampling.schedule import Order, Schedule
-from distgnn.training.tasks import link_metrics
+from distgnn.sampling.shared_negatives import WithSharedNegatives
+from distgnn.training.tasks import link_defaults, link_metrics
 from distgnn.training.tasks.link_negatives import Negatives
-from distgnn.training.tasks.metric_names import cutoff, family
+from distgnn.training.tasks.link_ranking import Lists
+from distgnn.training.tasks.link_search import Ranker
+from distgnn.training.tasks.metric_names import cutoff, family, is_of_lists
 from distgnn.training.tasks.own_loss import checked_losses
-from distgnn.training.tasks.query import Columns, Predictor, Query
+from distgnn.training.tasks.query import Columns, Lookup, Predictor, Query
 from distgnn.training.tasks.task import (
     SCORED_SPLITS,
     Model,
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
 
 # Every result has hits@K for those of these that are below the number of negatives.
 USUAL_CUTOFFS = (1, 10, 100)
+USUAL_LIST_METRIC = "recall@20"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,15 +52,21 @@ class Links(Task):
     """The model's outputs are embeddings, and the head is the decoder.
 
     An own loss gets the scores of `[n]` edges and of their `[n, k]` negatives.
+
+    Attributes:
+        num_relations: Those that the decoder tells apart.
+        learns_reverses: Whether each one's reverse has a vector of its own.
     """
 
     kind: ClassVar[str] = "link"
     reads: ClassVar[str] = "link"
     holds_out_edges: ClassVar[bool] = True
     wording: ClassVar[Wording] = Wording(seed="edge", seeds="edges", nodes="ends", seeds_have="edges have an end with")
-    metric_choices: ClassVar[tuple[str, ...]] = ("auroc", "mrr", "hits@K")
+    metric_choices: ClassVar[tuple[str, ...]] = ("auroc", "mrr", "hits@K", "recall@K", "ndcg@K")
 
     link: LinkConfig
+    num_relations: int = 1
+    learns_reverses: bool = False
 
     @classmethod
     def check_options(cls, options: Options, samples_on_cpu: bool) -> None:
@@ -76,8 +86,12 @@ class Links(Task):
         # Either the graph lacks the held-out edges, or their times hide them.
         is_fit = store.timed != cls.holds_out_edges
         require(is_fit, "train.task", options.train.task, "a subclass of TimedLinks if, and only if, edges have times")
+        if link.temperature is not None:
+            link = replace(link, decoder="cosine")
         decoder = link.decoder or ("complex" if _is_directed(store) else "dot")
-        return cls(metric=options.metric or "auroc", link=replace(link, decoder=decoder))
+        has_two_types = store.seed_types[0] != store.seed_types[1] and not store.timed
+        metric = options.metric or (USUAL_LIST_METRIC if has_two_types else "auroc")
+        return cls(metric=metric, link=replace(link, decoder=decoder))
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
@@ -85,6 +99,12 @@ class Links(Task):
 
     def settled_keys(self) -> dict[str, Any]:
         return super().settled_keys() | {"link.decoder": self.link.decoder}
+
+    def default_keys(self, store: Outline, given: Mapping[str, Any]) -> dict[str, Any]:
+        is_of_ids = len(store.node_types) == 1 and is_of_lists(self.metric)
+        if not link_defaults.takes_recipe(given, is_of_ids or link_defaults.has_users_and_items(store)):
+            return {}
+        return link_defaults.for_lists(store, given, self.num_relations)
 
     def check(self, store: Outline) -> None:
         super().check(store)
@@ -135,22 +155,35 @@ class Links(Task):
 
     @property
     def nodes_per_seed(self) -> int:
-        return 2 + self.link.negatives
+        return 2 if self.link.negative_kind == "shared" else 2 + self.link.negatives
 
     def order(self, store: Outline, seed: int) -> Order:
-        return WithNegatives(store, seed, self.link)
+        return (WithSharedNegatives if self.link.negative_kind == "shared" else WithNegatives)(store, seed, self.link)
 
     def build_head(self) -> Decoder:
-        from distgnn.nn.link_decoders import ComplexDecoder, DotDecoder, MLPDecoder
+        from distgnn.nn import link_decoders as decoders
 
-        if self.link.decoder == "mlp":
-            return MLPDecoder(self.link.dim, self.link.decoder_layers)
-        return ComplexDecoder(self.link.dim) if self.link.decoder == "complex" else DotDecoder()
+        link = self.link
+        if link.decoder == "mlp":
+            return decoders.MLPDecoder(link.dim, link.decoder_layers)
+        if link.decoder == "cosine":
+            return decoders.CosineDecoder(link.temperature)
+        if link.decoder == "distmult":
+            return decoders.DistMultDecoder(link.dim, self.num_relations, self.learns_reverses)
+        if link.decoder == "complex" and self.num_relations > 1:
+            return decoders.ComplexDecoder(link.dim, self.num_relations, self.learns_reverses)
+        return decoders.RotationDecoder(link.dim) if link.decoder == "complex" else decoders.DotDecoder()
 
     def answers(self, step: Step) -> Tensor:
         """The scores of the links from each seed's first node to each of its others."""
         assert step.head is not None
-        return step.head(*self._ends(step))
+        relations = step.tensor(self._relations(step.seeds)).unsqueeze(1) if self.num_relations > 1 else None
+        return step.head(*self._ends(step), relations)
+
+    def _relations(self, seeds: Seeds) -> np.ndarray:
+        if self.num_relations == 1 or seeds.relations is None:
+            return np.zeros(len(seeds), np.int64)
+        return seeds.relations.astype(np.int64)
 
     def _ends(self, step: Step) -> tuple[Tensor, ...]:
         """`[n, 1, dim]` for the sources, and `[n, k - 1, dim]` for their targets."""
@@ -158,9 +191,20 @@ class Links(Task):
         return step.outputs.reshape(count, size, self.out_dim).split([1, size - 1], dim=1)
 
     def loss(self, step: Step) -> tuple[Tensor, float]:
-        scores, count = self.answers(step), len(step.seeds)
+        from distgnn.training.tasks.link_softmax import shared_softmax
+
+        count, penalty = len(step.seeds), self.link.penalty
+        if step.seeds.shared:
+            return shared_softmax(step, self._relations(step.seeds), self.num_relations, penalty), count
+        scores = self.answers(step)
         losses = (step.own_loss or self._losses)(scores[:, 0], scores[:, 1:])
-        return checked_losses(losses, scores, [count]).sum(), count
+        total = checked_losses(losses, scores, [count]).sum()
+        return (total + penalty * self._cubes(step) if penalty > 0 else total), count
+
+    def _cubes(self, step: Step) -> Tensor:
+        decoder, (src, targets) = cast("Decoder", step.head), self._ends(step)
+        of_relations = decoder.relation_cubes(step.tensor(self._relations(step.seeds)))
+        return (decoder.cubes(src[:, 0]) + decoder.cubes(targets[:, 0]) + of_relations).sum()
 
     def _losses(self, positive: Tensor, negative: Tensor) -> Tensor:
         from torch.nn.functional import softplus
@@ -178,6 +222,8 @@ class Links(Task):
         return Negatives(store, split, self.link.eval_negatives)
 
     def scored_nodes(self, store: Outline, splits: list[str]) -> np.ndarray:
+        if is_of_lists(self.metric):
+            return self._all_ends(store)
         needed = np.zeros(store.num_nodes, bool)
         for name in splits:
             needed[store.seeds[name].nodes] = True
@@ -189,17 +235,35 @@ class Links(Task):
                     needed[targets] = True
         return np.flatnonzero(needed).astype(id_dtype(store.num_nodes))
 
+    def _all_ends(self, store: Outline) -> np.ndarray:
+        nodes = [store.node_types[number].nodes() for number in set(store.seed_types)]
+        return np.sort(np.concatenate(nodes)).astype(id_dtype(store.num_nodes))
+
     def score(self, model: Model, store: Outline, splits: list[str], every_metric: bool) -> Reporting[Scored]:
         from distgnn.training.tasks.link_scoring import PairScorer
 
         assert model.head is not None
         embeddings = yield from model.outputs()
-        scorer, scored = PairScorer(model.head, embeddings, self.out_dim), Scored(self)
+        scored = yield from self._of_lists(model, embeddings, store, every_metric)
+        scorer = PairScorer(model.head, embeddings, self.out_dim)
         for name in splits:
             negatives = self._negatives(store, name)
-            names = self._metrics(negatives.count, every_metric)
-            if negatives.count > 0:
-                scored.scores[name] = yield from scorer.measure(names, name, store.seeds[name].nodes, negatives)
+            names = [metric for metric in self._metrics(negatives.count, every_metric) if not is_of_lists(metric)]
+            if negatives.count > 0 and names:
+                found = yield from scorer.measure(names, name, store.seeds[name].nodes, negatives)
+                scored.scores[name] = scored.scores.get(name, {}) | found
+        return scored
+
+    def _of_lists(self, model: Model, embeddings: Lookup, store: Outline, every_metric: bool) -> Reporting[Scored]:
+        """Nothing, unless `metric` is of lists. NDCG breaks ties, since with few candidates recall soon reaches 1."""
+        scored = Scored(self)
+        for split in model.splits if is_of_lists(self.metric) else ():
+            recall, ndcg = (f"{kind}@{cutoff(self.metric)}" for kind in ("recall", "ndcg"))
+            lists = Lists(store, split, self.num_relations, every_metric)
+            found = yield from lists.measure([recall, ndcg], Ranker(model.head, embeddings, model.group))
+            scored.scores[split] = {self.metric: found[self.metric]} | (found if every_metric else {})
+            if split == "valid":
+                scored.tie_break = -found[ndcg]
         return scored
 
     def _metrics(self, num_negatives: int, every_metric: bool) -> list[str]:
@@ -211,6 +275,8 @@ class Links(Task):
     def guessing(self, store: Outline, split: str) -> float:
         if self.metric == "auroc":
             return 0.5
+        if is_of_lists(self.metric):
+            return Lists(store, split, self.num_relations).guessing(self.metric)
         count = self._negatives(store, split).count
         return link_metrics.of_ranks(self.metric, above=np.array([0]), tied=np.array([count]))
 
@@ -221,7 +287,6 @@ class Links(Task):
             require(query.top_k is None, "top_k", query.top_k, "left out, unless a link run is asked for scores")
         elif query.top_k is not None:
             require(not query.has_pairs, "top_k", query.top_k, "left out where pairs are given")
-            require(query.split is None, "split", query.split, "left out with top_k, which lists only new links")
         elif not query.has_pairs and query.split is None:
             raise ConfigError(
                 "This run predicts links. Give either pairs=FILE to score those pairs, top_k=K to list each node's "
@@ -238,13 +303,13 @@ class Links(Task):
         store = predictor.store
         if pairs is not None:
             return scored_pairs(predictor, pairs, self.out_dim)
+        if query.top_k is not None:
+            return best_links(predictor, query, rows, self.num_relations)
         if query.split is not None:
             edges = store.seeds[query.split].nodes
             negatives = edges[:0] if query.split == "train" else self._negatives(store, query.split).pairs()
             labels = np.repeat(np.array([1, 0], np.int8), [len(edges), len(negatives)])
             return scored_pairs(predictor, np.concatenate([edges, negatives]), self.out_dim, labels)
-        if query.top_k is not None:
-            return best_links(predictor, rows, query.top_k, self.out_dim)
         return embedding_columns(store, rows, predictor)
 
 

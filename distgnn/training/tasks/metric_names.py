@@ -4,7 +4,10 @@ import re
 
 from distgnn.errors import ConfigError, require, suggest
 
-METRICS = ("accuracy", "auroc", "average_precision", "f1", "precision@K", "rmse", "mae", "mrr", "hits@K")
+METRICS = (
+    *("accuracy", "auroc", "average_precision", "f1", "precision@K", "rmse", "mae"),
+    *("mrr", "hits@K", "recall@K", "ndcg@K"),
+)
 
 
 def family(name: str) -> str:
@@ -13,7 +16,7 @@ def family(name: str) -> str:
 
 
 def cutoff(name: str) -> int:
-    """The K of `precision@K` or `hits@K`."""
+    """The K of a name such as `hits@K`."""
     return int(name.partition("@")[2])
 
 
@@ -24,6 +27,11 @@ def check_metric(key: str, name: str) -> None:
     if "@" in name:
         holds = re.fullmatch(r".*@[1-9][0-9]{0,17}", name) is not None
         require(holds, key, name, f"given a K of at least 1, as in {name.partition('@')[0]}@100")
+
+
+def is_of_lists(name: str) -> bool:
+    """Whether it judges each source's list of its best K links."""
+    return family(name) in ("recall@K", "ndcg@K")
 
 
 def lower_is_better(name: str) -> bool:

@@ -13,6 +13,8 @@ from distgnn.graph import Outline, Seeds, Store
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from distgnn.training.tasks.link_search import Best, Search
+
 # Arrow or NumPy arrays by name, for some rows of a file.
 Columns = Mapping[str, Any]
 # From node ids to their rows of a table of outputs.
@@ -29,6 +31,8 @@ class Query:
         at: The time at which everything is asked, in ticks.
         times: Or else that of each listed node or pair, where the list has times.
         features, relations: Those of each listed pair, as `Seeds` has them, where it comes with its table's columns.
+            For triples, `relations` may also be one for all pairs, or for `top_k`.
+        candidates: The nodes that `top_k` may list, once the graph is read. Default: all of a dst's type.
     """
 
     output: str = "scores"
@@ -40,6 +44,7 @@ class Query:
     times: np.ndarray | None = None
     features: np.ndarray | None = None
     relations: np.ndarray | None = None
+    candidates: np.ndarray | None = None
 
 
 class Predictor(Protocol):
@@ -59,6 +64,9 @@ class Predictor(Protocol):
 
         In a timed graph they are asked at the query's `at`, or else after the last edge.
         """
+
+    def searches(self, nodes: np.ndarray) -> Callable[[Search, int], Best]:
+        """Compute these nodes' outputs as `outputs` does, and return what finds the k best links among them."""
 
     def answers(self, seeds: Seeds, hidden: bool = False) -> np.ndarray:
         """Compute `Task.answers` for these seeds, each at its own time. `hidden` is as above, for single nodes."""

@@ -24,6 +24,8 @@ from distgnn.training.tasks.query import Columns, Lookup, Predictor, Query, Redu
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from distgnn.training.group import Group
+
 T = TypeVar("T")
 # Long work, which yields a note on its progress now and then.
 Reporting = Generator[str, None, T]
@@ -57,7 +59,7 @@ class Step:
     """What a trainer has for one loss.
 
     Attributes:
-        outputs: `[n * k, out_dim]`, a row for each of `seeds.nodes` in turn. There is at least one.
+        outputs: `[n * k, out_dim]`, a row for each of `seeds.all_nodes`. There is at least one.
         tensor: Brings an array to the device.
         head: What `Task.build_head` built.
         own_loss: The user's, which takes the place of the task's.
@@ -79,9 +81,13 @@ class Model(Protocol):
 
     splits: list[str]
     head: nn.Module | None
+    group: Group
 
     def outputs(self, reduce: Reduce | None = None) -> Reporting[Lookup]:
-        """Compute the outputs of `Task.scored_nodes`, on all trainers together. Earlier lookups become invalid."""
+        """Compute the outputs of `Task.scored_nodes`, on all trainers together. Earlier lookups become invalid.
+
+        Trainers other than the first may use the lookup only up to a reduction in which the first takes part.
+        """
 
     def answers(self, seeds: Seeds, reduce: Reduce | None = None) -> Reporting[np.ndarray]:
         """Compute `Task.answers` for these seeds, each at its own time, on all trainers together."""
@@ -290,8 +296,3 @@ def time_column(store: Outline, times: np.ndarray | None) -> Columns:
     if times is None or store.clock is None:
         return {}
     return {store.encoding.get("time", {}).get("column") or "time": store.clock.values(times)}
-
-
-def after_all_edges(store: Outline, nodes: np.ndarray) -> Seeds:
-    """Seeds of these `[n, k]` nodes that see the whole graph."""
-    return Seeds(nodes, times=np.full(len(nodes), store.end_time) if store.timed else None)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from distgnn.errors import require
+from distgnn.errors import ConfigError, require
 from distgnn.graph import Outline, Seeds
 from distgnn.graph.arrays import slices
 from distgnn.graph.store import SPLITS
@@ -18,6 +18,7 @@ from distgnn.sampling.schedule import Order
 from distgnn.training.tasks import link_metrics
 from distgnn.training.tasks.asked import asked_seeds
 from distgnn.training.tasks.links import Links
+from distgnn.training.tasks.metric_names import is_of_lists
 from distgnn.training.tasks.pair_history import HISTORY_DIM, TIMED_PAIR_DEFAULTS, history_columns
 from distgnn.training.tasks.query import Columns, Predictor, Query
 from distgnn.training.tasks.task import Model, Options, Reporting, Scored, Step, time_column
@@ -43,8 +44,13 @@ class TimedLinks(Links):
     def fit(cls, store: Outline, options: Options) -> Self:
         task, link = super().fit(store, options), options.link
         assert store.clock is not None
+        if is_of_lists(task.metric):
+            raise ConfigError(
+                f"eval.metric={task.metric} ranks one list for each src, but these edges have times, and each is asked "
+                "at its own. Set data.time=none, or use eval.metric=hits@K with link.eval_negatives."
+            )
         rule = "uniform or degree for timed edges, since a batch's other targets may come from the future"
-        require(link.negative_kind != "in-batch", "link.negative_kind", link.negative_kind, rule)
+        require(link.negative_kind in ("uniform", "degree"), "link.negative_kind", link.negative_kind, rule)
         require(link.corrupt == "dst", "link.corrupt", link.corrupt, "dst for timed edges")
         require(link.exclude, "link.exclude", link.exclude, "left out for timed edges, which never see themselves")
         return replace(task, span=store.clock.span)
@@ -101,6 +107,11 @@ class TimedLinks(Links):
             found = link_metrics.against_own(names, scores[:, 0], scores[:, 1:], ascending)
             totals.update({name: len(seeds) * score for name, score in found.items()})
         return {name: total / len(edges) for name, total in totals.items()}
+
+    def check_query(self, query: Query, layers: int) -> None:
+        super().check_query(query, layers)
+        rule = "left out with top_k, since a split's edges have times of their own. Ask as of a time with at="
+        require(query.top_k is None or query.split is None, "split", query.split, rule)
 
     def columns(
         self, query: Query, rows: np.ndarray | None, pairs: np.ndarray | None, predictor: Predictor

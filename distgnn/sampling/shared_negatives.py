@@ -1,0 +1,49 @@
+"""An order of training edges in which all of a step's edges have the same negatives."""
+
+import numpy as np
+
+from distgnn import _native
+from distgnn.graph import Outline, Seeds
+from distgnn.graph.seeds import SharedNegatives
+from distgnn.sampling.link_config import LinkConfig
+from distgnn.sampling.negatives import NEGATIVES, WithNegatives, link_key
+
+
+class WithSharedNegatives(WithNegatives):
+    """The negatives follow from the step's number alone, so every trainer has them all."""
+
+    def __init__(self, store: Outline, seed: int, config: LinkConfig) -> None:
+        super().__init__(store, seed, config)
+        self._types = store.seed_types[::-1] if config.corrupt == "either" else store.seed_types[1:]
+        self._pools = {number: _Pool(store, number) for number in set(self._types)}
+
+    def batch(self, epoch: int, places: slice, step: int) -> Seeds:
+        rows = np.sort(self._rows(epoch, places))  # so that a src's edges tend to go to one trainer
+        edges, key = self.seeds[rows], link_key(self._seed, NEGATIVES, step)
+        drawn = {
+            number: pool.draw(_native.draw(key, number), self._config.negatives) for number, pool in self._pools.items()
+        }
+        return Seeds(
+            edges.nodes,
+            edges=self._with_reverses(rows) if self._config.exclude else None,
+            relations=edges.relations,
+            shared=tuple(drawn[number] for number in self._types),
+        )
+
+
+class _Pool:
+    """The nodes of one type. Half of the draws go by degree, since popular nodes are the hard negatives."""
+
+    def __init__(self, store: Outline, node_type: int) -> None:
+        self._nodes = store.existing(node_type).astype(store.seeds["train"].nodes.dtype)
+        degrees = store.indptr[1:][self._nodes] - store.indptr[self._nodes]
+        self._bounds = np.concatenate([[0], np.cumsum(degrees + max(degrees.mean(), 1))])
+
+    def draw(self, key: int, count: int) -> SharedNegatives:
+        """One draw from each of `count` equal parts of the total chance, or all nodes if there are no more."""
+        if count >= len(self._nodes):
+            return SharedNegatives(self._nodes, np.ones(len(self._nodes)))
+        part = self._bounds[-1] / count
+        points = (np.arange(count) + (_native.draw_each(key, np.arange(count)) >> 11) * 2.0**-53) * part
+        places, times = np.unique(np.searchsorted(self._bounds[1:-1], points, side="right"), return_counts=True)
+        return SharedNegatives(self._nodes[places], times * part / (self._bounds[places + 1] - self._bounds[places]))
