@@ -15,8 +15,7 @@ from benchmarks import harness, headline, pages
 # What a benchmark's table would be incomplete without.
 NEEDS = {
     **dict.fromkeys(("step", "link", "sampling", "ops"), ("dgl", "pyg")),
-    "inference": ("pyg",),
-    "timed_sampling": ("pyg",),
+    **dict.fromkeys(("inference", "timed_sampling", "shop"), ("pyg",)),
     "accuracy": ("pyg", "data"),
     "partition": ("data",),
 }
