@@ -19,6 +19,7 @@ from benchmarks import harness
 from distgnn.graph import Store
 from distgnn.graph.arrays import slices
 
+FIGURES = ("Time", "CPU time", "Peak memory")
 PLAIN = pyarrow.csv.WriteOptions(quoting_style="none")
 
 
@@ -40,6 +41,18 @@ def write_tables(place: str, nodes: int, edges: int) -> None:
     (folder / "edges.partial").rename(folder / "edges.csv")
 
 
+def timed_import(keys: list[str]) -> tuple[Store, list[str]]:
+    """Run `distgnn prepare` in a process of its own, and return its store and its FIGURES."""
+    command, started = [sys.executable, "-m", "distgnn", "prepare", *keys], time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, printed = time.perf_counter() - started, process.communicate()[0]
+    if status:
+        sys.exit("the import failed")
+    figures = [f"{seconds:.0f} s", f"{usage.ru_utime + usage.ru_stime:.0f} s", f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB"]
+    return Store.open(printed.strip()), figures
+
+
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--nodes", type=int, default=5_000_000)
@@ -51,19 +64,11 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory(dir=options.folder) as cache:
         keys = [f"data.{name}={folder / name}.csv" for name in ("nodes", "edges")] + ["data.label=label", *settings]
-        started = time.perf_counter()
-        command = [sys.executable, "-m", "distgnn", "prepare", *keys, f"data.cache={cache}"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds, printed = time.perf_counter() - started, process.communicate()[0]
-        if status:
-            sys.exit("the import failed")
-        store = Store.open(printed.strip())
+        store, figures = timed_import([*keys, f"data.cache={cache}"])
     harness.print_machine()
     gigabytes = (folder / "edges.csv").stat().st_size / 1e9
-    figures = f"{seconds:.0f} s", f"{usage.ru_utime + usage.ru_stime:.0f} s", f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB"
     harness.print_table(
-        ["Nodes", "Edges", "edges.csv", "Time", "CPU time", "Peak memory"],
+        ["Nodes", "Edges", "edges.csv", *FIGURES],
         [[f"{store.num_rows:,}", f"{store.num_edges:,}", f"{gigabytes:.1f} GB", *figures]],
     )
 

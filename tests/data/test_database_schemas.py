@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from distgnn.data.database.survey import infer_task
+from distgnn.data.database.target import label_columns
 from distgnn.errors import ConfigError, DataError
 from tests.data.databases import SHOP, config_of, surveyed
 
@@ -76,7 +77,7 @@ def test_a_forum_whose_ids_are_all_called_id(tmp_path):
         **{"votes": "date", "engagement": "timestamp"},
     }
     assert schemas["engagement"]["role"] == "questions"
-    assert survey.label_columns(survey.schemas("node")["engagement"], True) == ["contribution"]
+    assert label_columns(survey.sources["engagement"], survey.schemas("node")["engagement"], True) == ["contribution"]
 
 
 def test_ids_that_are_not_named_after_their_tables(tmp_path):
@@ -147,7 +148,7 @@ def test_a_rows_time_is_when_it_came_to_be(tmp_path, columns, time):
         assert surveyed(tmp_path, tables)[0]["matches"]["time"] == time
 
 
-def test_other_questions_stay_out_and_doubtful_ones_are_refused(tmp_path):
+def test_other_questions_stay_out_unless_they_are_asked_for(tmp_path):
     months = np.repeat(np.arange("2024-01", "2024-04", dtype="datetime64[M]"), 8).astype("datetime64[D]")
     tables = SHOP | {"spend": SHOP["churn"].replace("label", "amount"), "stores": "store_id\n1\n"}
     assert surveyed(tmp_path, tables, "data.target=churn")[1].left_out == {
@@ -155,8 +156,7 @@ def test_other_questions_stay_out_and_doubtful_ones_are_refused(tmp_path):
         "stores": "not linked to churn",
     }
     tables["ltv"] = {"customer_id": keys(ids(4, 7), 24), "timestamp": months, "ltv": RNG.random(24)}
-    with pytest.raises(ConfigError, match=r"data\.schema\.ltv\.skip=true"):
-        surveyed(tmp_path, tables, "data.target=churn")
+    assert surveyed(tmp_path, tables, "data.target=churn")[1].left_out["ltv"] == "questions"
     assert "ltv" in surveyed(tmp_path, tables, "data.target=churn", "data.schema.ltv.skip=false")[0]
 
 

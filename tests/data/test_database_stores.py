@@ -9,6 +9,7 @@ import pytest
 
 import distgnn
 from distgnn.api.inspection.schema import schema_lines
+from distgnn.data.database import features
 from distgnn.data.prepare import prepare_like
 from distgnn.errors import DataError
 from distgnn.partition import Partition, PartitionSpec
@@ -107,7 +108,7 @@ def sparse(tmp_path_factory):
     return prepared(tmp_path_factory.mktemp("sparse"), tables)
 
 
-def test_tables_without_features_or_rows_train_as_on_one_trainer(sparse, tmp_path):
+def test_tables_without_features_or_rows_are_trained_on_and_scored(sparse, tmp_path):
     assert [kind.num_nodes for kind in sparse.node_types] == [1, 4, 5, 3, 0]
     assert edges_in(sparse, "returns.order_id") == edges_in(sparse, "wishes") == []
     keys = {"cluster.mode": "local", "train.epochs": 2, "model.hidden": 8, "run.dir": tmp_path / "run"}
@@ -253,3 +254,38 @@ def test_a_mapping_of_frames_is_a_database(shop):
     assert edges_in(store, "orders.customer_id") == BOUGHT
     assert np.array_equal(store.features, shop.features)
     assert distgnn.prepare(overrides={"data": {"tables": frames}}).path == store.path
+
+
+def test_parts_that_are_named_after_splits_are_those_splits(shop, tmp_path):
+    header, *rows = (line.rpartition(",") for line in SHOP["churn"].splitlines())
+    parts = {
+        f"churn/{name}.csv": "".join(f"{line}\n" for line, _, split in (header, *rows) if split in ("split", name))
+        for name in ("train", "valid", "test")
+    }
+    store = prepared(tmp_path, SHOP | {"churn": None} | parts)
+    for name, seeds in shop.seeds.items():
+        assert (store.seeds[name].nodes.tolist(), store.seeds[name].times.tolist()) == (
+            seeds.nodes.tolist(),
+            seeds.times.tolist(),
+        )
+
+
+def test_a_time_that_is_later_than_the_rows_history_is_named(tmp_path):
+    store = prepared(tmp_path, SHOP | {"products": "product_id,created\n7,2025-01-01\n8,2025-01-01\n20,2023-01-01\n"})
+    assert any("set data.schema.products.time=none" in note for note in store.notes)
+
+
+def test_texts_get_fewer_columns_where_many_rows_would_be_padded(tmp_path, monkeypatch):
+    monkeypatch.setattr(features, "MOST_VALUES", 1)
+    rows = "".join(f"{i},{i},town{i % 100}\n" for i in range(7, 307))
+    store = prepared(
+        tmp_path,
+        SHOP
+        | {
+            "products": f"product_id,price,town\n{rows}",
+            "orders": SHOP["orders"] + "".join(f"{i},7,{i},1,2024-01-02,\n" for i in range(7, 307)),
+        },
+    )
+    towns = store.features[store.rows_of(pa.array(range(7, 107)), 2), 1:]
+    assert store.num_features <= features.LEAST_ROOM
+    assert len(np.unique(towns, axis=0)) == 100

@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from distgnn.data.config import DataConfig, TableKeys
 from distgnn.data.schema import QUESTIONS, TableSchema
 from distgnn.graph import Store
+from distgnn.graph.column_names import plain_name
 from distgnn.graph.folder import read_manifest
 
 YAML_WORDS = ("true", "false", "yes", "no", "on", "off", "y", "n", "null")
@@ -23,35 +25,41 @@ def schema_lines(store: Store) -> list[str]:
 
 
 def _lines(encoding: dict[str, Any], manifest: dict[str, Any]) -> Iterator[Line]:
-    keys = manifest["keys"]
+    keys = dict(manifest["keys"])
+    given = DataConfig(schema=keys.pop("schema", {}))
     yield "data:", ""
-    for key in ("tables", "target", "label", "split"):
-        if key in keys:
-            yield f"  {key}: {_yaml(keys[key])}", ""
+    yield from ((f"  {key}: {_yaml(value)}", "") for key, value in keys.items())
     yield "  schema:", ""
-    paths = {name: given["path"] for name, given in keys.get("schema", {}).items() if given and given.get("path")}
     for name, saved in encoding["tables"].items():
-        schema = TableSchema(**saved)
-        yield f"    {_yaml(name)}:", f"{manifest['rows'][name]:,} {schema.role}"
-        if name in paths or not schema.has_file:
-            yield f"      path: {_yaml(paths.get(name, 'none'))}", "" if schema.has_file else "the ids that keys name"
-        if schema.has_file:
-            yield from _table_lines(name, schema, manifest)
+        yield f"    {_yaml(name)}:", f"{manifest['rows'][name]:,} {saved['role']}"
+        for text, comment in _table_lines(name, TableSchema(**saved), given.table_keys(name), manifest):
+            yield f"      {text}", comment
     for name, reason in manifest["left_out"].items():
         yield f"    {_yaml(name)}:", reason
         yield "      skip: true", ""
 
 
-def _table_lines(name: str, schema: TableSchema, manifest: dict[str, Any]) -> Iterator[Line]:
-    yield f"      id: {_yaml(schema.id or 'none')}", ""
+def _table_lines(name: str, schema: TableSchema, given: TableKeys, manifest: dict[str, Any]) -> Iterator[Line]:
+    def column(plain: str | None) -> str:
+        return str(manifest["spellings"].get(plain, plain or "none"))
+
+    if not schema.has_file:
+        yield "path: none", "the ids that the keys name"
+        return
+    if given.path is not None:
+        yield f"path: {_yaml(given.path)}", ""
+    if given.skip is False:
+        yield "skip: false", ""
+    yield f"id: {_yaml(column(schema.id))}", ""
     is_inherited = name in manifest.get("inherited_times", [])
-    yield f"      time: {_yaml(schema.time or 'none')}", "that of the rows that it points to" if is_inherited else ""
-    if schema.links:
-        yield "      links:", ""
-    for column, parent in schema.links.items():
-        yield f"        {_yaml(column)}: {_yaml(parent)}", _matches(manifest.get("links", {}).get(name, {}).get(column))
+    yield f"time: {_yaml(column(schema.time))}", "that of the rows that it points to" if is_inherited else ""
+    links = schema.links | {plain_name(key): to for key, to in given.links.items() if to == "none"}
+    if links:
+        yield "links:", ""
+    for key, parent in links.items():
+        yield f"  {_yaml(column(key))}: {_yaml(parent)}", _matches(manifest["links"].get(name, {}).get(key))
     if schema.role != QUESTIONS:
-        yield f"      features: {_yaml([feature['column'] for feature in schema.features] or 'none')}", ""
+        yield f"features: {_yaml([column(feature['column']) for feature in schema.features] or 'none')}", ""
 
 
 def _matches(counts: dict[str, int] | None) -> str:
@@ -62,8 +70,10 @@ def _matches(counts: dict[str, int] | None) -> str:
     return ", ".join([f"{tenths / 10:g}% match", *lacking])
 
 
-def _yaml(value: str | list[str]) -> str:
+def _yaml(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_yaml, value))}]"
+    if not isinstance(value, str):
+        return json.dumps(value)
     is_plain = re.fullmatch(r"[A-Za-z_/][\w/.-]*", value) and value.lower() not in YAML_WORDS
     return value if is_plain else json.dumps(value.replace("${", "\\${"), ensure_ascii=not value.isprintable())

@@ -94,7 +94,7 @@ def summary(store: Store, task: Task, degrees: Degrees) -> Rows:
 
 def _node_types(store: Store) -> str:
     described = [f"{kind.name} ({kind.num_nodes:,} nodes, {kind.num_features:,} features)" for kind in store.node_types]
-    return listing(described) if len(described) > 1 else ""
+    return listing(described) if len(described) > 1 and "tables" not in store.encoding else ""
 
 
 def _time_span(store: Store) -> str:

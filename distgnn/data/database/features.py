@@ -7,8 +7,8 @@ import numpy as np
 
 from distgnn.data.database.folder import Source
 from distgnn.data.database.row_times import future_columns
-from distgnn.data.encoder.edge_columns import fit_edge_columns, restating_columns
-from distgnn.data.encoder.encoding import feature_rows, width_of
+from distgnn.data.encoder.edge_columns import fit_edge_columns, without_restating
+from distgnn.data.encoder.encoding import check_later_rows, feature_rows, require_disk, width_of
 from distgnn.data.encoder.fitting import Feature, TrainingRows, fit_columns, shortened, thinned
 from distgnn.data.labels import Labels
 from distgnn.data.schema import EDGES, TableSchema
@@ -19,6 +19,7 @@ from distgnn.errors import ConfigError, DataError
 from distgnn.graph.arrays import slices
 
 FITTED_ROWS = 1 << 20
+MOST_VALUES, LEAST_ROOM, LEAST_TEXT_WIDTH = 1 << 30, 64, 16
 MOST_CODES = 256  # a key that points to no table is a category if it has no more values
 
 
@@ -74,11 +75,32 @@ def fit_table(
             fitted = fit_columns(values, config, taken, rows, said)
     except (ConfigError, DataError) as error:
         raise type(error)(_with_key(str(error), source)) from None
-    notes += [about(source.name, _with_key(note, source)) for note in said]
-    return sorted(fitted, key=lambda feature: table.names.index(feature["column"]))
+    notes += [_about(source.name, _with_key(note, source)) for note in said]
+    fitted.sort(key=lambda feature: table.names.index(feature["column"]))
+    return fitted if schema.role == EDGES else _narrowed(fitted, max(LEAST_ROOM, MOST_VALUES // num_nodes))
 
 
-def about(name: str, note: str) -> str:
+def _narrowed(fitted: list[Feature], room: int) -> list[Feature]:
+    """Every node has room for the widest table's features, so in a large database, texts share fewer columns."""
+    texts = sorted((feature for feature in fitted if "categories" in feature), key=width_of)
+    room -= sum(width_of(feature) for feature in fitted if "categories" not in feature)
+    for place, feature in enumerate(texts):
+        share = max(LEAST_TEXT_WIDTH, room // (len(texts) - place) // 4 * 4)
+        if width_of(feature) > share:
+            feature["width"] = share
+        room -= width_of(feature)
+    return fitted
+
+
+def check_table(source: Source, schema: TableSchema, notes: list[str]) -> None:
+    """Refuse a newer table that lacks what the run's encoder needs."""
+    said: list[str] = []
+    if source.values.spool.count:
+        check_later_rows(schema.features, source.values, {}, said)
+    notes += [_about(source.name, note) for note in said]
+
+
+def _about(name: str, note: str) -> str:
     warning = "warning: " * note.startswith("warning: ")
     return f"{warning}{name}: {note.removeprefix(warning)}"
 
@@ -100,11 +122,8 @@ def _fit_edges(
     values, is_listed = source.values, source.keys.features is not None
     if labels is not None:
         kinds = {name: kind for name in names if (kind := values.kind(name)) in ("number", "boolean", "vector", "text")}
-        for name in restating_columns(values, kinds, rows, labels):
-            if is_listed:
-                raise ConfigError(f"{name} alone gives the label away, so it cannot be in data.features.")
-            notes.append(f"warning: {name} alone gives the label away, and is left out")
-            names.remove(name)
+        safe = without_restating(values, kinds, rows, labels, names * is_listed, notes)
+        names = [name for name in names if name in safe or name not in kinds]
     fitted = fit_edge_columns(values, names, rows, replace(source.config, edge_features=names * is_listed), notes)
     notes += [f"edge features: {shortened([feature['column'] for feature in fitted])}"] if fitted else []
     return fitted
@@ -120,6 +139,9 @@ def node_features(
         for name, count in counts.items()
         if schemas[name].features and count
     }
+
+    if streams:
+        require_disk(max(widths), sum(counts.values()), "the widest table", sources[next(iter(streams))].scratch)
 
     def padded() -> Iterator[np.ndarray]:
         for name, count in counts.items():

@@ -31,7 +31,7 @@ class Source:
     def table(self) -> Table:
         self.scratch.mkdir(exist_ok=True)
         expected = [name for name in (self.keys.id, self.keys.time, *self.keys.links, *TIMES) if name]
-        return Table(self.path, self.config, ["id"], header=self.config.header is not False, expected=expected)
+        return Table(self.path, self.config, ["id"], self.config.header is not False, expected, splits_by_file=True)
 
     @cached_property
     def head(self) -> Values:

@@ -113,15 +113,29 @@ class RowGraph:
         return times
 
     def first_edges(self, name: str) -> np.ndarray:
-        """The time of each row's first dated edge, or UNKNOWN."""
+        """The time of each row's first dated edge, or UNKNOWN. Its own keys count only where nothing points to it."""
         first, number = np.full(self.counts[name], UNKNOWN), self.types.index(name)
-        for connection in self.connections:
+        to_it = [
+            each
+            for each in self.connections
+            if name in map(self.schemas[each.table].links.get, filter(None, each.ends))
+        ]
+        for connection in to_it or self.connections:
             ends = [end for end in (0, 1) if connection.relation[1 + end] == number]
             for _, edges in self.forward(connection) if ends else ():
                 times = np.where(edges.data[TIME] == ALWAYS, UNKNOWN, edges.data[TIME])
                 for end in ends:
                     np.minimum.at(first, np.asarray(edges[end], np.int64) - self.starts[name], times)
         return first
+
+    def span(self, until: int) -> np.ndarray:
+        """Some times before `until`, among them the first and the last that an edge has."""
+        ends = [np.empty(0, np.int64)]
+        for connection in self.connections:
+            for _, edges in self.forward(connection):
+                seen = edges.data[TIME][(edges.data[TIME] != ALWAYS) & (edges.data[TIME] < until)]
+                ends += [np.array([seen.min(), seen.max()])] if len(seen) else []
+        return np.concatenate(ends)
 
     @property
     def edge_width(self) -> int:

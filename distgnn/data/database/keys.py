@@ -103,16 +103,18 @@ class Keys:
 
         return name == min(rivals, key=standing)
 
-    def links(self, name: str, not_keys: list[str]) -> dict[str, str]:
-        """By column, in the table's order."""
-        source, found = self._sources[name], {}
+    def links(self, name: str, not_keys: list[str], bare: Mapping[str, str] | None = None) -> dict[str, str]:
+        """By column, in the table's order. `bare` has the columns that point to tables of bare ids."""
+        source, found = self._sources[name], dict[str, str | None]()
         table = source.table
         given = {table.column(column, source.key("links")): to for column, to in source.keys.links.items()}
         for column in table.names:
             if column in given:
                 found[column] = None if given[column] == "none" else self._named_table(source, column, given[column])
             elif column not in (self.id_columns[name], *not_keys) and may_be_keys(table.head[column]):
-                found[column] = self._by_name(source, column) or self._by_values(source, column)
+                found[column] = (
+                    (bare or {}).get(column) or self._by_name(source, column) or self._by_values(source, column)
+                )
         return {column: to for column, to in found.items() if to is not None}
 
     def _named_table(self, source: Source, column: str, given: str) -> str:
@@ -161,7 +163,8 @@ class Keys:
         keys = _sample(source, column)
         fitting = [name for name in tables if self._share(keys, name) >= MOST]
         if parsed.suffix not in ID_WORDS:
-            fitting = [name for name in fitting if self._fit(keys, name) is not False]
+            is_flag = set(keys[:3].to_pylist()) <= {"0", "1"}
+            fitting = [name for name in fitting if not is_flag and self._fit(keys, name) is not False]
         return self._only(source, column, fitting)
 
     def _by_values(self, source: Source, column: str) -> str | None:

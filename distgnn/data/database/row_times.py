@@ -1,5 +1,6 @@
 """When each row of a database became known."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -111,6 +112,21 @@ def inherited_times(
         return times[name]
 
     return {name: ticks for name in schemas if name not in own and (ticks := times_of(name)) is not None}
+
+
+def dated_too_late(
+    schemas: Mapping[str, TableSchema], times: Mapping[str, np.ndarray], rows: Mapping[str, Mapping[str, np.ndarray]]
+) -> list[str]:
+    """The tables whose time is after that of most dated rows that point to them, as the date of a migration is."""
+    earlier, total = Counter[str](), Counter[str]()
+    for name, own in times.items():
+        for column, parent in schemas[name].links.items():
+            keys = rows[name][column]
+            some = np.flatnonzero(keys >= 0)[:: 1 + len(keys) // 100_000] if parent in times else ()
+            if len(some):
+                earlier[parent] += int(np.count_nonzero(own[some] < times[parent][keys[some]])) * len(keys) // len(some)
+                total[parent] += len(keys)
+    return [name for name in total if 2 * earlier[name] > total[name]]
 
 
 def reachable(schemas: Mapping[str, TableSchema], start: str) -> set[str]:

@@ -12,7 +12,7 @@ from distgnn.data.encoder.fitting import LEAK_ROWS, Feature, TrainingRows, fit_c
 from distgnn.data.encoder.leaks import vectors_give_away
 from distgnn.data.labels import Labels
 from distgnn.data.tables.values import Values
-from distgnn.errors import DataError
+from distgnn.errors import ConfigError, DataError
 
 LEAK_CELLS = 1 << 22  # of a column of vectors, that are compared with the label
 MOST_CATEGORIES = 64  # in a column that the user did not list: edges are many, and each category takes 4 bytes of each
@@ -40,6 +40,18 @@ def restating_columns(values: Values, kinds: Mapping[str, str], rows: TrainingRo
         if restates:
             found.append(name)
     return found
+
+
+def without_restating(
+    values: Values, kinds: Mapping[str, str], rows: TrainingRows, labels: Labels, needed: list[str], notes: list[str]
+) -> dict[str, str]:
+    """The other columns' kinds. One of `needed` that gives the label away is an error."""
+    restating = restating_columns(values, kinds, rows, labels)
+    for name in restating:
+        if name in needed:
+            raise ConfigError(f"{name} alone gives the label away, so it cannot be a feature. Leave it out.")
+        notes.append(f"warning: {name} alone gives the label away, and is left out")
+    return {name: kind for name, kind in kinds.items() if name not in restating}
 
 
 def _vector_restates(values: Values, name: str, is_trained_on: np.ndarray, labels: Labels) -> bool:

@@ -56,13 +56,17 @@ def feature_rows(
     """A stream of `count` rows. Those beyond the table and the arrays have only missing values."""
     width, where = sum(map(width_of, features)), values.table.given if values else "data.features"
     require_narrow(width, where)
+    require_disk(width, count, where, scratch)
+    return partial(encode, features, values, arrays, count, max(LEAST_ROWS_AT_ONCE, VALUES_AT_ONCE // max(1, width)))
+
+
+def require_disk(width: int, count: int, where: str, scratch: Path) -> None:
     needed, free = 4 * width * count, shutil.disk_usage(scratch).free
     if needed > free:
         raise DataError(
             f"The {width:,} features of {where} take {needed / 1e9:.1f} GB, but data.cache has {free / 1e9:.1f} GB "
             "free. Choose another folder, or fewer data.features."
         )
-    return partial(encode, features, values, arrays, count, max(LEAST_ROWS_AT_ONCE, VALUES_AT_ONCE // max(1, width)))
 
 
 def encode(

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,19 @@ import pyarrow.compute as pc
 
 from distgnn.data.config import DataConfig
 from distgnn.data.labels import Labels, are_strays, classes, labels_of_numbers, several_labels
-from distgnn.data.tables.names import MISSING, NO_NUMBER
+from distgnn.data.tables.names import LABELS, MISSING, NO_NUMBER
+from distgnn.data.tables.table import Table
 from distgnn.data.tables.values import BadCell, Values, flags, is_list, parse_numbers, words
 from distgnn.errors import DataError
 
 MOST_CLASSES, MOST_LABELS = 100_000, 10_000
+
+
+def named_labels(table: Table, taken: Collection[str | None]) -> list[str]:
+    """The columns that are named like a label. Beside x, y is a position."""
+    return [
+        name for name in LABELS if name in table.names and name not in taken and (name != "y" or "x" not in table.names)
+    ]
 
 
 def read_labels(values: Values, names: list[str], config: DataConfig, notes: list[str]) -> Labels:

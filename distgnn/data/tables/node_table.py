@@ -16,7 +16,7 @@ from distgnn.data.labels import Labels, labels_of_array
 from distgnn.data.node_split import training_mask
 from distgnn.data.tables.binary_files import open_array
 from distgnn.data.tables.ids import Numbering
-from distgnn.data.tables.labels import read_labels
+from distgnn.data.tables.labels import named_labels, read_labels
 from distgnn.data.tables.names import LABELS, TIMES
 from distgnn.data.tables.roles import id_candidates
 from distgnn.data.tables.splits import choose_split_columns, split_like, split_masks
@@ -76,9 +76,7 @@ class NodeTable:
         """Columns that are named like a label are set aside, even where no label is read."""
         request, values = self._request, self.values
         asked, names = self._config.listed("label"), values.table.names if values else []
-        columns = [name for name in LABELS if name in names and name not in self.taken]
-        if "x" in names and "y" in columns:  # a position
-            columns.remove("y")
+        columns = named_labels(values.table, self.taken) if values else []
         if not request.reads_labels:
             self.taken |= dict.fromkeys(columns + [name for name in map(plain_name, asked) if name in names], "label")
             return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from distgnn.data.contents import Contents, Request
 from distgnn.data.edge_streams import ENCODED, NEVER, PERIOD, RELATION, TIME, EdgeSpool, with_data
-from distgnn.data.encoder.edge_columns import encode_edges, fit_edge_columns, restating_columns, training_edges
+from distgnn.data.encoder.edge_columns import encode_edges, fit_edge_columns, training_edges, without_restating
 from distgnn.data.encoder.encoding import check_later_rows
 from distgnn.data.encoder.fitting import shortened
 from distgnn.data.examples import EdgeRows, settle
@@ -98,6 +98,7 @@ class _Reader:
             contents.schema.widths = [width, 0 if edges.kinds.own_ids else width]
         for read in [table] if nodes.values is None else [nodes.values.table, table]:
             self.notes += [f"{read.given}: left out {count:,} {reason}" for reason, count in read.skipped.items()]
+            contents.meta["spellings"] = contents.meta.get("spellings", {}) | read.spellings
         return contents
 
     def _refuse_idle_keys(self, numbering: Numbering) -> None:
@@ -187,12 +188,9 @@ class _Reader:
         if rows.labels is not None:
             training = training_edges(rows.seen_in_training, rows.labels, rows.count)
             kinds = data_kinds | dict.fromkeys(text, "text")
-            for name in restating_columns(edges.values, kinds, training, rows.labels):
-                if name in edges.needed:
-                    raise ConfigError(f"{name} alone gives the label away, so it cannot be a feature. Leave it out.")
-                self.notes.append(f"warning: {name} alone gives the label away, and is left out")
-                data_kinds.pop(name, None)
-                text = [other for other in text if other != name]
+            kinds = without_restating(edges.values, kinds, training, rows.labels, edges.needed, self.notes)
+            data_kinds = {name: kind for name, kind in kinds.items() if name in data_kinds}
+            text = [name for name in text if name in kinds]
         safe = self._unlike_labels([*data_kinds, *text], self.nodes.columns_for("label") + roles.labels)
         contents.edge_data = contents.encoding["columns"]["edge_data"] = list(data_kinds)
         contents.edge_features = [name for name in safe if data_kinds.get(name) in ("number", "boolean")]

@@ -34,7 +34,7 @@ def id_by_name(names: list[str]) -> list[str]:
 
 def identifiers(table: Table) -> set[str]:
     """The columns that are named as ids are, such as branch_id or raceId."""
-    camels = {plain_name(name) for name in table.first.header or () if re.search(r"[a-z\d](Id|ID)$", name.strip())}
+    camels = {name for name, spelled in table.spellings.items() if re.search(r"[a-z\d](Id|ID)$", spelled)}
     return camels | set(filter(is_identifier, table.names))
 
 

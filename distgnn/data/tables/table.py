@@ -14,7 +14,7 @@ from distgnn.data.config import DataConfig
 from distgnn.data.tables.binary_files import ArrayFile, ParquetFile
 from distgnn.data.tables.csv_rows import read_ahead
 from distgnn.data.tables.files import find_files, first_bytes, partition_values
-from distgnn.data.tables.names import KNOWN
+from distgnn.data.tables.names import KNOWN, SPLIT_WORDS
 from distgnn.data.tables.text_file import TextFile
 from distgnn.errors import ConfigError, DataError, suggest
 from distgnn.graph.column_names import plain_name
@@ -40,7 +40,9 @@ class Table:
         defaults: list[str],
         header: bool | None = None,
         expected: Collection[str] = (),
+        splits_by_file: bool = False,
     ) -> None:
+        """`splits_by_file` gives parts such as train.csv and test.csv a column `split`, unless they have one."""
         named = [
             config.src,
             config.dst,
@@ -70,6 +72,8 @@ class Table:
         for file in files:  # a part without rows still has a header, unless its writer marked it as finished
             if not file.types and first.header is not None and not (file.path.parent / "_SUCCESS").exists():
                 raise DataError(f"{file.path} is empty, and lacks even the header. Export it again, or remove it.")
+        stems = [_stem(file) for file in self._files]
+        self._splits_by_file = splits_by_file and len(stems) > 1 and set(stems) <= set(SPLIT_WORDS)
         self.is_text, self.names = isinstance(first, TextFile), self._names_in(first)
         self.schema = self._common_schema()
         self.header, self.separator, self.matrix_size, self.symmetric = None, None, None, False
@@ -89,11 +93,12 @@ class Table:
 
     def spelled(self, column: str) -> str:
         """A column's name as its file has it."""
-        return self._spellings.get(column, column)
+        return self.spellings.get(column, column)
 
     @cached_property
-    def _spellings(self) -> dict[str, str]:
-        return {plain_name(name): name.strip() for name in self.first.header or ()}
+    def spellings(self) -> dict[str, str]:
+        """Of the columns whose plain names are not their files'."""
+        return {plain_name(name): name.strip() for name in self.first.header or () if plain_name(name) != name.strip()}
 
     def is_among(self, column: str, names: list[str | None]) -> bool:
         """Whether one of the user's `names` means this column."""
@@ -136,7 +141,8 @@ class Table:
                     raise DataError(f"{file.path} does not fit the other files' types: {error}") from None
 
     def _constants(self, file: File) -> dict[str, str | None]:
-        return {plain_name(name): value for name, value in partition_values(file.path, self.given).items()}
+        constants = {plain_name(name): value for name, value in partition_values(file.path, self.given).items()}
+        return constants | {"split": _stem(file)} if self._splits_by_file else constants
 
     def _names_in(self, file: File) -> list[str]:
         return list(dict.fromkeys([*self._own_names(file), *self._constants(file)]))
@@ -165,6 +171,10 @@ class Table:
             return pa.unify_schemas(schemas, promote_options="permissive")
         except pa.ArrowException as error:
             raise DataError(f"The files of {self.given} have different types: {error}") from None
+
+
+def _stem(file: File) -> str:
+    return file.path.name.partition(".")[0].lower()
 
 
 def _format_of(file: File) -> object:
