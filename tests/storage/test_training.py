@@ -3,12 +3,13 @@ from dataclasses import replace
 
 import pytest
 
-from distgnn import train
+from distgnn import predict, train
 from distgnn.api import store_spec_of
 from distgnn.cluster.trained_on import TrainedOn
 from distgnn.errors import DataError
 from distgnn.training.folder.run_copy import reading
 from tests.support import SMALL, records, tiny_ogb, weights
+from tests.training.learned import keys_for
 
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("in_tmp_path")]
 
@@ -45,3 +46,15 @@ def test_a_store_on_s3_serves_a_host_that_lacks_the_input(bucket, tmp_path, monk
     assert len(set(spec.local_cache.glob("s3-*/")) - {fetched}) == 1  # this process still holds the earlier one
     with pytest.raises(DataError, match="holds no store"):
         train(None, SMALL | {"data.path": (bucket / "none").url})
+
+
+def test_learned_vectors_on_s3_resume_predict_and_are_pruned(bucket, tmp_path):
+    keys = keys_for(tmp_path) | {"train.epochs": 3, "run.checkpoint_every": 2, "run.keep_checkpoints": 3}
+    whole, url = train(None, keys), (bucket / "run").url
+    train(None, keys | {"run.dir": url, "run.max_steps": 6})
+    assert train(None, {"resume": url, "run.max_steps": None}).test == whole.test
+    local = {path.name for path in (whole.run_dir / "checkpoints" / "embeddings").iterdir()}
+    assert (bucket / "run/checkpoints/embeddings").entries().keys() == local
+    places = whole.run_dir, url, f"{url}/checkpoints/best.safetensors"
+    found = [predict(place, "out.csv", output="embeddings").read_text() for place in places]
+    assert found[0] == found[1] == found[2]
