@@ -99,6 +99,11 @@ class Replica:
         self._used, self._votes = np.split(self._flags.numpy(), [num_used])
         self._views = [g.view_as(p) for p, g in zip(self._parameters, self._gradients.split(sizes), strict=True)]
 
+    @property
+    def reads_learned_only(self) -> bool:
+        """Whether the model's x is the learned vectors alone."""
+        return self._spec.data.embeddings > 0 and getattr(self.model, "learned_only", False)
+
     def set_training(self, training: bool) -> None:
         self._all.train(training)
         if self._average is not None:

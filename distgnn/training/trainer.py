@@ -57,7 +57,7 @@ class Trainer:
         scored = self._features
         if self._spec.data.embeddings > 0:
             self.embeddings = Embeddings(self._spec, self._group)
-            features = None if getattr(self._replica.model, "learned_only", False) else self._features
+            features = None if self._replica.reads_learned_only else self._features
             scored = LearnedRows(self.embeddings, features, trains=False)
             self._features = self._learned = LearnedRows(self.embeddings, features, trains=True)
         parts = self._replica, scored, self._partitions, self._group, self._device

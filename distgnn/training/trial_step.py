@@ -52,9 +52,11 @@ def try_model(spec: TrainerSpec) -> Arrays:
 
 
 def _try(spec: TrainerSpec, replica: Replica, trial: Trial) -> None:
+    width = spec.data.embeddings
+    if replica.reads_learned_only:
+        trial = trial._replace(x=trial.x[:, -width:].contiguous())
     name, fanouts, (blocks, x, seeds, rows) = spec.model.kind, spec.data.sampler.fanouts, trial
     replica.set_training(True)
-    width = spec.data.embeddings
     x = x.detach().requires_grad_(width > 0)
     with _blaming(f"The model {name} fails on a batch, with sampler.fanouts={fanouts}", FORWARD), _autocast(spec):
         outputs = replica.forward(list(blocks), x.clone())
