@@ -23,8 +23,8 @@ from distgnn.graph.folder import under
 from distgnn.training.embeddings.index import RowIndex
 from distgnn.training.embeddings.transfer import load_rows
 from distgnn.training.recovery import Retries
-from distgnn.training.tasks.link_search import Best, Search
 from distgnn.training.tasks.query import Lookup, Reduce
+from distgnn.training.tasks.searches import Best, Search
 from distgnn.training.tasks.task import Task
 from distgnn.training.worker_group import Workers
 from distgnn.training.workers import Own

@@ -19,8 +19,9 @@ from distgnn.training.final_outputs import FinalOutputs
 from distgnn.training.group import Group
 from distgnn.training.inference import Inference
 from distgnn.training.replica import Replica
-from distgnn.training.tasks.link_search import Best, Ranker, Search
+from distgnn.training.tasks.link_search import Ranker
 from distgnn.training.tasks.query import Lookup, Reduce
+from distgnn.training.tasks.searches import Best, Search
 from distgnn.training.tasks.task import SCORED_SPLITS, Reporting, Scored, Task
 from distgnn.training.verdict import Baseline
 from distgnn.training.without_graph import without_graph

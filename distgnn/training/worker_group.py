@@ -14,8 +14,8 @@ from distgnn.graph import Seeds
 from distgnn.graph.derived import Arrays
 from distgnn.partition import Partition
 from distgnn.sampling.history import Change
-from distgnn.training.tasks.link_search import Best, Search
 from distgnn.training.tasks.query import Reduce
+from distgnn.training.tasks.searches import Best, Search
 from distgnn.training.tasks.task import Scored, Task
 from distgnn.training.verdict import Baseline
 from distgnn.training.workers import Span, State

@@ -12,7 +12,8 @@ from distgnn.training.group import Group
 from distgnn.training.tasks import link_ranking, link_search
 from distgnn.training.tasks.known_links import Sources, Targets, graph_edges, targets_of
 from distgnn.training.tasks.link_ranking import FilteredRanks, Lists
-from distgnn.training.tasks.link_search import Ranker, Search, search_alone
+from distgnn.training.tasks.link_search import Ranker, search_alone
+from distgnn.training.tasks.searches import Search
 from tests.data.tables import config_of
 from tests.support import to_the_end
 

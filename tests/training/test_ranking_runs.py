@@ -53,9 +53,9 @@ def recall_of(links, rows):
 
 
 def test_the_defaults_learn_and_rank_among_all_candidates(runs):
-    assert list(runs["purchases"].test)[:3] == ["recall@20", "ndcg@20", "auroc"]
+    assert list(runs["purchases"].test.all)[:3] == ["recall@20", "ndcg@20", "auroc"]
     assert runs["purchases"].test["ndcg@20"] > 0.85
-    assert list(runs["triples"].test) == ["mrr", "hits@1", "hits@3", "hits@10", "auroc"]
+    assert list(runs["triples"].test.all) == ["mrr", "hits@1", "hits@3", "hits@10", "auroc"]
     assert runs["triples"].test["mrr"] > 0.85
 
 
@@ -74,7 +74,7 @@ def test_any_shape_gives_the_same_run_and_a_file_that_has_its_recall(settings, n
     use_threads(monkeypatch, tmp_path, [((0, 1, 2), (0, 2))])
     spread = train(None, {"resume": stopped.run_dir, "run.max_steps": None})
     np.testing.assert_allclose(losses(spread.run_dir), losses(alone.run_dir), rtol=1e-9)
-    assert spread.test == pytest.approx(alone.test, abs=1e-9)
+    assert spread.test.all == pytest.approx(alone.test.all, abs=1e-9)
     assert predict(spread.run_dir, top_k=5, split="test").drop("score") == links.drop("score")
 
 

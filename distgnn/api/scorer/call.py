@@ -29,8 +29,9 @@ from distgnn.sampling.picker import Picker
 from distgnn.sampling.request import HopRequest, evaluation_seed, hop_requests
 from distgnn.sampling.rows import rows_at, stored_rows
 from distgnn.sampling.schedule import forward_relations, pair_query
-from distgnn.training.tasks.link_search import Best, Search, search_alone
+from distgnn.training.tasks.link_search import search_alone
 from distgnn.training.tasks.query import Lookup, Reduce
+from distgnn.training.tasks.searches import Best, Search
 
 # Seeds of different times share nothing, so they go in batches of about this many entries.
 BATCH_ENTRIES = 1 << 19

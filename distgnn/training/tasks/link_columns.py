@@ -12,8 +12,8 @@ from distgnn.graph import Outline, Seeds
 from distgnn.graph.arrays import slices
 from distgnn.training.tasks.known_links import Sources, Targets, graph_edges, loops, split_edges, targets_of
 from distgnn.training.tasks.link_ranking import earlier_links, split_sources
-from distgnn.training.tasks.link_search import Search
 from distgnn.training.tasks.query import Columns, Predictor, Query
+from distgnn.training.tasks.searches import Search
 from distgnn.training.tasks.task import SCORED_SPLITS
 
 # Each fetch of embeddings is a call to a worker, so it brings many numbers. So does each search.

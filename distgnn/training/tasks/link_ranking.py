@@ -11,10 +11,11 @@ from distgnn.graph import Outline
 from distgnn.graph.store import SPLITS
 from distgnn.training.tasks import link_metrics
 from distgnn.training.tasks.known_links import Edges, Sources, Targets, loops, matches, split_edges, targets_of
-from distgnn.training.tasks.link_search import Ranker, Search, placed
 from distgnn.training.tasks.metric_names import cutoff
+from distgnn.training.tasks.searches import Search, placed
 
 if TYPE_CHECKING:
+    from distgnn.training.tasks.link_search import Ranker
     from distgnn.training.tasks.task import Reporting
 
 # While training, a validation ranks evenly spread sources: as many as give about this many scores, or these few.

@@ -6,23 +6,20 @@ The trainers take turns at blocks of sources. The blocks are the same for any nu
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
 from distgnn._progress import report_progress
 from distgnn.graph.arrays import slices
-from distgnn.training.tasks.known_links import Sources, Targets
-
-if TYPE_CHECKING:
-    from torch import Tensor, nn
-
-    from distgnn.nn.link_decoders import Decoder
-    from distgnn.training.group import Group
-    from distgnn.training.tasks.query import Lookup
-    from distgnn.training.tasks.task import Reporting
+from distgnn.nn.link_decoders import Decoder
+from distgnn.training.group import Group
+from distgnn.training.tasks.known_links import Targets
+from distgnn.training.tasks.query import Lookup
+from distgnn.training.tasks.searches import Best, Search, places_among
+from distgnn.training.tasks.task import Reporting
 
 # A tile's intermediate results have about this many numbers. It has at most so many sources, and at least so many if
 # it spans all candidates.
@@ -32,55 +29,8 @@ TILES_PER_NOTE = 64
 GROUP = 16
 
 
-@dataclass(frozen=True)
-class Search:
-    """
-    Attributes:
-        candidates: Distinct nodes, in rising order.
-        banned: What each source may not lead to.
-        given: Links whose `given_scores` take the place of the decoder's.
-    """
-
-    sources: Sources
-    candidates: np.ndarray
-    banned: Targets
-    given: Targets | None = None
-    given_scores: np.ndarray | None = None
-
-    def of(self, rows: np.ndarray) -> Search:
-        """For some of the sources, which may repeat."""
-        assert self.given is None
-        return Search(self.sources.at(rows), self.candidates, self.banned.of(rows))
-
-    def counts(self) -> np.ndarray:
-        """How many candidates each source has."""
-        rows, places = placed(self.banned, self.candidates)
-        distinct = np.unique(rows * len(self.candidates) + places) // max(len(self.candidates), 1)
-        return len(self.candidates) - np.bincount(distinct, minlength=len(self.sources.nodes))
-
-
-class Best(NamedTuple):
-    """`[n, k]` each, from a source's best on. Where it has fewer candidates, the last scores are minus infinity."""
-
-    scores: np.ndarray
-    nodes: np.ndarray
-
-
-def placed(targets: Targets, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of those targets that are candidates, and their places among those."""
-    places, is_candidate = _places(targets.nodes, candidates)
-    return targets.rows[is_candidate], places[is_candidate]
-
-
-def _places(nodes: np.ndarray, ascending: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    places = np.searchsorted(ascending, nodes)
-    return places, np.searchsorted(ascending, nodes, side="right") > places
-
-
 def search_alone(search: Search, k: int, decoder: nn.Module, embeddings: Lookup) -> Best:
     """`Ranker.best` in one process."""
-    from distgnn.training.group import Group
-
     work = Ranker(decoder, embeddings, Group()).best(search, k)
     while True:
         try:
@@ -93,8 +43,6 @@ class Ranker:
     """All trainers of `group` make the same calls, and all get the results."""
 
     def __init__(self, decoder: nn.Module | None, embeddings: Lookup, group: Group) -> None:
-        from distgnn.nn.link_decoders import Decoder
-
         assert isinstance(decoder, Decoder)
         self._decoder, self._embeddings, self._group = decoder, embeddings, group
 
@@ -133,8 +81,6 @@ class Ranker:
 
     def _in_turns(self, tiles: _Tiles, work: Callable[[slice], None], *results: np.ndarray) -> Reporting[None]:
         """`work` fills a block's rows of `results`, which start as zeros. All trainers yield equally often."""
-        import torch
-
         rank, size = self._group.rank, self._group.size
         blocks = list(slices(len(results[0]), tiles.height))
         for turn, some in enumerate(slices(len(blocks), size), 1):
@@ -165,8 +111,6 @@ class _Tiles:
 
         With one of `places` for each source, its score is moved to `own`.
         """
-        import torch
-
         search, decoder = self._search, self._decoder
         sources = search.sources.at(block)
         vectors = self._vectors(sources.nodes)
@@ -193,8 +137,6 @@ class _Tiles:
 
     def _vectors(self, nodes: np.ndarray) -> Tensor:
         """Where the decoder's parameters are."""
-        import torch
-
         embeddings = torch.from_numpy(np.require(self._embeddings(nodes), requirements="W"))
         weight = next(self._decoder.parameters(), None)
         return self._decoder.vectors(embeddings if weight is None else embeddings.to(weight))
@@ -202,7 +144,7 @@ class _Tiles:
     def _changes(self, targets: Targets, scores: np.ndarray | None, block: slice) -> tuple[np.ndarray, ...]:
         """The block's rows, columns and new scores, in order of column."""
         entries = np.arange(*np.searchsorted(targets.rows, [block.start, block.stop]))
-        columns, is_candidate = _places(targets.nodes[entries], self._search.candidates)
+        columns, is_candidate = places_among(targets.nodes[entries], self._search.candidates)
         order = np.flatnonzero(is_candidate)[np.argsort(columns[is_candidate])]
         values = np.full(len(order), -np.inf) if scores is None else scores[entries[order]]
         return targets.rows[entries[order]] - block.start, columns[order], values
@@ -210,8 +152,6 @@ class _Tiles:
 
 def _best_of(tiles: Iterator[tuple[int, Tensor]], k: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's k highest scores, and their places."""
-    import torch
-
     kept: list[tuple[Tensor, Tensor]] = []
     for start, tile in tiles:
         scores, places = _contenders(tile, k)
@@ -223,8 +163,6 @@ def _best_of(tiles: Iterator[tuple[int, Tensor]], k: int) -> tuple[np.ndarray, n
 
 def _contenders(tile: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """Some of each row's scores, with their places. A row's k best lie in the k groups with the highest maxima."""
-    import torch
-
     count, width = tile.shape
     groups = width // GROUP
     if groups < 4 * k:

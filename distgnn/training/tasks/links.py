@@ -21,7 +21,6 @@ from distgnn.sampling.shared_negatives import WithSharedNegatives
 from distgnn.training.tasks import link_defaults, link_metrics
 from distgnn.training.tasks.link_negatives import Negatives
 from distgnn.training.tasks.link_ranking import Lists
-from distgnn.training.tasks.link_search import Ranker
 from distgnn.training.tasks.metric_names import cutoff, family, is_of_lists
 from distgnn.training.tasks.own_loss import checked_losses
 from distgnn.training.tasks.query import Columns, Lookup, Predictor, Query
@@ -256,6 +255,8 @@ class Links(Task):
 
     def _of_lists(self, model: Model, embeddings: Lookup, store: Outline, every_metric: bool) -> Reporting[Scored]:
         """Nothing, unless `metric` is of lists. NDCG breaks ties, since with few candidates recall soon reaches 1."""
+        from distgnn.training.tasks.link_search import Ranker
+
         scored = Scored(self)
         for split in model.splits if is_of_lists(self.metric) else ():
             recall, ndcg = (f"{kind}@{cutoff(self.metric)}" for kind in ("recall", "ndcg"))

@@ -13,7 +13,7 @@ from distgnn.graph import Outline, Seeds, Store
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from distgnn.training.tasks.link_search import Best, Search
+    from distgnn.training.tasks.searches import Best, Search
 
 # Arrow or NumPy arrays by name, for some rows of a file.
 Columns = Mapping[str, Any]

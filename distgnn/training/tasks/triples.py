@@ -14,7 +14,6 @@ from distgnn.graph import Outline
 from distgnn.sampling.schedule import forward_relations
 from distgnn.training.tasks import link_defaults
 from distgnn.training.tasks.link_ranking import FilteredRanks
-from distgnn.training.tasks.link_search import Ranker
 from distgnn.training.tasks.links import Links
 from distgnn.training.tasks.metric_names import cutoff, family, is_of_lists
 from distgnn.training.tasks.query import Columns, Predictor, Query
@@ -65,6 +64,8 @@ class Triples(Links):
         return self._all_ends(store)
 
     def score(self, model: Model, store: Outline, splits: list[str], every_metric: bool) -> Reporting[Scored]:
+        from distgnn.training.tasks.link_search import Ranker
+
         embeddings = yield from model.outputs()
         scored = yield from self._of_lists(model, embeddings, store, every_metric)
         wanted = dict.fromkeys([self.metric, *(USUAL_METRICS if every_metric else ())])
