@@ -4,6 +4,7 @@ Tables and data in memory get a recipe that needs no tuning. OGB's data and gene
 defaults. The choices are saved with the run, so a later release changes none of them.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 from distgnn.config import Config
 from distgnn.graph import Outline, Store
+from distgnn.nn.config import ModelConfig
 from distgnn.sampling.schedule import steps_for
 from distgnn.training.tasks.task import Task
 
@@ -23,6 +25,8 @@ MODEL: dict[str, Any] = {
     "model.residual": True,
     "model.norm": "layer",
 }
+MORE_FEATURES_THAN_SEEDS = {"model.dropout": 0.5, "model.input_dropout": 0.6}
+MOST_UNMIXED_RELATIONS = 32  # into one node type
 OPTIMIZER = {"optim.kind": "adamw", "optim.lr": 0.005, "optim.weight_decay": 0.01, "optim.average": 0.13}
 FANOUTS, TIMED_FANOUTS = [64, 32], [16, 8]
 SMALL_BATCH, LARGE_BATCH, MOST_SEEDS_IN_SMALL_BATCHES = 256, 512, 50_000
@@ -70,7 +74,13 @@ def _has_default_model(given: Mapping[str, Any]) -> bool:
 
 def _tabular(store: Outline, given: Mapping[str, Any]) -> dict[str, Any]:
     keys = MODEL | {"sampler.fanouts": TIMED_FANOUTS if store.timed else FANOUTS}
-    keys["train.batch_size"] = SMALL_BATCH if len(store.seeds["train"]) <= MOST_SEEDS_IN_SMALL_BATCHES else LARGE_BATCH
+    num_seeds = len(store.seeds["train"])
+    keys["train.batch_size"] = SMALL_BATCH if num_seeds <= MOST_SEEDS_IN_SMALL_BATCHES else LARGE_BATCH
+    if max(kind.num_features for kind in store.node_types) > num_seeds:
+        keys |= MORE_FEATURES_THAN_SEEDS
+    most_relations = max(Counter(dst for _, dst in store.relation_types).values(), default=0)
+    if ModelConfig.bases < most_relations <= MOST_UNMIXED_RELATIONS:
+        keys["model.bases"] = most_relations
     return keys if "optim.kind" in given else keys | OPTIMIZER
 
 

@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Number(NodeTask):
-    """The model learns `(number - mean) / scale`. An own loss gets `[n]` predicted and true numbers in their units."""
+    """The model learns `(number - mean) / scale`: its median if the metric is `mae`, and otherwise its mean.
+
+    An own loss gets `[n]` predicted and true numbers in their units.
+    """
 
     kind: ClassVar[str] = "number"
     metric_choices: ClassVar[tuple[str, ...]] = ("rmse", "mae")
@@ -40,7 +43,9 @@ class Number(NodeTask):
         require(not train.balanced_seeds, "train.balanced_seeds", True, "false, since the labels are numbers")
         numbers = store.seeds["train"].labels.astype(np.float64)
         mean, scale = (float(numbers.mean()), float(numbers.std())) if len(numbers) > 0 else (0.0, 0.0)
-        return cls(metric=options.metric or "rmse", names=store.class_names, mean=mean, scale=scale or 1.0)
+        # Amounts and counts per customer or product have long tails, whose few wild values would decide a square.
+        usual = "mae" if store.has_questions and cls.reads == "node" else "rmse"
+        return cls(metric=options.metric or usual, names=store.class_names, mean=mean, scale=scale or 1.0)
 
     @property
     def title(self) -> str:
@@ -65,12 +70,13 @@ class Number(NodeTask):
         return outputs[:, 0].astype(np.float64) * self.scale + self.mean
 
     def loss(self, step: Step) -> tuple[Tensor, float]:
-        from torch.nn.functional import mse_loss
+        from torch.nn.functional import l1_loss, mse_loss
 
         outputs, labels = step.outputs[:, 0], step.seeds.labels.astype(np.float64)
         if step.own_loss is None:
             targets = step.tensor((labels - self.mean) / self.scale).to(outputs.dtype)
-            return mse_loss(outputs, targets, reduction="sum"), len(labels)
+            error = l1_loss if self.metric == "mae" else mse_loss
+            return error(outputs, targets, reduction="sum"), len(labels)
         if abs(self.mean) > 1000 * self.scale:  # in float32, the mean would leave few digits for the rest
             outputs = outputs.double()
         losses = step.own_loss(outputs * self.scale + self.mean, step.tensor(labels).to(outputs.dtype))
