@@ -14,6 +14,7 @@ from distgnn.api.resolve import resolve_config
 from distgnn.cli import commands, main
 from distgnn.cluster import submit
 from distgnn.config import parse_overrides
+from tests import generated_shop
 from tests.api.tables import accounts, write
 from tests.support import ROOT, tiny_ogb
 
@@ -127,6 +128,8 @@ def test_a_pages_examples_run(page, monkeypatch, capsys):
     write_the_readers_files()
     if page == "predict.md":
         train_the_readers_runs("a", "b")
+    if page == "tables.md":
+        generated_shop.write(Path("shop"), generated_shop.shop())
     if page == "data.md":
         monkeypatch.setattr(pytest.importorskip("torch_geometric.datasets"), "Planetoid", generated_planetoid)
         write_a_generated_tolokers()

@@ -12,11 +12,10 @@ from distgnn.api.inspection.schema import schema_lines
 from distgnn.data.database import features
 from distgnn.data.prepare import prepare_like
 from distgnn.errors import DataError
-from distgnn.partition import Partition, PartitionSpec
-from distgnn.sampling.config import SamplerConfig
 from tests.data.databases import SHOP, columns_of, config_of, edges_in, name_of, prepared
-from tests.partition.hosts import Hosts
-from tests.support import arrays_of
+from tests.generated_shop import QUICK
+from tests.partition.threads import use_threads
+from tests.training.test_recovery import THREE_HOSTS, assert_same_run
 
 BOUGHT = [
     ("orders/1", "customers/7", "2024-01-03"),
@@ -108,28 +107,16 @@ def sparse(tmp_path_factory):
     return prepared(tmp_path_factory.mktemp("sparse"), tables)
 
 
-def test_tables_without_features_or_rows_are_trained_on_and_scored(sparse, tmp_path):
+def test_tables_without_features_or_rows_give_one_trainers_run_on_three_hosts(sparse, tmp_path, monkeypatch):
     assert [kind.num_nodes for kind in sparse.node_types] == [1, 4, 5, 3, 0]
     assert edges_in(sparse, "returns.order_id") == edges_in(sparse, "wishes") == []
-    keys = {"cluster.mode": "local", "train.epochs": 2, "model.hidden": 8, "run.dir": tmp_path / "run"}
-    distgnn.train(overrides=keys | {"data.tables": sparse.name, "data.target": "churn"})
-    scores = distgnn.predict(run=tmp_path / "run", split="test").to_pydict()
-    assert list(scores)[:3] == ["customer_id", "date", "prediction"]
+    keys = QUICK | {"data.tables": sparse.name, "data.target": "churn"}
+    alone = distgnn.train(None, keys | {"run.dir": tmp_path / "alone"})
+    scores = distgnn.predict(alone.run_dir, split="test").to_pydict()
     assert scores["customer_id"] == [10, 8]  # the first has no earlier row
-    assert np.isfinite(scores[list(scores)[-1]]).all()
-
-
-def test_hosts_that_have_only_their_shipments_draw_the_same_batches(sparse, tmp_path):
-    spec = PartitionSpec(sparse, SamplerConfig(fanouts=[3, 2]), None, 4, seed=5)
-    hosts, whole = Hosts(spec, tmp_path, (0, 1, 2)), Partition(spec, 0, 1, 1)
-    for host, partition in hosts.partitions.items():
-        outline, seeds = hosts.specs[host].store, sparse.seeds["test"]
-        assert outline.seeds["test"].times.tolist() == seeds.times.tolist()
-        batches = [
-            each.evaluation_batch(seeds.nodes[:, 0], (3, 2), range(2), 3, seeds.times) for each in (whole, partition)
-        ]
-        assert arrays_of(batches[0].batch) == arrays_of(batches[1].batch)
-        assert len(batches[0].batch.blocks[0].src_nodes) > 2
+    assert 0 < min(scores["score_1"]) < max(scores["score_1"]) < 1
+    use_threads(monkeypatch, tmp_path, [THREE_HOSTS])  # more trainers than questions, so one has no edge at all
+    assert_same_run(distgnn.train(None, keys | {"run.dir": tmp_path / "shared"}), alone)
 
 
 def test_an_undated_row_takes_its_parents_time_and_no_edge_is_earlier_than_its_ends(tmp_path):

@@ -9,6 +9,7 @@ from distgnn._text import with_share
 from distgnn.data.contents import Contents, Request, Timeline
 from distgnn.data.database.examples import Examples
 from distgnn.data.database.features import check_table, fit_table, node_features
+from distgnn.data.database.folder import Source
 from distgnn.data.database.graph import RowGraph
 from distgnn.data.database.ids import DANGLING, EMPTY, Ids
 from distgnn.data.database.row_times import UNKNOWN, dated_too_late, inherited_times
@@ -16,9 +17,10 @@ from distgnn.data.database.survey import Survey
 from distgnn.data.database.target import free_columns
 from distgnn.data.encoder.edge_columns import encode_edges
 from distgnn.data.encoder.fitting import shortened
-from distgnn.data.schema import EDGES, NODES, QUESTIONS, Schema
+from distgnn.data.schema import EDGES, NODES, QUESTIONS, Schema, TableSchema
 from distgnn.data.tables.splits import split_like
 from distgnn.data.tables.time_columns import read_times
+from distgnn.data.tables.triples import relation_column
 from distgnn.data.times import ALWAYS, choose_clock, given_cuts, with_span
 from distgnn.errors import ConfigError, DataError
 from distgnn.graph.clock import Clock
@@ -31,6 +33,15 @@ def read_database(request: Request, scratch: Path) -> Contents:
     return _Reader(request, scratch).read()
 
 
+def _refuse_triples(source: Source, schema: TableSchema, request: Request) -> None:
+    column = relation_column(source.table, list(schema.links), request)
+    if column is not None and schema.time is None and source.keys.features is None:
+        raise ConfigError(
+            f"{source.path} has triples. To predict each {column} apart, give the table as data.edges in place of "
+            f"data.tables; or to predict whether there is any, set {source.key('features')}={column}."
+        )
+
+
 class _Reader:
     def __init__(self, request: Request, scratch: Path) -> None:
         self.request, self.config = request, request.config
@@ -39,6 +50,8 @@ class _Reader:
         self.sources = {name: survey.sources[name] for name in self.schemas if name in survey.sources}
         self.contents = Contents(str(self.config.tables), 0, 0, (), undirected=False, meta={"links": {}})
         self.notes = self.contents.notes
+        if request.task == "link" and request.like is None:
+            _refuse_triples(self.sources[self.target], self.schemas[self.target], request)
         self.examples = Examples(self.target, self.sources.get(self.target), self.schemas, self.contents, request)
 
     def read(self) -> Contents:
