@@ -8,7 +8,7 @@ START, DAYS = np.datetime64("2023-01-01"), 600
 QUICK = {
     "model.hidden": 8,
     "sampler.fanouts": [3, 2],
-    "train.batch_size": 128,
+    "train.batch_size": 256,
     "train.epochs": 2,
     "train.precision": "float64",
     "train.device": "cpu",

@@ -45,7 +45,7 @@ class Listed:
         if questions is not None:
             if nodes is not None or pairs is not None:
                 raise ConfigError("questions= lists what to predict, so leave out nodes, ids and pairs.")
-            _check_questions(questions, keys, encoding, has_time=at is not None)
+            encoding = _with_keys_of(questions, keys, encoding, has_time=at is not None)
             nodes, pairs = (questions, None) if encoding.get("task", "node") == "node" else (None, questions)
         # A list of nodes may be cut from their own table, whose time says when each appeared.
         asks_repeatedly = "questions" in encoding and not encoding["questions"]["in_graph"]
@@ -196,20 +196,23 @@ def listed_times(listed: Any, keys: DataConfig, encoding: dict[str, Any] | None)
     return read_listed_times(_located(listed), _spelling(listed, keys), time_names(encoding), encoding)
 
 
-def _check_questions(questions: Any, keys: DataConfig, encoding: dict[str, Any], has_time: bool) -> None:
-    """A column that is taken by its place could hold the ids of something else, so each must have its name."""
+def _with_keys_of(questions: Any, keys: DataConfig, encoding: dict[str, Any], has_time: bool) -> dict[str, Any]:
+    """The encoding, with its keys spelled as in `questions`. Taken by its place, a column could hold other ids."""
     if not _is_table(questions):
         raise DataError("questions must be a file or a data frame. For a list of ids, use nodes= or pairs=.")
     columns, roles = key_names(encoding), ["id"] if encoding.get("task", "node") == "node" else ["src", "dst"]
     needed = [columns.get(role) or role for role in roles]
     names = column_names(_located(questions), _spelling(questions, keys), [*needed, *time_names(encoding)])
     where = f"{'questions' if is_frame(questions) else os.fspath(questions)} has the columns {', '.join(names[:20])}"
-    for name in needed:
-        if name not in names:
+    spellings = {name.replace("_", ""): name for name in names}  # customer_id for customerId
+    found = [name if name in names else spellings.get(name.replace("_", "")) for name in needed]
+    for name, spelling in zip(needed, found, strict=True):
+        if spelling is None:
             raise DataError(f"{where}, but no {name}. Name its keys as they were named in training.")
     is_timed = "time" in encoding and encoding.get("target_columns", {}).get("time", "") is not None
     if is_timed and not has_time and not set(names) & set(time_names(encoding)):
         raise DataError(f"{where}, but no {time_names(encoding)[0]}. Add each question's time, or give one with at=.")
+    return encoding | {"target_columns": encoding.get("target_columns", {}) | {"keys": found}}
 
 
 def key_names(encoding: dict[str, Any]) -> dict[str, Any]:

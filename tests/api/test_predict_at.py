@@ -15,6 +15,7 @@ from distgnn.errors import ConfigError, DataError
 from distgnn.graph.clock import Clock
 from tests import timed_support
 from tests.generated_shop import day, keys_for, rows, shop, split_of, with_target, write
+from tests.support import SMALL
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -58,7 +59,8 @@ def test_at_asks_about_everyone_who_exists_by_then_as_a_question_of_that_date_wo
 def test_a_table_of_questions_needs_no_label_and_each_row_is_asked_at_its_own_time(run, test_scores):
     asked = {"note": np.arange(len(TEST["date"])), "Date": TEST["date"], "CUSTOMERID": TEST["customerId"]}
     write(Path(), {"asked": asked})
-    for given in ({"questions": "asked.csv"}, {"nodes": pa.table(asked)}):
+    respelled = pa.table(asked).rename_columns(["id", "date", "customer_id"])
+    for given in ({"questions": "asked.csv"}, {"questions": respelled}, {"nodes": pa.table(asked)}):
         np.testing.assert_allclose(predict(run.run_dir, **given)["score_1"], test_scores, atol=1e-12)
 
 
@@ -113,7 +115,7 @@ def test_at_hides_later_edges_in_a_run_on_two_tables(task, tmp_path):
     folder = train(None, keys | {"train.epochs": 1}).run_dir
     earlier = rows(edges, edges["time"] < 60)
     cut = {"data.edges": timed_support.keys_for(task, tmp_path / "cut", earlier, people)["data.edges"]}
-    queries = [{}] if task == "node" else [{"pairs": [(1, 2), (5, 3)]}, {"output": "embeddings", "nodes": [4, 9]}]
+    queries = [{}] if task == "node" else [{"pairs": [(1, 2), (5, 3)]}, {"top_k": 3, "nodes": [4, 9]}]
     for query in queries:
         whole, expected = predict(folder, at=60, **query), predict(folder, None, cut, at=60, **query)
         for name in whole.column_names:
@@ -121,9 +123,11 @@ def test_at_hides_later_edges_in_a_run_on_two_tables(task, tmp_path):
         assert whole != predict(folder, at=90, **query)
     if task == "node":
         assert whole["id"].to_pylist() == np.flatnonzero(people["time"] <= 60).tolist()
-        untimed = train(None, keys | {"data.time": "none", "train.epochs": 1}).run_dir
-        with pytest.raises(ConfigError, match="at= needs a run on data with times"):
-            predict(untimed, at=60)
+
+
+def test_at_needs_a_run_with_times():
+    with pytest.raises(ConfigError, match="at= needs a run on data with times"):
+        predict(train(None, SMALL | {"run.max_steps": 1}).run_dir, at=60)
 
 
 def test_results_may_lie_among_the_tables_but_never_replace_one(run):

@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("in_tmp_path")]
 def lab():
     if reason := unavailable():
         pytest.skip(reason)
-    with Lab(disk_mb=64) as lab, s3_server(Lab.SWITCH, lab.switch.prefix, settle=False) as variables:
+    with Lab(disk_mb=320) as lab, s3_server(Lab.SWITCH, lab.switch.prefix, settle=False) as variables:
         lab.env |= variables
         lab.switch.env |= variables
         lab.add(1, dashboard=True)
@@ -52,11 +52,7 @@ def test_a_submitted_job_with_an_own_model_gives_the_losses_of_one_process(lab, 
 
 @pytest.mark.timeout(600)
 def test_a_job_on_a_database_gives_the_losses_of_one_process_on_three_hosts_that_lose_one(lab, tmp_path):
-    settings = {
-        "data.tables": shared_data("f1").resolve(),
-        "data.target": "driver_dnf",
-        "data.cache": tmp_path / "cache",
-    }
+    settings = {"data.tables": shared_data("f1").resolve(), "data.target": "driver_dnf"}
     settings |= {"train.precision": "float64", "train.epochs": 1, "train.batch_size": 128}
     settings |= {"model.hidden": 16, "sampler.fanouts": "6,3"}
     expected = train(None, settings | {"cluster.mode": "local"}).run_dir

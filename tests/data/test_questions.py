@@ -157,3 +157,9 @@ def test_a_row_of_the_year_9999_does_not_move_the_end_of_the_data(store_of):
     dates_with_one_open = np.append(ORDERS["date"][:-1], np.datetime64("9999-12-31"))
     store = store_of(tables=SHOP | {"orders": ORDERS | {"date": dates_with_one_open}})
     assert dates(store.end_time - 1) == ORDERS["date"][-2]
+
+
+@pytest.mark.parametrize("name", ["churn", "orders"])
+def test_days_that_a_spreadsheet_numbered_are_refused_rather_than_ignored(store_of, name):
+    with pytest.raises(DataError, match=rf"{name}\.csv: date has plain numbers, but other tables have dates"):
+        store_of(tables=SHOP | {name: SHOP[name] | {"date": SHOP[name]["date"].astype(int) + 25569}})

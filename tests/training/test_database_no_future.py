@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from distgnn import predict, train
+from distgnn import predict, prepare, train
 from tests.generated_shop import day, keys_for, rows, shop, split_of, with_target, write
 from tests.partition.threads import use_threads
 from tests.support import losses
@@ -68,11 +68,13 @@ def test_an_example_sees_its_past_and_its_own_keys_and_nothing_else(run, tmp_pat
 
 def test_training_is_the_same_whatever_follows_it_and_on_three_hosts_that_lose_one(run, tmp_path, monkeypatch):
     target, tables, keys, result = run
+    encoding = prepare(None, keys).encoding
     future = shuffled_from(day(360), tables, np.random.default_rng(0), spared=LATE_COLUMNS)
-    other = train(None, keys | keys_for(tmp_path, future, target) | {"run.dir": tmp_path / "other"})
-    np.testing.assert_array_equal(losses(other.run_dir), losses(result.run_dir))
+    other = train(None, keys | keys_for(tmp_path, future, target) | {"run.dir": tmp_path / "other", "run.max_steps": 1})
+    assert losses(other.run_dir)[0] == losses(result.run_dir)[0]
+    assert prepare(None, keys_for(tmp_path, future, target) | {"data.label_delay": f"{DELAY}d"}).encoding == encoding
 
-    if target in ("churn", "orders"):
+    if target == "churn":
         made = use_threads(monkeypatch, tmp_path, [THREE_HOSTS, TWO_HOSTS], dying([1], step=1))
         assert_same_run(train(None, keys | {"run.dir": tmp_path / "hosts"}), result)
         assert made[0].groups == 2

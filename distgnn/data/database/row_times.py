@@ -13,7 +13,7 @@ from distgnn.data.tables.names import TIMES, words_of
 from distgnn.data.tables.time_columns import date_columns, named_times, refuse_unread_dates
 from distgnn.data.tables.values import BadCell
 from distgnn.data.times import ALWAYS
-from distgnn.errors import ConfigError
+from distgnn.errors import ConfigError, DataError
 from distgnn.graph.clock import END_OF_TIME
 
 UNKNOWN = END_OF_TIME
@@ -29,6 +29,8 @@ def infer_time(source: Source, schema: TableSchema, is_pointed_to: bool, any_dat
     dates = date_columns(head, free)
     if not dates:
         refuse_unread_dates(head, free, key)
+        if any_dates:
+            _refuse_numbered_days(source, free, key)
         dates = [] if any_dates else named_times(head, free)
     if len(table.head) == 0:  # later tables may have rows
         dates = [name for name in free if name in TIMES or has_word(table.spelled(name), CREATION)][:1]
@@ -54,6 +56,17 @@ def infer_time(source: Source, schema: TableSchema, is_pointed_to: bool, any_dat
             f"became known. Set {' or '.join(f'{key}={name}' for name in found)}, or {source.key('time')}=none."
         )
     return found[0] if found else None
+
+
+def _refuse_numbered_days(source: Source, free: list[str], key: str) -> None:
+    """Such as a spreadsheet's 45292. Taken for a plain number, it would leave the rows known, or asked, at any time."""
+    for name in free:
+        is_day = name in TIMES or words_of(source.table.spelled(name))[-1:] == ["date"]
+        if is_day and (name != "time" or key == "data.time") and source.head.kind(name) == "number":
+            raise DataError(
+                f"{source.path}: {source.table.spelled(name)} has plain numbers, but other tables have dates. Save it "
+                f"like 2024-01-31, or if it is not the rows' time, set {source.key('time')}=none."
+            )
 
 
 def _names_its_table(source: Source, column: str) -> bool:
