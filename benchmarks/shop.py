@@ -12,38 +12,41 @@ from benchmarks import harness, shop_data
 from benchmarks.shop_data import BATCH, FANOUTS, LEARNING_RATE, SKEWS, WIDTH
 
 STEPS, PEER_STEPS = 21, 11
-# No validation falls among the timed steps.
-SHAPE = {"model.hidden": WIDTH, "sampler.fanouts": FANOUTS, "train.batch_size": BATCH, "train.epoch_steps": 1000}
+SHAPE = {
+    "model.hidden": WIDTH,
+    "sampler.fanouts": FANOUTS,
+    "sampler.by_time": "uniform",
+    "train.batch_size": BATCH,
+    "train.epoch_steps": 1000,  # so that no validation falls among the timed steps
+}
 MODELS: dict[str, dict[str, Any]] = {
     "PyG's model": {"model.kind": "sage", "model.dropout": 0, "optim.kind": "adam", "optim.lr": LEARNING_RATE},
     "the default model": {},
 }
 
 
-def step_times(folder: str) -> dict[str, dict[str, float]]:
+def step_times(folder: str, kind: str) -> list[float]:
+    """For each of `MODELS`."""
     from distgnn import Run
 
-    def time_of(keys: dict[str, Any]) -> float:
-        with tempfile.TemporaryDirectory() as scratch:
-            keys = keys | SHAPE | {"sampler.by_time": "uniform", "cluster.mode": "local", "run.dir": scratch}
-            with Run(None, keys) as run:
-                return harness.median_ms(lambda _: run.train(until=run.step + 1), STEPS, warm_up=3)
+    def time_of(model: dict[str, Any]) -> float:
+        keys = shop_data.data_keys(folder, kind) | SHAPE | model | {"cluster.mode": "local"}
+        with tempfile.TemporaryDirectory() as scratch, Run(None, keys | {"run.dir": scratch}) as run:
+            return harness.median_ms(lambda _: run.train(until=run.step + 1), STEPS, warm_up=3)
 
-    return {
-        name: {kind: time_of(shop_data.data_keys(folder, kind) | model) for kind in SKEWS}
-        for name, model in MODELS.items()
-    }
+    shop_data.loaded_store(folder, kind)
+    return [time_of(model) for model in MODELS.values()]
 
 
 def main() -> None:
     options = shop_data.parser(__doc__).parse_args()
     folder, threads = shop_data.tables(options), options.threads
-    mine = harness.measure(None, "benchmarks.shop:step_times", folder, threads=threads)
-    rows = [[f"distgnn, {name}", *(f"{ms[kind]:,.0f} ms" for kind in SKEWS)] for name, ms in mine.items()]
+    mine = {kind: harness.measure(None, "benchmarks.shop:step_times", folder, kind, threads=threads) for kind in SKEWS}
+    rows = [[f"distgnn, {name}", *(f"{mine[kind][i]:,.0f} ms" for kind in SKEWS)] for i, name in enumerate(MODELS)]
     for allocator, tuned in harness.ALLOCATORS.items() if options.pyg else ():
         function = "benchmarks.shop_pyg:step_times"
         theirs = harness.measure(options.pyg, function, folder, PEER_STEPS, threads=threads, tuned=tuned)
-        gains = {kind: " and ".join(f"{theirs[kind] / ms[kind]:.1f}×" for ms in mine.values()) for kind in SKEWS}
+        gains = {kind: " and ".join(f"{theirs[kind] / ms:.1f}×" for ms in mine[kind]) for kind in SKEWS}
         rows.append([f"PyG, {allocator}", *(f"{theirs[kind]:,.0f} ms, {gains[kind]}" for kind in SKEWS)])
     harness.print_machine(threads)
     harness.print_table(["Seeds", *map(str.capitalize, SKEWS)], rows)

@@ -5,6 +5,7 @@ A question asks, of a customer or a product at the start of a month, whether tha
 """
 
 import argparse
+import mmap
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,17 @@ def tables(options: argparse.Namespace) -> Path:
 def data_keys(folder: Path | str, kind: str) -> dict[str, Any]:
     """The keys for a run with seeds of this kind. Its store is kept beside the shop's folder."""
     return {"data.tables": str(folder), "data.target": questions_of(kind), "data.cache": f"{folder}_cache"}
+
+
+def loaded_store(folder: Path | str, kind: str) -> Any:
+    """The store for `data_keys`, in the page cache, as the peer's tables are in its memory."""
+    from distgnn import prepare
+    from distgnn.graph.folder import open_folder
+
+    store = prepare(None, data_keys(folder, kind))
+    for array in open_folder(store.path).values():
+        array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].sum()
+    return store
 
 
 def generate(folder: Path, scale: float) -> None:

@@ -16,11 +16,10 @@ REPEATS = 20
 
 
 def ours(folder: str, kind: str, threads: int) -> dict[str, float]:
-    from distgnn import prepare
     from distgnn.graph.arrays import take
     from distgnn.sampling import NeighborSampler
 
-    store = prepare(None, shop_data.data_keys(folder, kind))
+    store = shop_data.loaded_store(folder, kind)
     plain = NeighborSampler(store.graph, FANOUTS, threads=threads, degrees=False)
     with_degrees = NeighborSampler(store.graph, FANOUTS, threads=threads)
     questions, rng = store.seeds["train"], np.random.default_rng(1)

@@ -68,7 +68,8 @@ class Replica:
         if optim.average > 0 and self._parameters:
             self._average = Average(self._parameters, optim.average)
         self._is_own_model = spec.own.model is not None or not accepts_rows(self.model)
-        self._buffers, self.is_own = Buffers(self.model), self._is_own_model or spec.own != Own()
+        self._buffers = Buffers(self.model if self._is_own_model else nn.Module())  # a built-in model's never change
+        self.is_own = self._is_own_model or spec.own != Own()
 
         self._drift: ConfigError | None = None
         if self._is_own_model and trainers > 1:
