@@ -32,7 +32,7 @@ from distgnn.storage import is_url
 from distgnn.training.tasks.query import Query
 from distgnn.training.workers import Own
 
-OUTPUTS = ("scores", "predictions", "embeddings")
+OUTPUTS = ("scores", "predictions", "embeddings", "explanations")
 
 Place = str | os.PathLike[str]
 
@@ -60,7 +60,8 @@ def predict(
         run: A run folder, for its best model, or a checkpoint.
         out: A Parquet, CSV or TSV file.
         overrides: Where to compute (`cluster.*`, `gpu.*`, `train.device`), and a new graph (`data.*`).
-        output: `scores` for `id`, `prediction` and each class's probability; `predictions`; or `embeddings`.
+        output: `scores` for `id`, `prediction` and the classes' probabilities; `predictions`; `embeddings`;
+            or `explanations`, as `Scorer.explain` gives them.
         nodes: Ids, or a file or data frame of them. Default: all nodes.
         split: `train`, `valid` or `test`, for that split's examples, on the graph that they were scored on.
         at: In a run with times, when to ask: a date as text or as an object, or a number like the data's.
@@ -78,6 +79,7 @@ def predict(
         require(at is None, "split", split, "left out with at=, since its examples have times of their own")
     if top_k is not None:
         top_k = checked_int("top_k", top_k, 1)
+        require(output != "explanations", "top_k", top_k, "left out for explanations, which take its file as pairs=")
     require(candidates is None or top_k is not None, "candidates", "given", "left out, unless top_k is given")
     has_links = top_k is not None or pairs is not None or questions is not None
     require(relation is None or has_links, "relation", relation, "left out, unless top_k or pairs are given")
@@ -109,8 +111,15 @@ def predict(
         say(f"data: {store.name}; {len(store.input_rows):,} nodes")
         rows, pair_rows = listed.node_rows(store, output), listed.pair_rows(store)
         query = replace(query, candidates=listed.candidate_rows(store))
-        predictor = stack.enter_context(closing(Predictor(trained, task, own, chosen, cluster, scratch)))
-        for columns in task.columns(query, rows, pair_rows, predictor):
+        if output == "explanations":
+            from distgnn.api.scorer.explanations import explanation_columns  # which imports torch
+
+            nodes = pair_rows if rows is None else rows[:, None]
+            found = explanation_columns(trained, task, own, replace(chosen, store=cluster.whole_store()), query, nodes)
+        else:
+            predictor = stack.enter_context(closing(Predictor(trained, task, own, chosen, cluster, scratch)))
+            found = task.columns(query, rows, pair_rows, predictor)
+        for columns in found:
             if path is None:
                 parts.append(as_table(columns))
             else:

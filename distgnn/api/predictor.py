@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,12 +17,13 @@ from distgnn.api.resolve import prediction_spec
 from distgnn.api.trained import Trained
 from distgnn.cluster import Cluster
 from distgnn.errors import ConfigError, Unrecovered, WorkerLost
-from distgnn.graph import Seeds, Store
+from distgnn.graph import Seeds
 from distgnn.graph.arrays import id_dtype
 from distgnn.graph.folder import under
 from distgnn.training.embeddings.index import RowIndex
 from distgnn.training.embeddings.transfer import load_rows
 from distgnn.training.recovery import Retries
+from distgnn.training.tasks.known_links import Edges, graph_edges
 from distgnn.training.tasks.query import Lookup, Reduce
 from distgnn.training.tasks.searches import Best, Search
 from distgnn.training.tasks.task import Task
@@ -60,8 +61,8 @@ class Predictor:
         self._computed: _Request | None = None
         self._lookups = 0
 
-    def whole_store(self) -> Store:
-        return self._cluster.whole_store()
+    def graph_edges(self, nodes: np.ndarray, num_relations: int, reverse: bool, before: int | None) -> Iterator[Edges]:
+        return graph_edges(self._cluster.whole_store(), nodes, num_relations, reverse, before)
 
     def head(self) -> nn.Module:
         import torch

@@ -30,7 +30,8 @@ def predict(settings: list[str]) -> None:
     distgnn predict run=runs/a out=vectors.parquet output=embeddings
     distgnn predict run=runs/a out=new.csv data.nodes=new/accounts.csv data.edges=new/transfers.parquet
 
-    output= is scores (the default), predictions or embeddings. nodes=FILE, ids=a,b,c or split=test limits the nodes.
+    output= is scores (the default), predictions, embeddings or explanations.
+    nodes=FILE, ids=a,b,c or split=test limits the nodes.
     at= says when to ask, and questions=FILE has keys and a time in each row. data.tables= names newer tables.
     A link run takes pairs=FILE, or top_k=K with perhaps candidates=FILE. Triples also take relation=NAME.
     cluster.*, gpu.* and train.device say where to compute.

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from distgnn import _native
-from distgnn.data.edge_streams import EDGE_ID, ENCODED, RELATION, TIME, Edges
+from distgnn.data.edge_streams import EDGE_ID, ENCODED, MIRRORED, RELATION, TIME, Edges
 from distgnn.graph.arrays import as_bytes, id_dtype, take
 
 BUCKET_BYTES = 32 << 20
@@ -68,9 +68,12 @@ class EdgeSorter:
                     keep = keep.copy()
                     keep[~keep] = ~are_listed(self._hashes(take(records, order[~keep])), self._hashes(given))
                 order, indptr = order[keep], np.concatenate([[0], np.cumsum(keep)])[indptr]
+            marks = {MIRRORED: order >= len(given)} if self._undirected and not self._by_ends else {}
             del given
-            records = self._sorted(take(records, order), first, count)
-            data = {name: records[f"data{i}"] for i, name in enumerate(self._names)}
+            records = take(records, order)
+            if (order := self._order(records, first, count)) is not None:
+                records, marks = take(records, order), {name: flags[order] for name, flags in marks.items()}
+            data = {name: records[f"data{i}"] for i, name in enumerate(self._names)} | marks
             yield slice(first, first + count), np.diff(indptr), Edges(records["src"], records["dst"], data)
 
     def _buckets(self) -> Iterator[tuple[str, int, int]]:
@@ -99,18 +102,18 @@ class EdgeSorter:
             while len(records := np.fromfile(file, self._record, 1 + BUCKET_BYTES // self._record.itemsize)):
                 yield records
 
-    def _sorted(self, records: np.ndarray, first: int, count: int) -> np.ndarray:
-        """These are in order of their targets, and often of time too, as their table was."""
+    def _order(self, records: np.ndarray, first: int, count: int) -> np.ndarray | None:
+        """These are in order of their targets. None if of relation and time too, as their table often was."""
         keys = {name: records[f"data{self._names.index(name)}"] for name in SORTED_BY if name in self._names}
         is_in_order = np.ones(max(0, len(records) - 1), bool)
         for key in (*keys.values(), records["dst"]) if keys else ():
             is_in_order = (key[1:] > key[:-1]) | ((key[1:] == key[:-1]) & is_in_order)
         if is_in_order.all():
-            return records
+            return None
         order = np.argsort(keys[TIME], kind="stable") if TIME in keys else np.arange(len(records))
         if RELATION in keys:
             order = order[_native.group_by(keys[RELATION][order], int(keys[RELATION].max()) + 1)[1]]
-        return take(records, order[_native.group_by(records["dst"][order] - first, count)[1]])
+        return order[_native.group_by(records["dst"][order] - first, count)[1]]
 
     def _hashes(self, records: np.ndarray) -> np.ndarray:
         data = [records[f"data{i}"] for i, name in enumerate(self._names) if name != EDGE_ID]

@@ -16,7 +16,7 @@ from distgnn.data.config import FEATURE_KEYS, is_array_file
 from distgnn.data.contents import Contents, Request
 from distgnn.data.edge_examples import write_edge_examples
 from distgnn.data.edge_sorter import EdgeSorter, sum_repeats
-from distgnn.data.edge_streams import EDGE_ID, ENCODED, NEVER, PERIOD, RELATION, TIME, Edges, EdgeSpool
+from distgnn.data.edge_streams import EDGE_ID, ENCODED, MIRRORED, NEVER, PERIOD, RELATION, TIME, Edges, EdgeSpool
 from distgnn.data.link_split import among, pair_keys, write_links
 from distgnn.data.node_split import split_mask, training_mask
 from distgnn.data.question_writer import with_own_keys_known, write_questions
@@ -33,7 +33,13 @@ from distgnn.graph.node_ids import to_arrays
 from distgnn.graph.store import FORMAT, SPLITS, VERSION
 
 View = Callable[[], Iterator[Edges]]  # the edges that the graph gets, without added reverses
-ARRAY_NAMES = {EDGE_ID: "edge_ids", TIME: "times", RELATION: "relations", ENCODED: "edge/features"}
+ARRAY_NAMES = {
+    EDGE_ID: "edge_ids",
+    TIME: "times",
+    RELATION: "relations",
+    ENCODED: "edge/features",
+    MIRRORED: "mirrored",
+}
 PLAIN_SCHEMA = {"types": ["node"], "relations": [["edge", 0, 0]], "edge_width": 0}
 
 
@@ -212,6 +218,8 @@ def _write_times(store: FolderWriter, contents: Contents, task: str, first: int,
     store.add("time_range", np.array([first, last], np.int64))
     if contents.questions is not None or (task == "node" and contents.timeline.nodes_have_times):
         store.add("first_times", contents.timeline.first_times)
+    elif task == "node" and "tables" in contents.encoding:
+        store.add("row_times", contents.timeline.first_times)
     if task == "node" and contents.questions is None:
         times = contents.timeline.node_times
         times = np.where(times == END_OF_TIME, last + 1, times)

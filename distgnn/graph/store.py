@@ -51,7 +51,7 @@ def whole(outline: Outline) -> Store:
 
 
 def is_per_edge(array_name: str) -> bool:
-    return array_name in ("indices", "edge_ids", "relations", "times") or array_name.startswith("edge/")
+    return array_name in ("indices", "edge_ids", "relations", "times", "mirrored") or array_name.startswith("edge/")
 
 
 def open_outline(path: str | Path, random_edge_seed: int | None = None) -> Outline:

@@ -20,8 +20,9 @@ from distgnn.training.tasks.query import Query
 REMEDY = "give their rows with add="
 
 
-def read_asked(run: LoadedRun, store: Outline, given: Any, size: int, at: int | None) -> tuple[np.ndarray, Query]:
-    """The `[n, size]` nodes that the examples are about, and all else that is said of them."""
+def read_asked(run: LoadedRun, store: Outline, given: Any, at: int | None) -> tuple[np.ndarray, Query]:
+    """The `[n, 1]` or `[n, 2]` nodes that the examples are about, and all else that is said of them."""
+    size = len(store.seed_types)
     query = Query(has_nodes=size == 1, has_pairs=size == 2, at=at)
     rows = _rows(run, given) if is_rows(given) else None
     relations = relations_of(store.encoding) if size == 2 else []
@@ -34,7 +35,7 @@ def read_asked(run: LoadedRun, store: Outline, given: Any, size: int, at: int | 
         return _nodes(store, [ListedIds(some, "the ids", remedy=REMEDY) for some in ids]), query
 
     names, ends = key_names(store.encoding), []
-    for role in ["id"] if store.task == "node" else ["src", "dst"][:size]:
+    for role in ["id"] if store.task == "node" else ["src", "dst"]:
         column = names.get(role) or role
         column = role if column not in rows.names and role in rows.names else column
         ends.append(ListedIds(rows.ids(column), f"the questions, {column}", remedy=REMEDY))
@@ -47,6 +48,12 @@ def read_asked(run: LoadedRun, store: Outline, given: Any, size: int, at: int | 
         own = run.added_tables.tables.examples(rows)
         query = replace(query, features=own.get(ENCODED), relations=own.get(RELATION))
     return _nodes(store, ends), query
+
+
+def read_ends(run: LoadedRun, store: Outline, given: Any, end: int) -> np.ndarray:
+    """Nodes of the type of a link's src, for `end` 0, or of its dst."""
+    (ids,) = _listed(given, 1, run.limits.ids)
+    return ListedIds(ids, "the ids", remedy=REMEDY).rows_in(store, [store.seed_types[end]])
 
 
 def _rows(run: LoadedRun, given: Any) -> GivenRows:
@@ -62,8 +69,8 @@ def _listed(given: Any, size: int, most: int) -> list[pa.Array]:
     """One id, or one pair, may stand for a list of it."""
     if _is_id(given):
         given = [given]
-    if not isinstance(given, Iterable) or isinstance(given, bytes):
-        raise DataError(f"{given!r} is not an id, a list of ids or pairs, or a table.")
+    if not isinstance(given, Iterable) or isinstance(given, bytes) or is_rows(given):
+        raise DataError(f"{str(given)[:80]} is not an id or a list of ids.")
     _require_few(len(given) if isinstance(given, Sized) else 0, most)
     listed = given.to_pylist() if hasattr(given, "to_pylist") else given.tolist() if hasattr(given, "tolist") else None
     if listed is None:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from distgnn.api.scorer.loaded_run import LoadedRun
 from distgnn.data.added.additions import Additions
 from distgnn.data.added.changed_rows import PROB, as_graph, changed_rows
-from distgnn.data.edge_streams import Edges
+from distgnn.data.edge_streams import RELATION, TIME, Edges
 from distgnn.errors import ConfigError, RunError
 from distgnn.graph import Batch, Seeds, Store
 from distgnn.graph.derived import Arrays
@@ -29,6 +29,7 @@ from distgnn.sampling.picker import Picker
 from distgnn.sampling.request import HopRequest, evaluation_seed, hop_requests
 from distgnn.sampling.rows import rows_at, stored_rows
 from distgnn.sampling.schedule import forward_relations, pair_query
+from distgnn.training.tasks import known_links
 from distgnn.training.tasks.link_search import search_alone
 from distgnn.training.tasks.query import Lookup, Reduce
 from distgnn.training.tasks.searches import Best, Search
@@ -42,11 +43,11 @@ class TooLarge(Exception):
 
 
 class Call:
-    """A `Predictor` that samples a batch for its seeds, in the caller's thread.
+    """A `Predictor` that samples a batch for its seeds, in the caller's thread. `kept` has all nodes' outputs.
 
     Attributes:
         store: With the added nodes' ids and times.
-        fanouts: The caller's, if any.
+        at, fanouts: The caller's, if any.
     """
 
     def __init__(
@@ -55,16 +56,14 @@ class Call:
         added: Additions | None = None,
         fanouts: tuple[int, ...] | None = None,
         at: int | None = None,
+        kept: Lookup | None = None,
     ) -> None:
-        self.run, self._added, self._at = run, added, at
+        self.run, self._added, self.at, self._kept = run, added, at, kept
         self.store: Store = run.store if added is None else added.store
         self.fanouts = fanouts
         self._reached = 0
         if added is not None:
             self._check(added)
-
-    def whole_store(self) -> Store:
-        return self.store
 
     def head(self) -> nn.Module:
         assert self.run.head is not None
@@ -74,14 +73,33 @@ class Call:
     def outputs(self, nodes: np.ndarray, reduce: Reduce | None = None, hidden: bool = False) -> Lookup:
         assert not hidden
         distinct = np.unique(nodes) if len(nodes) > 0 else np.zeros(1, np.int64)  # an empty table has its columns too
-        time = self.store.end_time if self._at is None and self.store.timed else self._at
+        time = self.store.end_time if self.at is None and self.store.timed else self.at
         batch = self.batch(Seeds(distinct[:, None], times=None if time is None else np.full(len(distinct), time)))
         outputs = _finite(self.run.outputs(batch, self.inputs(batch.input_nodes)))
         table = (outputs if reduce is None else reduce(outputs)).numpy()
         return lambda some: table[np.searchsorted(distinct, some)]
 
     def searches(self, nodes: np.ndarray) -> Callable[[Search, int], Best]:
-        return partial(search_alone, decoder=self.head(), embeddings=self.outputs(nodes))
+        """What is kept holds only for the stored graph after its last edge, with the fanouts of `predict`."""
+        is_as_kept = self._added is None and self.at is None and self.fanouts is None
+        return partial(
+            search_alone,
+            decoder=self.head(),
+            embeddings=self._kept if self._kept and is_as_kept else self.outputs(nodes),
+        )
+
+    def graph_edges(
+        self, nodes: np.ndarray, num_relations: int, reverse: bool, before: int | None
+    ) -> Iterator[known_links.Edges]:
+        store = self.run.store
+        yield from known_links.graph_edges(store, nodes[nodes < store.num_nodes], num_relations, reverse, before)
+        if self._added is not None:
+            src, dst, data = self._added.edges
+            forward = np.array(forward_relations(store))
+            relations = data.get(RELATION, np.zeros(len(src), int))
+            kept = np.isin(relations, forward) & (before is None or data[TIME] < before)
+            numbers = np.searchsorted(forward, relations[kept]) % num_relations
+            yield from known_links.as_known(store, src[kept], numbers, dst[kept], num_relations, reverse)
 
     @torch.no_grad()
     def answers(self, seeds: Seeds, hidden: bool = False) -> np.ndarray:

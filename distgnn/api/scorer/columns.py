@@ -56,6 +56,13 @@ def type_name(store: Store, number: int) -> str:
     return "nodes" if name == "node" and "tables" not in store.encoding else name
 
 
+def relation_names(store: Store) -> list[str]:
+    """A database's are TABLE.COLUMN, where the column is as the user spelled it."""
+    spellings = _spellings(store) if "tables" in store.encoding else {}
+    parts = (name.rpartition(".") for name in store.relation_names)
+    return [table + dot + (spellings.get(column, column) if dot else column) for table, dot, column in parts]
+
+
 def node_columns(store: Store, number: int) -> list[Column]:
     encoding, own = store.encoding, edge_features.own_widths(store)[number]
     fitted = encoding.get("tables", {}).get(store.node_types[number].name, encoding).get("features")
@@ -84,7 +91,7 @@ def edge_columns(store: Store) -> Iterator[tuple[str, list[Column]]]:
 
 def _fitted(store: Store, fitted: list[Feature]) -> Iterator[tuple[str, int]]:
     """Each one's name and width. The columns of arrays go by their numbers."""
-    spellings, count = read_manifest(store.path).get("spellings", {}), 0
+    spellings, count = _spellings(store), 0
     for feature in fitted:
         if "column" in feature:
             yield spellings.get(feature["column"], feature["column"]), width_of(feature)
@@ -92,6 +99,10 @@ def _fitted(store: Store, fitted: list[Feature]) -> Iterator[tuple[str, int]]:
         yield from ((f"features[{count + i}]", 1) for i in range(len(feature["mean"])))
         yield from [("features (missing)", 1)] if feature["gaps"] else []
         count += len(feature["mean"])
+
+
+def _spellings(store: Store) -> dict[str, str]:
+    return dict(read_manifest(store.path).get("spellings", {}))
 
 
 def _placed(named: list[tuple[str, int]], start: int = 0) -> list[Column]:

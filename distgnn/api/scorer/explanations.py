@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
@@ -11,14 +12,19 @@ import pyarrow as pa
 import torch
 
 from distgnn._console import progress
+from distgnn.api.listed_relations import relations_of
+from distgnn.api.prediction_graph import Chosen
 from distgnn.api.scorer.call import Call, TooLarge
-from distgnn.api.scorer.columns import Column, Columns, edge_columns, evenly, node_columns, type_name
-from distgnn.api.scorer.loaded_run import LoadedRun
+from distgnn.api.scorer.columns import Column, Columns, edge_columns, evenly, node_columns, relation_names, type_name
+from distgnn.api.scorer.loaded_run import Limits, LoadedRun
 from distgnn.api.scorer.variants import Cells, Example, Variant
+from distgnn.api.trained import Trained
 from distgnn.graph import Outline, Seeds
 from distgnn.graph.arrays import slices
 from distgnn.training.tasks import query as tasks
 from distgnn.training.tasks.asked import asked_seeds, key_columns
+from distgnn.training.tasks.task import Task
+from distgnn.training.workers import Own
 
 T = TypeVar("T")
 
@@ -38,6 +44,14 @@ class Candidate(NamedTuple):
     variants: list[Variant]
 
 
+def explanation_columns(
+    trained: Trained, task: Task, own: Own, graph: Chosen, query: tasks.Query, nodes: np.ndarray | None
+) -> Iterator[tasks.Columns]:
+    """What `predict` writes. It computes in this process, and each example is a call of its own."""
+    run = LoadedRun(trained, task, own, graph, Limits())
+    return Explainer(run).columns(partial(Call, run), run.store, query, nodes)
+
+
 class Explainer:
     """Keeps what all examples of a run share: its tables' columns, and their usual values."""
 
@@ -53,9 +67,11 @@ class Explainer:
         k: int = REASONS,
     ) -> Iterator[tasks.Columns]:
         """A table of each example's reasons in parts, at least one. `nodes` are as for `asked_seeds`."""
-        seeds = asked_seeds(store, query, nodes)
+        seeds = asked_seeds(store, replace(query, relations=None) if store.task == "link" else query, nodes)
         seeds = seeds[np.arange(len(seeds))]
-        seeds.nodes = store.rows_of_nodes(seeds.nodes)
+        seeds.nodes, relations = store.rows_of_nodes(seeds.nodes), relations_of(store.encoding)
+        if relations and query.relations is not None:
+            seeds.relations = np.resize(query.relations, len(seeds))
         with progress("explaining", len(seeds)) as bar:
             for part in list(slices(len(seeds), SEEDS_AT_ONCE)) or [slice(0, 0)]:
                 rows, reasons = [], []
@@ -69,8 +85,15 @@ class Explainer:
                 *texts, effects = zip(*reasons, strict=True) if reasons else 5 * [()]
                 named = zip(("reason_kind", "reason_table", "reason", "effect_on"), texts, strict=True)
                 columns = {name: pa.array(cells, pa.string()) for name, cells in named}
-                keys = key_columns(store, query, seeds[np.array(rows, int)])
+                explained = seeds[np.array(rows, int)]
+                keys = dict(key_columns(store, query, explained))
+                if relations:
+                    keys["relation"] = pa.array(relations).take(explained.relations)
                 yield {**keys, **columns, "effect": np.array(effects, np.float64)}
+
+    @cached_property
+    def relation_names(self) -> list[str]:
+        return relation_names(self.run.store)
 
     def of_type(self, number: int) -> Columns:
         if number not in self._of_types:
@@ -197,7 +220,7 @@ class _Explanation:
             found |= dict.fromkeys(np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist())
         for number in list(found)[: 2 * GROUPS]:
             table = type_name(store, store.relation_types[number][0])
-            yield Candidate(RELATION, table, store.relation_names[number], [Variant(relation=number)])
+            yield Candidate(RELATION, table, self._explainer.relation_names[number], [Variant(relation=number)])
 
     def _neighbor_columns(self) -> Iterator[Candidate]:
         """Each changes in all neighbours, or on all edges, at once."""

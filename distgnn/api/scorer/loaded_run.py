@@ -44,6 +44,7 @@ class LoadedRun:
     Attributes:
         fanouts: Those that `predict` computes with.
         learned: The nodes' learned vectors, if the run has any. They follow the features, if the model reads those.
+        turn: Surrounds each use of the model.
         numbers_new_nodes: Whether the model can tell a new node's type.
     """
 
@@ -53,9 +54,10 @@ class LoadedRun:
         # Importances would make a node's picks depend on the others that are asked about with it.
         config = replace(config, sampler=replace(config.sampler, importance_iterations=0))
         spec = prediction_spec(config, self.store, "cpu", own, task)
-        self.data, self.fanouts = spec.data, exact_fanouts(spec.data)
+        self.spec, self.data, self.fanouts = spec, spec.data, exact_fanouts(spec.data)
         self.picker = spec.data.build_sampler(threads=1)._picker
-        self.picker.change_weights(graph.weight_changes, self.step)
+        self.weight_changes = graph.weight_changes
+        self.picker.change_weights(self.weight_changes, self.step)
 
         self.added_features = AddedFeatures(self.store)
         weights = [name for name in (config.sampler.prob, config.sampler.mask, config.model.edge_weight) if name]
@@ -69,7 +71,7 @@ class LoadedRun:
         self.learned = None if trained.rows is None else MappedRows(trained.rows, trained.shards, self.store)
         self.reads_features = self.learned is None or not getattr(self.model, "learned_only", False)
         # A user's model may keep something between its layers.
-        self._turn: AbstractContextManager[object] = nullcontext() if accepts_rows(self.model) else threading.Lock()
+        self.turn: AbstractContextManager[object] = nullcontext() if accepts_rows(self.model) else threading.Lock()
 
     def _load_model(self, spec: TrainerSpec, trained: Trained) -> None:
         """A user's model whose weights are sized by the types' ranges of nodes has no room for new ones."""
@@ -90,7 +92,7 @@ class LoadedRun:
     def outputs(self, batch: Batch, x: np.ndarray) -> Tensor:
         """A row for each of the batch's seeds."""
         tensors, rows = batch.to("cpu"), torch.from_numpy(x).to(self.device.dtype)
-        with self._turn:
+        with self.turn:
             outputs = batch_outputs(self.model, self.device, list(tensors.blocks), rows)
         return outputs.index_select(0, tensors.seed_index)
 

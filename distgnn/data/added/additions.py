@@ -10,7 +10,7 @@ from distgnn.data.added.database import Database
 from distgnn.data.added.rows import End, NewEdges, NewNodes, NewRows, Reading
 from distgnn.data.added.two_tables import TwoTables
 from distgnn.data.added.with_added import NewNode, WithAdded, with_room
-from distgnn.data.edge_streams import EDGE_ID, TIME, Edges
+from distgnn.data.edge_streams import EDGE_ID, Edges
 from distgnn.data.tables.given_rows import GivenRows, count_rows
 from distgnn.errors import ConfigError, DataError, require, suggest
 from distgnn.graph import Store
@@ -55,10 +55,9 @@ class AddedTables:
                 parts.append(Edges(dst, src, data | edges.reverse))
             next_id += len(src)
         edges = joined(parts)
-        last_time = int(edges.data[TIME].max()) if TIME in edges.data and len(edges.src) else None
         numbers = np.array(list(numbering.nodes), edges.src.dtype)
         changed = np.unique(np.concatenate([edges.src, edges.dst, numbers]))
-        return Additions(WithAdded.over(store, self.roomy, numbering.nodes, last_time), edges, changed)
+        return Additions(WithAdded.over(store, self.roomy, numbering.nodes, edges), edges, changed)
 
     def _rows(self, add: Any) -> dict[str, GivenRows]:
         require(isinstance(add, Mapping), "add", type(add).__name__, "a dict from a table's name to its new rows")

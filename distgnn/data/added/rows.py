@@ -11,7 +11,9 @@ from distgnn.data.encoder.encoding import encode, width_of
 from distgnn.data.encoder.fitting import Feature
 from distgnn.data.tables.given_rows import GivenRows
 from distgnn.data.tables.time_columns import read_times
+from distgnn.data.tables.values import is_list
 from distgnn.data.times import choose_clock
+from distgnn.errors import DataError
 from distgnn.graph import Store
 from distgnn.graph.column_names import plain_name
 
@@ -116,7 +118,9 @@ def encoded(fitted: list[Feature], rows: GivenRows) -> np.ndarray:
         return np.empty((rows.count, 0), np.float32)
     for feature in fitted:
         if "column" in feature:
-            rows.cells(feature["column"])
+            kind = rows.cells(feature["column"]).type
+            if (kind.value_type if is_list(kind) else kind).num_fields or pa.types.is_binary(kind):
+                raise DataError(f"{rows.table.given}: {feature['column']} is {kind}. Give it as in training.")
     widths = [len(feature["mean"]) for feature in fitted if feature["kind"] == "array"]
     arrays = np.split(vectors(rows, ARRAY_COLUMNS, sum(widths)), np.cumsum(widths)[:-1], axis=1) if widths else []
     return np.concatenate(list(encode(fitted, rows, arrays, rows.count, rows.count)))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from distgnn.data.edge_streams import TIME, Edges
 from distgnn.graph import Store
 from distgnn.graph.clock import END_OF_TIME
 from distgnn.graph.id_index import PLAIN_INTEGER
@@ -39,24 +40,24 @@ class WithAdded(Store):
     Attributes:
         new_nodes: By number.
         numbers: Those numbers by type and id.
-        last_time: Of the added edges.
+        edges: The added ones.
     """
 
     base: Store
-    new_nodes: Mapping[int, NewNode] = field(default_factory=dict)
-    numbers: Mapping[tuple[int, str], int] = field(default_factory=dict)
-    last_time: int | None = None
+    new_nodes: Mapping[int, NewNode]
+    numbers: Mapping[tuple[int, str], int]
+    edges: Edges
 
     @classmethod
-    def over(cls, base: Store, roomy: Store, new_nodes: Mapping[int, NewNode], last_time: int | None) -> WithAdded:
+    def over(cls, base: Store, roomy: Store, new_nodes: Mapping[int, NewNode], edges: Edges) -> WithAdded:
         """`roomy` is `with_room` of the base."""
         numbers = {(node.type, node.id): number for number, node in new_nodes.items()}
         same = {each.name: getattr(roomy, each.name) for each in fields(Store)}
-        return cls(**same, base=base, new_nodes=new_nodes, numbers=numbers, last_time=last_time)
+        return cls(**same, base=base, new_nodes=new_nodes, numbers=numbers, edges=edges)
 
     @property
     def end_time(self) -> int:
-        return self.base.end_time if self.last_time is None else max(self.base.end_time, self.last_time + 1)
+        return int(self.edges.data[TIME].max(initial=self.base.end_time - 1)) + 1
 
     @property
     def first_times(self) -> Any:
@@ -74,6 +75,13 @@ class WithAdded(Store):
             return np.where(times == END_OF_TIME, self.end_time, times)
 
         return _ByNode(of)
+
+    def existing(self, node_type: int, at: int | None = None) -> np.ndarray:
+        """In order of number."""
+        known = self.edges if at is None else self.edges.where(self.edges.data[TIME] <= at)
+        new = np.array([number for number, node in self.new_nodes.items() if at is None or node.time <= at], np.int64)
+        rows = np.concatenate([new, known.src, known.dst])
+        return np.union1d(self.base.existing(node_type, at), rows[self.types_of(rows) == node_type])
 
     def rows_of_nodes(self, nodes: np.ndarray) -> np.ndarray:
         return np.asarray(nodes, np.int64)

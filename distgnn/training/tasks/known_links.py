@@ -60,18 +60,24 @@ def targets_of(sources: Sources, edges: Iterable[Edges]) -> Targets:
 
 
 def split_edges(store: Outline, splits: Sequence[str], num_relations: int, reverse: bool = False) -> Iterator[Edges]:
-    """An undirected edge comes both ways."""
     for seeds in (store.seeds[name] for name in splits):
         for part in slices(len(seeds)):
             src, dst = seeds.nodes[part].T
             relations = np.zeros(len(src), np.int64)
             if num_relations > 1 and seeds.relations is not None:
                 relations += seeds.relations[part]
-            if reverse:
-                src, relations, dst = dst, relations + num_relations, src
-            yield src, relations, dst
-            if store.undirected and store.seed_types[0] == store.seed_types[1]:
-                yield dst, relations, src
+            yield from as_known(store, src, relations, dst, num_relations, reverse)
+
+
+def as_known(
+    store: Outline, src: np.ndarray, relations: np.ndarray, dst: np.ndarray, num_relations: int, reverse: bool
+) -> Iterator[Edges]:
+    """Links as they were given, or reversed. An undirected one comes both ways."""
+    if reverse:
+        src, relations, dst = dst, relations + num_relations, src
+    yield src, relations, dst
+    if store.undirected and store.seed_types[0] == store.seed_types[1]:
+        yield dst, relations, src
 
 
 def graph_edges(

@@ -10,7 +10,7 @@ import pyarrow as pa
 from distgnn._console import progress
 from distgnn.graph import Outline, Seeds
 from distgnn.graph.arrays import slices
-from distgnn.training.tasks.known_links import Sources, Targets, graph_edges, loops, split_edges, targets_of
+from distgnn.training.tasks.known_links import Sources, Targets, loops, split_edges, targets_of
 from distgnn.training.tasks.link_ranking import earlier_links, split_sources
 from distgnn.training.tasks.query import Columns, Predictor, Query
 from distgnn.training.tasks.searches import Search
@@ -101,18 +101,20 @@ def _sources(
 def _known(predictor: Predictor, query: Query, sources: Sources, num_relations: int, reverse: bool) -> Targets:
     if query.split is not None:
         return earlier_links(predictor.store, query.split, sources, num_relations, reverse)
-    store = predictor.whole_store()
-    in_graph = graph_edges(store, sources.nodes, num_relations, reverse, query.at)
+    store = predictor.store
+    in_graph = predictor.graph_edges(sources.nodes, num_relations, reverse, query.at)
     held_out = split_edges(store, () if store.timed else SCORED_SPLITS, num_relations, reverse)
     return targets_of(sources, chain(in_graph, held_out, [loops(sources.nodes)] if num_relations == 1 else []))
 
 
 def _replies(predictor: Predictor, sources: Sources, at: int | None) -> tuple[Targets, np.ndarray] | None:
     """The only new links with a history, which the embeddings lack: those that reverse an earlier edge."""
-    store = predictor.whole_store()
+    store = predictor.store
     if store.undirected or store.seed_types[0] != store.seed_types[1]:
         return None
-    senders = targets_of(Sources(sources.nodes, sources.relations + 1), graph_edges(store, sources.nodes, 1, True, at))
+    senders = targets_of(
+        Sources(sources.nodes, sources.relations + 1), predictor.graph_edges(sources.nodes, 1, True, at)
+    )
     if len(senders.rows) == 0:
         return None
     replies = Targets(*np.unique(np.stack(senders), axis=1))

@@ -19,7 +19,7 @@ from distgnn.training.group import Group
 from distgnn.training.tasks.known_links import Targets
 from distgnn.training.tasks.query import Lookup
 from distgnn.training.tasks.searches import Best, Search, places_among
-from distgnn.training.tasks.task import Reporting
+from distgnn.training.tasks.task import Reporting, finished
 
 # A tile's intermediate results have about this many numbers. It has at most so many sources, and at least so many if
 # it spans all candidates.
@@ -31,12 +31,7 @@ GROUP = 16
 
 def search_alone(search: Search, k: int, decoder: nn.Module, embeddings: Lookup) -> Best:
     """`Ranker.best` in one process."""
-    work = Ranker(decoder, embeddings, Group()).best(search, k)
-    while True:
-        try:
-            next(work)
-        except StopIteration as end:
-            return end.value
+    return finished(Ranker(decoder, embeddings, Group()).best(search, k))
 
 
 class Ranker:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from distgnn.graph import Outline, Seeds, Store
+from distgnn.graph import Outline, Seeds
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from distgnn.training.tasks.known_links import Edges
     from distgnn.training.tasks.searches import Best, Search
 
 # Arrow or NumPy arrays by name, for some rows of a file.
@@ -53,9 +54,6 @@ class Predictor(Protocol):
     @property
     def store(self) -> Outline: ...
 
-    def whole_store(self) -> Store:
-        """The store with its edges, which may first have to be brought to this host."""
-
     def head(self) -> nn.Module:
         """What `Task.build_head` builds, with the run's weights."""
 
@@ -64,6 +62,9 @@ class Predictor(Protocol):
 
         In a timed graph they are asked at the query's `at`, or else after the last edge.
         """
+
+    def graph_edges(self, nodes: np.ndarray, num_relations: int, reverse: bool, before: int | None) -> Iterator[Edges]:
+        """`known_links.graph_edges` of its graph."""
 
     def searches(self, nodes: np.ndarray) -> Callable[[Search, int], Best]:
         """Compute these nodes' outputs as `outputs` does, and return what finds the k best links among them."""

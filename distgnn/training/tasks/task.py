@@ -35,6 +35,15 @@ SCORED_SPLITS = ("valid", "test")
 NUMBERS_AT_ONCE = 1 << 23
 
 
+def finished(work: Reporting[T]) -> T:
+    """Its result, for a caller that shows no progress."""
+    try:
+        while True:
+            next(work)
+    except StopIteration as end:
+        return end.value
+
+
 @dataclass(frozen=True)
 class Options:
     """What the user has said about the task. `metric` is None for the task's own default."""
