@@ -54,6 +54,8 @@ class TableKeys:
             elif name == "links":
                 require(isinstance(value, dict), f"{key}.links", value, "a section, as in links.COLUMN=TABLE")
                 values[name] = dict(_links(value, f"{key}.links"))
+            elif name == "id" and isinstance(value, list):
+                raise ConfigError(f"{key}.id must be one column. For a key of several, set it to none: its links stay.")
             elif name == "features":
                 names = value if isinstance(value, list) else _name(value, f"{key}.features").split(",")
                 values[name] = [] if names == ["none"] else [_name(each, f"{key}.features") for each in names]

@@ -1,6 +1,7 @@
 """A database's rows, keys and times in its store."""
 
 import shutil
+import uuid
 
 import numpy as np
 import pyarrow as pa
@@ -171,6 +172,15 @@ def test_times_in_different_units_are_refused_with_both_columns(tmp_path, asked,
         prepared(tmp_path, tables)
 
 
+def test_a_spreadsheets_day_numbers_are_never_taken_for_features(tmp_path):
+    orders = "order_id,customer_id,ordered_at,shipped_at,amount\n1,7,45294,45296,5\n2,8,45300,45342,6\n"
+    with pytest.raises(DataError, match="ordered_at has plain numbers"):
+        prepared(tmp_path, SHOP | {"orders": orders})
+    store = prepared(tmp_path, {"churn": "customer_id,date,label\n7,45310,0\n8,45310,1\n"})
+    assert edges_in(store, "orders.customer_id")[0] == ("orders/1", "customers/7", "45294")
+    assert columns_of(store, "orders") == ["amount"]
+
+
 def test_encoders_know_nothing_of_what_comes_after_training(shop, tmp_path):
     later = changed("orders", "5,8,8,7,", "6,11,21,500,2024-03-20,\n5,8,8,7000,")
     later |= {"customers": SHOP["customers"] + "11,99,1930-01-01\n", "products": SHOP["products"] + "21,900.5\n"}
@@ -276,3 +286,13 @@ def test_texts_get_fewer_columns_where_many_rows_would_be_padded(tmp_path, monke
     towns = store.features[store.rows_of(pa.array(range(7, 107)), 2), 1:]
     assert store.num_features <= features.LEAST_ROOM
     assert len(np.unique(towns, axis=0)) == 100
+
+
+def test_undated_nodes_are_split_and_asked_by_their_first_edges(tmp_path):
+    ids = pa.array([uuid.UUID(int=number).bytes for number in range(10)], pa.uuid())
+    days = np.datetime64("2024-01-01") + np.arange(10)
+    tables = {"users": {"id": ids, "label": [0, 1] * 5}, "logins": {"user_id": ids[::-1], "date": days}}
+    store = prepared(tmp_path, tables)
+    valid = store.seeds["valid"]
+    assert store.ids(valid.nodes[:, 0]).to_pylist() == [str(uuid.UUID(int=number)) for number in (2, 3)]
+    assert {store.clock.shown(time) for time in valid.times} == {"2024-01-09"}

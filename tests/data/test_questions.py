@@ -161,5 +161,5 @@ def test_a_row_of_the_year_9999_does_not_move_the_end_of_the_data(store_of):
 
 @pytest.mark.parametrize("name", ["churn", "orders"])
 def test_days_that_a_spreadsheet_numbered_are_refused_rather_than_ignored(store_of, name):
-    with pytest.raises(DataError, match=rf"{name}\.csv: date has plain numbers, but other tables have dates"):
+    with pytest.raises(DataError, match=rf"{name}\.csv: date has plain numbers"):
         store_of(tables=SHOP | {name: SHOP[name] | {"date": SHOP[name]["date"].astype(int) + 25569}})

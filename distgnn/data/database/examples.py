@@ -14,6 +14,7 @@ from distgnn.data.database.target import label_columns
 from distgnn.data.edge_streams import NEVER
 from distgnn.data.examples import EdgeRows, NodeRows, settle
 from distgnn.data.labels import Labels
+from distgnn.data.node_split import split_mask
 from distgnn.data.questions import settle_questions
 from distgnn.data.schema import NODES, QUESTIONS, TableSchema
 from distgnn.data.tables.labels import read_labels
@@ -118,9 +119,7 @@ class Examples:
         if periods is not None:
             splits = {name: nodes.start + np.flatnonzero(periods == period) for period, name in enumerate(SPLITS)}
         settle(contents, self._request, NodeRows(labels, splits), EdgeRows(list, 0), None)
-        if contents.splits is not None and self.labels is not None:
-            self.is_training[contents.splits["train"] - nodes.start] = True
-            self.is_training &= self.labels.known
+        self.is_training = split_mask(contents, "train")[nodes]
 
     def known_rows(self, graph: RowGraph, name: str) -> tuple[np.ndarray, Labels | None]:
         """The mask of a table's rows that training knows, and the labels that a column of theirs might restate."""

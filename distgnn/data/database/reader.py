@@ -26,6 +26,8 @@ from distgnn.errors import ConfigError, DataError
 from distgnn.graph.clock import Clock
 from distgnn.graph.node_ids import joined
 
+MAY_HOLD_ROWS = ("", ".csv", ".tsv", ".parquet", ".xlsx", ".xls", ".ods", ".jsonl", ".feather", ".arrow", ".gz")
+
 
 def read_database(request: Request, scratch: Path) -> Contents:
     if request.like is not None and "tables" not in request.like:
@@ -107,7 +109,11 @@ class _Reader:
         given = {name: read_times(self.sources[name].values, time, needs.get(name)) for name, time in dated.items()}
         if not (given if like is None else "time" in like):
             return None, None
-        clock = choose_clock(list(given.values()), like)
+        try:
+            clock = choose_clock(list(given.values()), like)
+        except DataError as error:
+            remedy = "\nIf one is not its row's time, set data.schema.TABLE.time to another column, or to none."
+            raise DataError(f"{error}{remedy if like is None else ''}") from None
         times = {name: given.pop(name).ticks(clock) for name in list(given)}
         askable = {name: schema for name, schema in self.schemas.items() if schema.role != QUESTIONS}
         inherited = inherited_times(askable, times, rows)
@@ -227,7 +233,8 @@ class _Reader:
             said = "other tables of questions, unless data.schema.TABLE.skip=false" if reason == QUESTIONS else reason
             notes.append(f"left out ({said}): {names}")
         if survey.strays:
-            notes.append(f"not read, as no CSV or Parquet table: {shortened(survey.strays)}")
+            warning = "warning: " * any(Path(name).suffix.lower() in MAY_HOLD_ROWS for name in survey.strays)
+            notes.append(f"{warning}not read, as empty or no CSV or Parquet table: {shortened(survey.strays)}")
         if self.request.task == "link" and source is not None and free_columns(source, self.schemas[self.target]):
             notes.append(
                 f"the rows of {self.target} are links to predict; data.label names a column to predict instead"

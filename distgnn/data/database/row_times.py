@@ -10,18 +10,19 @@ from distgnn.data.database.ids import DANGLING
 from distgnn.data.database.words import BIRTH, CREATION, LATER, REVISION, has_word, root_of, table_names
 from distgnn.data.schema import TableSchema
 from distgnn.data.tables.names import TIMES, words_of
-from distgnn.data.tables.time_columns import date_columns, named_times, refuse_unread_dates
-from distgnn.data.tables.values import BadCell
+from distgnn.data.tables.time_columns import date_columns, refuse_unread_dates
+from distgnn.data.tables.values import BadCell, Values
 from distgnn.data.times import ALWAYS
-from distgnn.errors import ConfigError, DataError
+from distgnn.errors import ConfigError
 from distgnn.graph.clock import END_OF_TIME
 
 UNKNOWN = END_OF_TIME
-TIME_WORDS = (*TIMES, "at", "on", "dt", "utc")
+POINTS = ("date", "datetime", "timestamp", "ts", "at")  # a name that ends in one of these is no duration
+TIME_WORDS = (*POINTS, "time", "on", "dt", "utc", "datum", "fecha")
 
 
-def infer_time(source: Source, schema: TableSchema, is_pointed_to: bool, any_dates: bool, key: str) -> str | None:
-    """`any_dates` says that some table has dates, beside which a `time` of small numbers is a duration."""
+def infer_time(source: Source, schema: TableSchema, is_pointed_to: bool, may_inherit: bool, key: str) -> str | None:
+    """`may_inherit` says that it points to rows with dates, beside which a `time` of small numbers is a duration."""
     table, head = source.table, source.head
     listed = [name for name in table.names if table.is_among(name, [*(source.keys.features or ())])]
     free = [name for name in table.names if name not in (schema.id, *schema.links, *listed)]
@@ -29,9 +30,7 @@ def infer_time(source: Source, schema: TableSchema, is_pointed_to: bool, any_dat
     dates = date_columns(head, free)
     if not dates:
         refuse_unread_dates(head, free, key)
-        if any_dates:
-            _refuse_numbered_days(source, free, key)
-        dates = [] if any_dates else named_times(head, free)
+        dates = [name for name in _numbered_times(source.head, free) if name != "time" or not may_inherit]
     if len(table.head) == 0:  # later tables may have rows
         dates = [name for name in free if name in TIMES or has_word(table.spelled(name), CREATION)][:1]
 
@@ -58,15 +57,10 @@ def infer_time(source: Source, schema: TableSchema, is_pointed_to: bool, any_dat
     return found[0] if found else None
 
 
-def _refuse_numbered_days(source: Source, free: list[str], key: str) -> None:
-    """Such as a spreadsheet's 45292. Taken for a plain number, it would leave the rows known, or asked, at any time."""
-    for name in free:
-        is_day = name in TIMES or words_of(source.table.spelled(name))[-1:] == ["date"]
-        if is_day and (name != "time" or key == "data.time") and source.head.kind(name) == "number":
-            raise DataError(
-                f"{source.path}: {source.table.spelled(name)} has plain numbers, but other tables have dates. Save it "
-                f"like 2024-01-31, or if it is not the rows' time, set {source.key('time')}=none."
-            )
+def _numbered_times(values: Values, names: list[str]) -> list[str]:
+    """Plain numbers under a name like date or created_at, such as a spreadsheet's days."""
+    named = [name for name in names if name in TIMES or set(words_of(values.table.spelled(name))[-1:]) & set(POINTS)]
+    return [name for name in named if values.kind(name) == "number"]
 
 
 def _names_its_table(source: Source, column: str) -> bool:
@@ -79,7 +73,7 @@ def _names_its_table(source: Source, column: str) -> bool:
 def future_columns(source: Source, schema: TableSchema, free: list[str]) -> list[str]:
     """The dates that were not known at their row's time, such as when an order was shipped."""
     values, found = source.values, []
-    for name in date_columns(values, free):
+    for name in dict.fromkeys(date_columns(values, free) + _numbered_times(values, [n for n in free if n != "time"])):
         spelled = source.table.spelled(name)
         if has_word(spelled, BIRTH):
             continue

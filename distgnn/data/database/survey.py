@@ -8,7 +8,7 @@ from distgnn.data.config import DataConfig
 from distgnn.data.database.folder import Source, name_among, table_paths
 from distgnn.data.database.keys import Keys
 from distgnn.data.database.roles import asks_questions, holds_other_questions, is_pointed_to, is_stored_as_edges
-from distgnn.data.database.row_times import infer_time
+from distgnn.data.database.row_times import infer_time, reachable
 from distgnn.data.database.target import Target, target_name
 from distgnn.data.schema import EDGES, QUESTIONS, TableSchema
 from distgnn.data.tables.time_columns import date_columns
@@ -122,12 +122,13 @@ class Survey:
         if config.time == "none":
             return
         sources = {name: self.sources[name] for name in schemas if name in self.sources}
-        any_dates = any(date_columns(each.head, each.table.names) for each in sources.values())
+        with_dates = {name for name, each in sources.items() if date_columns(each.head, each.table.names)}
         for name, source in sources.items():
             key, given = source.key("time"), source.keys.time
             if name == self.target and (config.time or config.node_time or given is None):
                 key, given = ("data.node_time", config.node_time) if config.node_time else ("data.time", config.time)
             if given is None:
-                schemas[name].time = infer_time(source, schemas[name], is_pointed_to(name, schemas), any_dates, key)
+                may_inherit = not with_dates.isdisjoint(reachable(schemas, name)) and name != self.target
+                schemas[name].time = infer_time(source, schemas[name], is_pointed_to(name, schemas), may_inherit, key)
             elif given != "none":
                 schemas[name].time = source.table.column(given, key)

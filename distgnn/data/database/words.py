@@ -15,7 +15,7 @@ PEOPLE = "user customer client person member account player contact"
 STAFF = "employee staff worker agent"
 ROLES = {  # the words of a column, and the tables that it then may mean. An empty name is the column's own table.
     "buyer seller owner author sender receiver recipient payer payee follower followee friend host guest reviewer "
-    "editor creator by referrer winner loser borrower lender caller inviter invitee": f"{PEOPLE} {STAFF}",
+    "editor creator by referrer winner loser borrower lender caller inviter invitee beneficiary": f"{PEOPLE} {STAFF}",
     "manager supervisor boss reports rep representative salesperson assignee assigned": f"{STAFF} user person",
     "via carrier": "shipper carrier",
     "home away opponent": "team club",

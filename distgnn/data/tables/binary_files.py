@@ -44,7 +44,7 @@ class ParquetFile:
                 size = self._rows_at_once(file.metadata, group, stored)
                 for batch in file.iter_batches(size, [group], stored, use_threads=False):
                     rows = np.arange(row, row + len(batch))
-                    cells = {name: batch[name].cast(types[name]) for name in stored}
+                    cells = {name: plain_cells(batch[name]) for name in stored}
                     cells |= {name: pa.array(ids.start + ids.step * rows) for name, ids in self._ranges.items()}
                     for column in cells.values():
                         column.validate(full=True)  # Parquet's reader takes any bytes for text
@@ -76,13 +76,23 @@ class ParquetFile:
         return pyarrow.parquet.ParquetFile(self.path, **options)
 
 
+def plain_cells(cells: pa.Array) -> pa.Array:
+    if _is_uuid(cells.type):
+        return pa.array([None if cell is None else str(cell) for cell in cells.to_pylist()], pa.string())
+    return cells.cast(plain_type(cells.type))
+
+
+def _is_uuid(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.BaseExtensionType) and kind.extension_name == "arrow.uuid"
+
+
 def plain_type(kind: pa.DataType) -> pa.DataType:
     """The type without the ways in which it may be encoded."""
     if pa.types.is_dictionary(kind):
         return plain_type(kind.value_type)
     if isinstance(kind, pa.FixedShapeTensorType):
         return kind.storage_type
-    if kind in (pa.large_string(), pa.string_view()):
+    if kind in (pa.large_string(), pa.string_view()) or _is_uuid(kind):
         return pa.string()
     if (pa.types.is_list(kind) or pa.types.is_large_list(kind)) and not pa.types.is_primitive(kind.value_type):
         return pa.list_(plain_type(kind.value_type))

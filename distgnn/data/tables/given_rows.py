@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from distgnn.data.database.ids import key_text
-from distgnn.data.tables.binary_files import plain_type
+from distgnn.data.tables.binary_files import plain_cells
 from distgnn.data.tables.frames import is_frame
 from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import PLACE, Table, id_column
@@ -39,7 +39,7 @@ class GivenRows(Values):
         try:
             columns = _columns(given, name)
             names = [plain_name(str(column)) for column, _ in columns]
-            cells = [column.cast(plain_type(column.type)) for _, column in columns]
+            cells = [plain_cells(column) for _, column in columns]
             self._batch = pa.RecordBatch.from_arrays(cells, names)
         except DataError:
             raise

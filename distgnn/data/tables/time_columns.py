@@ -20,7 +20,8 @@ DAY_AS_NUMBER = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d$"
 def find_time(head: Values, taken: Collection[str]) -> str | None:
     """A column named like `time`; or else one of dates, which may be numbers under a name like `created_at`."""
     untaken = [name for name in head.table.names if name not in taken]
-    dates, found = date_columns(head, untaken), named_times(head, untaken)
+    dates = date_columns(head, untaken)
+    found = [name for name in untaken if name in TIMES and _may_hold_times(head, name)]
     if not set(found) & set(dates):  # beside dates, a `time` of small numbers may say how long something took
         found += dates
     if not found:
@@ -36,10 +37,6 @@ def find_time(head: Values, taken: Collection[str]) -> str | None:
 def date_columns(head: Values, names: list[str]) -> list[str]:
     usable = [name for name in names if _may_hold_times(head, name)]
     return [name for name in usable if head.kind(name) == "time" or _has_dates_as_numbers(head, name)]
-
-
-def named_times(head: Values, names: list[str]) -> list[str]:
-    return [name for name in names if name in TIMES and _may_hold_times(head, name)]
 
 
 def read_times(values: Values, name: str, needed_by: str | None) -> GivenTimes:
