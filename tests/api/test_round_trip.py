@@ -109,3 +109,12 @@ def test_questions_come_back_with_their_keys_and_dates(tmp_path):
     table = predict("run")
     assert set(odd.values()) <= set(table["customerId"].to_pylist())
     assert predict("run", questions=predict("run", "out.csv")).equals(table)
+
+
+def test_candidates_come_back_from_a_file_of_embeddings(tables):
+    keys = {"data.edges": tables["data.edges"], "data.time": "none", "train.task": "link", "run.dir": "run"}
+    train(None, QUICK | keys)
+    listed = predict("run", "vectors.csv", output="embeddings", nodes=ODD)
+    links = predict("run", top_k=len(ODD), candidates=listed)
+    assert set(links["dst"].to_pylist()) == set(ODD)
+    assert links.equals(predict("run", top_k=len(ODD), candidates=ODD))
