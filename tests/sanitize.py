@@ -12,6 +12,7 @@ TESTS = [
     "tests/sampling",
     "tests/data",
     "tests/ops",
+    "tests/nn/test_binned.py",
     "tests/nn/test_slot_products.py",
     "-m",
     "not cluster and not heavy",

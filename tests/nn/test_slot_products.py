@@ -107,6 +107,14 @@ def test_sources_that_are_projected_first_give_the_same(monkeypatch, table):
     assert_fused_is_composed(monkeypatch, layer, lambda: layer(block, x), [rows])
 
 
+def test_rows_wide_enough_to_be_split_among_threads_give_the_same(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    wide = replace(SHOP, node_types=tuple(kind._replace(num_features=1000) for kind in SHOP.node_types))
+    layer, block = layer_of(replace(GRAPH, description=wide), dim=2, in_dim=1000), arranged(GRAPH)
+    x = torch.randn(block.num_src, 1000, dtype=torch.float64, requires_grad=True)
+    assert_fused_is_composed(monkeypatch, layer, lambda: layer(block, x), [x])
+
+
 def test_padding_and_equal_columns_are_not_multiplied(monkeypatch):
     graph = GRAPHS["one edge each"]
     _, time, _, item = graph.edges[0]
