@@ -112,10 +112,18 @@ def test_two_keys_into_one_table_and_a_role(tmp_path):
     assert schemas["matches"]["links"] == {"home_team": "teams", "awayteamid": "teams", "buyer_id": "users"}
 
 
-@pytest.mark.parametrize("column", ["year", "quantity", "status_id", "zip_code", "num_teams", "grid"])
+@pytest.mark.parametrize(
+    "column", ["year", "quantity", "status_id", "zip_code", "num_teams", "grid", "home_score", "buyer_age"]
+)
 def test_values_that_happen_to_fit_make_no_link(tmp_path, column):
     tables = MATCHES | {"matches": {"id": ids(300), "team_id": keys(ids(6)), column: keys(ids(6))}}
     assert surveyed(tmp_path, tables)[0]["matches"]["links"] == {"team_id": "teams"}
+
+
+def test_a_name_that_ends_like_a_key_needs_values_that_fit(tmp_path):
+    others = {"is_guest": labels(), "stripe_user_id": keys(ids(8, 7000)), "last_user_id": keys(ids(12))}
+    tables = MATCHES | {"matches": {"id": ids(300), "team_id": keys(ids(6))} | others}
+    assert surveyed(tmp_path, tables)[0]["matches"]["links"] == {"team_id": "teams", "last_user_id": "users"}
 
 
 def test_an_unsure_link_is_refused_with_the_key_that_settles_it(tmp_path):

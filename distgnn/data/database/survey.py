@@ -7,6 +7,7 @@ from typing import Any
 from distgnn.data.config import DataConfig
 from distgnn.data.database.folder import Source, name_among, table_paths
 from distgnn.data.database.keys import Keys
+from distgnn.data.database.links import Links
 from distgnn.data.database.roles import asks_questions, holds_other_questions, is_pointed_to, is_stored_as_edges
 from distgnn.data.database.row_times import infer_time, reachable
 from distgnn.data.database.target import Target, target_name
@@ -42,7 +43,9 @@ class Survey:
         if not self.sources:
             raise DataError(f"{config.tables} has no tables. Save each as a CSV or Parquet file, or a folder of parts.")
         self.target = target_name(config, self.sources) if like is None else like["target"]
-        self.keys = Keys(self.sources, [name for name in config.schema if config.table_keys(name).path == "none"])
+        self.keys = Keys(self.sources)
+        bare = [name for name in config.schema if config.table_keys(name).path == "none"]
+        self._links = Links(self.sources, self.keys, bare)
 
     def _add(self, source: Source) -> None:
         try:
@@ -55,7 +58,7 @@ class Survey:
             self.sources[source.name] = source
 
     def task(self) -> str:
-        return Target(self.target, self.sources, self.keys).task()
+        return Target(self.target, self.sources, self.keys, self._links).task()
 
     def schemas(self, task: str) -> dict[str, TableSchema]:
         """Of the graph's tables and the target, in order of their names."""
@@ -78,10 +81,10 @@ class Survey:
         return dict(sorted(schemas.items()))
 
     def _linked_schemas(self, task: str) -> dict[str, TableSchema]:
-        target, schemas = Target(self.target, self.sources, self.keys), {}
+        target, schemas = Target(self.target, self.sources, self.keys, self._links), {}
         bare = {column: to for column, to in target.links.items() if to not in self.sources}
         for name in self.sources:
-            links = target.links if name == self.target else self.keys.links(name, [], bare)
+            links = target.links if name == self.target else self._links.of(name, [], bare)
             schemas[name] = TableSchema(id=self.keys.id_columns[name], links=dict(links))
             schemas |= {to: TableSchema(has_file=False) for to in links.values() if to not in self.sources}
         if task == "node":

@@ -7,6 +7,7 @@ from pathlib import Path
 from distgnn.data.config import DataConfig
 from distgnn.data.database.folder import Source, name_among
 from distgnn.data.database.keys import Keys
+from distgnn.data.database.links import Links
 from distgnn.data.database.words import ID_WORDS, ColumnName
 from distgnn.data.encoder.fitting import shortened
 from distgnn.data.schema import TableSchema
@@ -61,8 +62,8 @@ def _labels_in(source: Source) -> list[str]:
 
 
 class Target:
-    def __init__(self, name: str, sources: Mapping[str, Source], keys: Keys) -> None:
-        self._source, self._sources, self._keys = sources[name], sources, keys
+    def __init__(self, name: str, sources: Mapping[str, Source], keys: Keys, links: Links) -> None:
+        self._source, self._sources, self._keys, self._links = sources[name], sources, keys, links
         self._config, self._labels = self._source.config, _labels_in(self._source)
 
     def task(self) -> str:
@@ -81,7 +82,7 @@ class Target:
     def links(self) -> dict[str, str]:
         """A key that fits no table points to one of bare ids, where the graph needs that."""
         table = self._source.table
-        links, alike = self._keys.links(self._source.name, self._labels), ends_by_name(table.names)
+        links, alike = self._links.of(self._source.name, self._labels), ends_by_name(table.names)
         for name in self._needed_keys(links):
             linked = [links[end] for end in alike if end in links and name in alike]
             kind = "node" if name in alike else stem_of(name) or name
@@ -100,8 +101,8 @@ class Target:
         unlinked = [name for name in table.names if not table.is_among(name, [*taken])]
         unlinked = [name for name in unlinked if ColumnName.of(table.spelled(name)).suffix in ID_WORDS]
         others = [other.table.names for other in self._sources.values() if other is not source]
-        is_pair = len(links) + len(unlinked) == 2 and not date_columns(source.head, table.names)
-        if not others or is_pair or (len(links) + len(unlinked) == 2 and not self._labels):
+        may_ask_about_one = self._labels and date_columns(source.head, table.names)  # its other key is then its own
+        if not others or (len(links) + len(unlinked) == 2 and not may_ask_about_one):
             return unlinked
         return [name for name in unlinked if any(name in names for names in others)]
 
