@@ -26,6 +26,7 @@ EDGES = "src,dst,w,ts\n" + "".join(f"{a},{b},{i % 7}.5,{i}\n" for i, (a, b) in e
 CUTS = {"time": "ts", "train_until": 10, "valid_until": 30}
 # What each key is tried with. The first value is its own, and any others are keys that it needs.
 TRIALS = {
+    "schema": {"schema": {"nodes": {"skip": True}}},
     "nodes": {"nodes": "other.csv"},
     "src": {"src": "dst"},
     "dst": {"dst": "src"},
