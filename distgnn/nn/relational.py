@@ -84,7 +84,7 @@ class RelationalLayer(nn.Module):
         slot_weights = torch.cat([src_weight.flatten(1, 2), edge_weight], dim=1).split(self.slots.per_type)
         own_weights, biases, order = own_weight.unbind(), bias.unbind(), block.dst_order
 
-        slots = self._fill_slots(block, self._messages(block, x, edges))
+        slots = self.fill_slots(block, self._messages(block, x, edges))
         outputs = []
         for kind, neighbours, own in zip(order.types, slots, split_by_type(dst_rows(block, x), order), strict=True):
             weight = torch.cat([slot_weights[kind].flatten(0, 1), own_weights[kind]])
@@ -103,7 +103,7 @@ class RelationalLayer(nn.Module):
             counts = counts * pattern_of(groups).segments().multiply(block.edge_weights.to(dtype).unsqueeze(1))
         return torch.cat([*parts, counts], dim=1)
 
-    def _fill_slots(self, block: ArrangedBlock, messages: Tensor) -> list[Tensor]:
+    def fill_slots(self, block: ArrangedBlock, messages: Tensor) -> list[Tensor]:
         """For each type among the dst nodes, `[nodes, slots * width]`."""
         groups, order, (num_groups, width) = block.groups, block.dst_order, messages.shape
         shapes = [(size, self.slots.per_type[kind]) for kind, size in zip(order.types, order.sizes, strict=True)]

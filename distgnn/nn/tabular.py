@@ -14,6 +14,7 @@ from distgnn.nn.arrangement import Slots
 from distgnn.nn.binned import Binned, codes_of
 from distgnn.nn.config import ACTIVATIONS, NORMS, check_probability
 from distgnn.nn.description import Description
+from distgnn.nn.recent import RecentMeans
 from distgnn.nn.relational import RelationalSAGE, node_names, uniform
 from distgnn.nn.relational_net import arranged
 from distgnn.nn.sage import SAGEConv
@@ -28,8 +29,9 @@ class TabularNet(nn.Module):
     """GraphSAGE on binned features, with each relation's count, residuals, norms, and an MLP before the output.
 
     The first layer takes the mean of the neighbours' bins, which is their histogram, and later ones take `aggregator`.
-    Only the seeds pass through the MLP, so a source row costs no product of `hidden` by `hidden`. With no layers, the
-    model reads a node's own row alone. The options are the `model.*` keys.
+    Where nodes keep their latest edges, the last layer adds `RecentMeans`. Only the seeds pass through the MLP, so a
+    source row costs no product of `hidden` by `hidden`. With no layers, the model reads a node's own row alone. The
+    options are the `model.*` keys.
     """
 
     def __init__(
@@ -78,6 +80,9 @@ class TabularNet(nn.Module):
         depth = max(1, layers)  # a run without fanouts has one block, which has no entries
         self.uses_graph = layers > 0
         self.layers = nn.ModuleList(make_layer(i) for i in range(depth))
+        self.recent = None
+        if self.slots is not None and description.timed and self.uses_graph:
+            self.recent = RecentMeans(sum(self.slots.per_type), hidden if layers > 1 else self.code_width, hidden)
         self.norms = nn.ModuleList(nn.LayerNorm(hidden) if norm == "layer" else nn.Identity() for _ in range(depth + 1))
         self.mlp = nn.ModuleList([nn.Linear(hidden, hidden), nn.Linear(hidden, hidden)])
         self.output = nn.Linear(hidden, out_dim)
@@ -93,11 +98,15 @@ class TabularNet(nn.Module):
             block = replace(block, degrees=torch.zeros_like(block.degrees))
         if self.slots is not None:
             block = arranged(block, self.slots)
-        h = self.layers[i](block, self._codes(block, x) if i == 0 else x)
+        if i == 0:
+            x = self._codes(block, x)
+        h = self.layers[i](block, x)
         if self.residual and i > 0:
             h = h + dst_rows(block, x)
         if i < len(self.layers) - 1:
             return self._activated(self.norms[i](h), block, site=2 * i + 1)
+        if self.recent is not None and block.scheme is None:  # a drawn sample cannot tell which edges are the latest
+            h = h + self.recent(self.layers[i], block, x)
         change = self.mlp[1](self._activated(self.mlp[0](self.norms[i](h)), block, site=2 * i + 1))
         h = h + change if self.residual else change
         return self.output(self._activated(self.norms[-1](h), block, site=2 * i + 2))
