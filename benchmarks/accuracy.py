@@ -1,12 +1,13 @@
 """Test scores on public data over several seeds, beside PyG with the same model and recipe, and the papers.
 
 Each score is that of the epoch with the best validation score. PyG gets the arrays of distgnn's store, so both sides
-have the same features and split.
+have the same features and split. `--defaults` runs tolokers and f1 with the data's keys alone.
 """
 
 import statistics
 import sys
 import tempfile
+import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ class Case:
 SAMPLED = {"sampler.fanouts": [3, 3]}
 LABOR = SAMPLED | {"sampler.kind": "labor"}
 FILES = {"cora": ["raw"], "tolokers": ["nodes.csv", "edges.csv.gz"], "collegemsg": ["messages.csv.gz"]}
-METRICS = {"accuracy": "Accuracy", "auroc": "AUROC"}
+METRICS = {"accuracy": "Accuracy", "auroc": "AUROC", "mae": "MAE"}
 CASES = [
     Case("`cora_gcn`", "cora", "cora_gcn", "accuracy", published="81.5"),  # Kipf and Welling 2017
     Case("`cora_gat`", "cora", "cora_gat", "accuracy", published="83.0 ± 0.7"),  # Veličković et al. 2018
@@ -40,9 +41,19 @@ CASES = [
     Case("`cora_sage`, neighbor sampling, fanouts 3, 3", "cora", "cora_sage", "accuracy", SAMPLED),
     Case("`cora_sage`, LABOR-0, fanouts 3, 3", "cora", "cora_sage", "accuracy", LABOR, with_pyg=False),
     Case("`tolokers_sage`", "tolokers", "tolokers_sage", "auroc", published="82.4 ± 0.4"),  # Platonov et al. 2023
-    Case("Tolokers with the defaults", "tolokers", None, "auroc", with_pyg=False),
     Case("`cora_link`", "cora", "cora_link", "auroc", with_pyg=False, published="91.0"),  # Kipf and Welling 2016
     Case("Collegemsg's timed links with the defaults", "collegemsg", None, "auroc", {"train.task": "link"}, False),
+]
+
+DNF, POSITION = {"data.target": "driver_dnf"}, {"data.target": "driver_position"}
+FROZEN = {"data.test_until": "2010-01-01"}
+# Published are the best that we know of on tolokers, and RelBench's GNN (Robinson et al. 2024).
+WITH_DEFAULTS = [
+    Case("Tolokers", "tolokers", None, "auroc", published="0.859"),
+    Case("f1 `driver_dnf`", "f1", None, "auroc", DNF),
+    Case("f1 `driver_dnf`, frozen", "f1", None, "auroc", DNF | FROZEN, published="0.726"),
+    Case("f1 `driver_position`", "f1", None, "mae", POSITION),
+    Case("f1 `driver_position`, frozen", "f1", None, "mae", POSITION | FROZEN, published="4.02"),
 ]
 
 
@@ -51,6 +62,7 @@ def settings_of(case: Case, folder: Path, scratch: Path, threads: int) -> dict[s
     sources: dict[str, dict[str, Any]] = {
         "cora": {"path": folder},
         "tolokers": tables,
+        "f1": {"tables": folder},
         "collegemsg": {"edges": folder / "messages.csv.gz"},
     }
     return {
@@ -95,15 +107,37 @@ def row_of(case: Case, folder: Path, scratch: Path, pyg: str | None, seeds: list
     return [case.title, METRICS[case.metric], ours, theirs, case.published]
 
 
+def row_with_defaults(case: Case, folder: Path, scratch: Path, seeds: list[int], threads: int) -> list[str]:
+    settings = settings_of(case, folder, scratch, threads) | {"eval.metric": None}
+    scores, seconds = [], []
+    for seed in seeds:
+        started = time.perf_counter()
+        scores.append(our_score(case, settings, seed))
+        seconds.append(time.perf_counter() - started)
+    print(f"{case.title}:", *(f"{score:.4f}" for score in scores), file=sys.stderr, flush=True)
+    ours = f"{statistics.mean(scores):.3f} ± {statistics.stdev(scores):.3f}"
+    return [case.title, METRICS[case.metric], ours, f"{max(seconds):.0f} s", case.published]
+
+
+def print_defaults(data: Path, seeds: list[int], threads: int) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = [row_with_defaults(case, data / case.data, Path(scratch), seeds, threads) for case in WITH_DEFAULTS]
+    harness.print_table(["Data", "Test score", "distgnn", "Longest run", "Published"], rows)
+
+
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("cora", type=Path, nargs="?", help="Cora in OGB's raw layout, to run its rows without --data")
     parser.add_argument("--seeds", type=int, default=5, help="how many seeds, counted from 0")
+    parser.add_argument("--defaults", action="store_true", help="run only the rows that give no model or training key")
     options = parser.parse_args()
-    if options.data is None and options.cora is None:
+    if options.data is None and (options.cora is None or options.defaults):
         parser.error("--data is needed: docs/benchmarks.md says what it holds")
     if options.seeds < 2:
         parser.error("--seeds must be at least 2, to give a standard deviation")
+    if options.defaults:
+        print_defaults(options.data.absolute(), list(range(options.seeds)), options.threads)
+        return
     folders = {"cora": options.cora} if options.cora else {name: options.data / name for name in FILES}
     for path in (folder / file for name, folder in folders.items() for file in FILES[name]):
         if not path.exists():
