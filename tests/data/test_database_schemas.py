@@ -181,6 +181,12 @@ def test_stray_files_are_passed_over_and_parts_are_one_table(tmp_path):
         surveyed(tmp_path, SHOP)
 
 
+def test_a_label_is_never_taken_for_the_time(tmp_path):
+    laps = {"id": ids(300), "team_id": keys(ids(6)), "time": RNG.random(300)}
+    schemas, _ = surveyed(tmp_path, MATCHES | {"matches": laps}, "data.target=matches", "data.label=time")
+    assert schemas["matches"]["time"] is None
+
+
 RATED = "customer_id,product_id,stars\n7,7,1\n7,8,5\n8,7,3\n"
 
 

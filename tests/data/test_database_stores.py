@@ -12,7 +12,7 @@ import distgnn
 from distgnn.api.inspection.schema import schema_lines
 from distgnn.data.database import features
 from distgnn.data.prepare import prepare_like
-from distgnn.errors import DataError
+from distgnn.errors import ConfigError, DataError
 from tests.data.databases import SHOP, columns_of, config_of, edges_in, name_of, prepared
 from tests.generated_shop import QUICK
 from tests.partition.threads import use_threads
@@ -195,6 +195,8 @@ def test_newer_tables_are_read_by_the_runs_schema_and_encoders(shop, tmp_path):
     store = prepare_like(config_of(tmp_path, newer), shop.encoding)
     assert edges_in(store, "orders.customer_id") == [*BOUGHT, ("orders/6", "customers/10", "2024-05-01")]
     assert np.array_equal(np.delete(store.features, 4, axis=0), shop.features)
+    with pytest.raises(ConfigError, match=r"orders\.time is shipped_at, but the run's was ordered_at"):
+        prepare_like(config_of(tmp_path, {}, "data.schema.orders.time=shipped_at"), shop.encoding)
     shutil.rmtree(tmp_path / "db")
     with pytest.raises(DataError, match="needs the table products"):
         prepare_like(config_of(tmp_path, SHOP | {"products": None}), shop.encoding)

@@ -21,16 +21,19 @@ POINTS = ("date", "datetime", "timestamp", "ts", "at")  # a name that ends in on
 TIME_WORDS = (*POINTS, "time", "on", "dt", "utc", "datum", "fecha")
 
 
-def infer_time(source: Source, schema: TableSchema, is_pointed_to: bool, may_inherit: bool, key: str) -> str | None:
+def infer_time(
+    source: Source, schema: TableSchema, is_target: bool, is_pointed_to: bool, may_inherit: bool
+) -> str | None:
     """`may_inherit` says that it points to rows with dates, beside which a `time` of small numbers is a duration."""
-    table, head = source.table, source.head
-    listed = [name for name in table.names if table.is_among(name, [*(source.keys.features or ())])]
+    table, head, key = source.table, source.head, source.key("time")
+    named = [*(source.keys.features or ()), *(source.config.listed("label") if is_target else ())]
+    listed = [name for name in table.names if table.is_among(name, [*named])]
     free = [name for name in table.names if name not in (schema.id, *schema.links, *listed)]
     free = [name for name in free if not has_word(table.spelled(name), BIRTH)]
     dates = date_columns(head, free)
     if not dates:
         refuse_unread_dates(head, free, key)
-        dates = [name for name in _numbered_times(source.head, free) if name != "time" or not may_inherit]
+        dates = [name for name in _numbered_times(source.head, free) if name != "time" or is_target or not may_inherit]
     if len(table.head) == 0:  # later tables may have rows
         dates = [name for name in free if name in TIMES or has_word(table.spelled(name), CREATION)][:1]
 
@@ -52,7 +55,7 @@ def infer_time(source: Source, schema: TableSchema, is_pointed_to: bool, may_inh
     if len(found) > 1 or (found and is_doubtful):
         raise ConfigError(
             f"In {source.path}, it is not clear whether {' or '.join(map(table.spelled, found))} says when a row "
-            f"became known. Set {' or '.join(f'{key}={name}' for name in found)}, or {source.key('time')}=none."
+            f"became known. Set {' or '.join(f'{key}={name}' for name in found)}, or {key}=none."
         )
     return found[0] if found else None
 

@@ -14,6 +14,7 @@ from distgnn.data.database.target import Target, target_name
 from distgnn.data.schema import EDGES, QUESTIONS, TableSchema
 from distgnn.data.tables.time_columns import date_columns
 from distgnn.errors import ConfigError, DataError
+from distgnn.graph.column_names import plain_name
 
 MAY_BE_NO_TABLE = (".txt", ".dat", ".zip")
 
@@ -105,6 +106,7 @@ class Survey:
             elif name in self.sources:
                 for column in filter(None, (schema.id, schema.time, *schema.links)):
                     self.sources[name].table.column(column, "the run's schema")
+                _refuse_changes(self.sources[name], schema)
             elif schema.role != QUESTIONS:
                 raise DataError(f"The run needs the table {name}. Add it, or set data.schema.{name}.path.")
         return schemas
@@ -128,10 +130,23 @@ class Survey:
         with_dates = {name for name, each in sources.items() if date_columns(each.head, each.table.names)}
         for name, source in sources.items():
             key, given = source.key("time"), source.keys.time
-            if name == self.target and (config.time or config.node_time or given is None):
+            if name == self.target and (config.time or config.node_time):
                 key, given = ("data.node_time", config.node_time) if config.node_time else ("data.time", config.time)
             if given is None:
-                may_inherit = not with_dates.isdisjoint(reachable(schemas, name)) and name != self.target
-                schemas[name].time = infer_time(source, schemas[name], is_pointed_to(name, schemas), may_inherit, key)
+                may_inherit = not with_dates.isdisjoint(reachable(schemas, name))
+                is_target, is_parent = name == self.target, is_pointed_to(name, schemas)
+                schemas[name].time = infer_time(source, schemas[name], is_target, is_parent, may_inherit)
             elif given != "none":
                 schemas[name].time = source.table.column(given, key)
+
+
+def _refuse_changes(source: Source, saved: TableSchema) -> None:
+    """A run's schema may be repeated, but not changed."""
+    keys = source.keys
+    pairs = {"id": (keys.id, saved.id), "time": (keys.time if source.config.time is None else None, saved.time)}
+    pairs |= {f"links.{column}": (to, saved.links.get(plain_name(column))) for column, to in keys.links.items()}
+    for key, (given, settled) in pairs.items():
+        if given is not None and plain_name(given) != plain_name(settled or "none"):
+            raise ConfigError(
+                f"{source.key(key)} is {given}, but the run's was {settled or 'none'}. Leave that key out."
+            )
