@@ -82,6 +82,7 @@ def write_the_readers_files():
     tables = {"follows": pairs, "pairs": pairs[:9], "ids": listed, "users": listed}
     for name, table in (tables | {"messages": messages, "ratings": ratings}).items():
         pyarrow.csv.write_csv(table, f"{name}.csv")
+    generated_shop.write(Path("shop"), generated_shop.shop())
     tiny_ogb(Path("FOLDER"))
     Path("nightly.yaml").write_text("train: {epochs: 2}")
 
@@ -128,8 +129,6 @@ def test_a_pages_examples_run(page, monkeypatch, capsys):
     write_the_readers_files()
     if page == "predict.md":
         train_the_readers_runs("a", "b")
-    if page == "tables.md":
-        generated_shop.write(Path("shop"), generated_shop.shop())
     if page == "data.md":
         monkeypatch.setattr(pytest.importorskip("torch_geometric.datasets"), "Planetoid", generated_planetoid)
         write_a_generated_tolokers()

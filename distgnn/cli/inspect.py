@@ -5,6 +5,7 @@ def inspect(settings: list[str]) -> None:
     """Describe a config's data: counts, degrees, class balance, the memory it needs, and what looks wrong.
 
     distgnn inspect config=demo
+    distgnn inspect data.tables=shop data.target=churn
     distgnn inspect data.nodes=accounts.csv data.edges=transfers.parquet data.label=is_fraud
     distgnn inspect config=products_sage cluster.partitions=4
 

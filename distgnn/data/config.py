@@ -40,25 +40,27 @@ class TableKeys:
     links: dict[str, str] = field(default_factory=dict)
     features: list[str] | None = None
     skip: bool | None = None
+    skipped_columns: list[str] | None = None  # where `skip` has names
 
     @classmethod
     def parse(cls, given: Any, key: str) -> "TableKeys":
-        known = list(asdict(cls()))
+        known = list(asdict(cls()))[:-1]
         require(isinstance(given, dict | None), key, given, f"a section with some of the keys {', '.join(known)}")
-        values = {name: value for name, value in (given or {}).items() if value is not None}
-        for name, value in values.items():
+        values: dict[str, Any] = {}
+        for name, value in (given or {}).items():
             if name not in known:
                 raise ConfigError(f"{key}.{name} is not a config key.{suggest(name, known)}")
-            if name == "skip":
-                require(isinstance(value, bool), f"{key}.skip", value, "true or false")
+            if value is None or (name == "skip" and isinstance(value, bool)):
+                values |= {} if value is None else {name: value}
             elif name == "links":
                 require(isinstance(value, dict), f"{key}.links", value, "a section, as in links.COLUMN=TABLE")
                 values[name] = dict(_links(value, f"{key}.links"))
             elif name == "id" and isinstance(value, list):
                 raise ConfigError(f"{key}.id must be one column. For a key of several, set it to none: its links stay.")
-            elif name == "features":
-                names = value if isinstance(value, list) else _name(value, f"{key}.features").split(",")
-                values[name] = [] if names == ["none"] else [_name(each, f"{key}.features") for each in names]
+            elif name in ("features", "skip"):
+                names = value if isinstance(value, list) else _name(value, f"{key}.{name}").split(",")
+                names = [] if names == ["none"] else [_name(each, f"{key}.{name}") for each in names]
+                values["skipped_columns" if name == "skip" else name] = names
             else:
                 values[name] = _name(value, f"{key}.{name}")
         return cls(**values)

@@ -219,7 +219,7 @@ def test_the_targets_shape_decides_the_task(tmp_path, given, task, role):
         ("data.schema.orders.time=when", "data.schema.orders.time needs the column 'when'"),
         ("data.schema.orders.links.quantity=customer", "Did you mean customers"),
         ("data.schema.orders.links=customers", "links.COLUMN=TABLE"),
-        ("data.schema.orders.skip=maybe", "true or false"),
+        ("data.schema.orders.skip=maybe", "data.schema.orders.skip needs the column 'maybe'"),
         ("data.features=age", "data.schema.TABLE.features"),
     ],
 )

@@ -59,6 +59,12 @@ def test_a_birth_date_is_a_feature_and_a_later_date_is_not(shop, tmp_path):
     assert columns_of(prepared(tmp_path, changed("orders", "shipped_at", "zugestellt")), "orders") == ["quantity"]
 
 
+def test_skipped_columns_are_no_time_link_or_feature(tmp_path):
+    store = prepared(tmp_path, SHOP, "data.schema.orders.skip=product_id,Quantity,ordered_at")
+    orders = store.encoding["tables"]["orders"]
+    assert (orders["time"], orders["links"], orders["features"]) == ("shipped_at", {"customer_id": "customers"}, [])
+
+
 def test_self_links_and_two_keys_into_one_table_are_relations_of_their_own(tmp_path):
     tables = SHOP | {"customers": "customer_id,referrer_id,parent_customer_id\n7,,8\n8,7,\n9,7,10\n10,9,\n"}
     store = prepared(tmp_path, tables)

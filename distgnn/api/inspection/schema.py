@@ -48,8 +48,8 @@ def _table_lines(name: str, schema: TableSchema, given: TableKeys, manifest: dic
         return
     if given.path is not None:
         yield f"path: {_yaml(given.path)}", ""
-    if given.skip is False:
-        yield "skip: false", ""
+    if given.skip is False or given.skipped_columns:
+        yield f"skip: {_yaml(given.skipped_columns or False)}", ""
     yield f"id: {_yaml(column(schema.id))}", ""
     is_inherited = name in manifest.get("inherited_times", [])
     yield f"time: {_yaml(column(schema.time))}", "that of the rows that it points to" if is_inherited else ""

@@ -31,7 +31,9 @@ class Source:
     def table(self) -> Table:
         self.scratch.mkdir(exist_ok=True)
         expected = [name for name in (self.keys.id, self.keys.time, *self.keys.links, *TIMES) if name]
-        return Table(self.path, self.config, ["id"], self.config.header is not False, expected, splits_by_file=True)
+        table = Table(self.path, self.config, ["id"], self.config.header is not False, expected, splits_by_file=True)
+        table.leave_out([table.column(name, self.key("skip")) for name in self.keys.skipped_columns or ()])
+        return table
 
     @cached_property
     def head(self) -> Values:

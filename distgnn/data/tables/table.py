@@ -91,6 +91,11 @@ class Table:
             f"{key} needs the column {name!r}, but {self.given} has: {shown}.{suggest(plain_name(name), self.names)}"
         )
 
+    def leave_out(self, columns: list[str]) -> None:
+        """Before any row is read."""
+        self.names = [name for name in self.names if name not in columns]
+        self.schema = pa.schema(map(self.schema.field, self.names))
+
     def spelled(self, column: str) -> str:
         """A column's name as its file has it."""
         return self.spellings.get(column, column)
