@@ -8,11 +8,14 @@ from distgnn.config import Config
 from distgnn.errors import ConfigError, require, suggest
 from distgnn.graph import Outline
 from distgnn.nn.config import KINDS
+from distgnn.training.embeddings.optimizer import RowOptimizer
 from distgnn.training.tasks.task import Task
 
 USUAL_WIDTH = 64
 # A kind of node with fewer edges than this per node and relation is one of events, each of which is seen too rarely.
 FEWEST_EDGES = 3
+# So many vectors take 3.8 GB with Adam's state, in memory and in each checkpoint. More must be asked for.
+MOST_UNASKED = 5_000_000
 
 
 def settle_embeddings(config: Config, store: Outline, task: Task, earlier: Saved | None) -> None:
@@ -27,12 +30,13 @@ def settle_embeddings(config: Config, store: Outline, task: Task, earlier: Saved
     has_nothing_else = task.reads != "node" and (model.kind == "lightgcn" or not config.sampler.fanouts)
     if not model.embedded:
         is_asked = model.embeddings is not None or (has_nothing_else and model.kind in KINDS)
-        model.embedded = [names[i] for i in (_recurring(store) if is_asked else _unasked(config, store, task))]
+        model.embedded = [names[i] for i in (_recurring(store) if is_asked else _without_features(config, store))]
     if model.embeddings is None:
         model.embeddings = 0 if not model.embedded else task.out_dim if has_nothing_else else USUAL_WIDTH
     if model.embeddings == 0:
         model.embedded = []
         return
+    RowOptimizer.of(config.optim)  # which refuses what it cannot follow
     count = sum(kind.num_nodes for kind in store.node_types if kind.name in model.embedded)
     kinds = f" ({', '.join(model.embedded)})" if len(names) > 1 else ""
     say(f"embeddings: {model.embeddings} wide, for {count:,} nodes{kinds}")
@@ -51,14 +55,34 @@ def _follow(config: Config, earlier: Saved) -> None:
 
 def _recurring(store: Outline) -> list[int]:
     """The types of the seeds, and all others but those of events."""
-    relations_to = np.bincount([dst for _, dst in store.relation_types], minlength=len(store.node_types))
-    found = []
-    for number, kind in enumerate(store.node_types):
-        edges = sum(int(store.indptr[stop] - store.indptr[start]) for start, stop in kind.ranges)
-        if number in store.seed_types or edges >= FEWEST_EDGES * kind.num_nodes * relations_to[number]:
-            found.append(number)
-    return found
+    enough = _edges_per_relation(store) >= FEWEST_EDGES
+    return [number for number in range(len(store.node_types)) if number in store.seed_types or enough[number]]
 
 
-def _unasked(config: Config, store: Outline, task: Task) -> list[int]:
-    return []
+def _without_features(config: Config, store: Outline) -> list[int]:
+    """The types that get vectors unasked.
+
+    An own model would be handed columns that it does not expect. With times, a vector carries a node's later labels
+    into its earlier training examples, which pays only for the lasting tastes of users among items. OGB's node data
+    has features of its own making.
+    """
+    is_open = "bins" in store.encoding or store.task == "link"
+    if store.timed:
+        is_open = store.task == "link" and store.seed_types[0] != store.seed_types[1]
+    if config.model.kind not in KINDS or store.own_widths is None or not is_open:
+        return []
+    edges, sizes = _edges_per_relation(store), [kind.num_nodes for kind in store.node_types]
+    bare = [number for number in _recurring(store) if store.own_widths[number] == 0 and edges[number] > 1]
+    bare.sort(key=sizes.__getitem__)
+    fitting = int(np.searchsorted(np.cumsum([sizes[number] for number in bare]), MOST_UNASKED, side="right"))
+    for number in bare[fitting:]:
+        name = store.node_types[number].name
+        say(f"the {sizes[number]:,} nodes of type {name} have no features; model.embeddings=64 would learn some")
+    return sorted(bare[:fitting])
+
+
+def _edges_per_relation(store: Outline) -> np.ndarray:
+    """For each node type, a node's mean number of in-edges in a relation that ends there. An event has one."""
+    relations = np.bincount([dst for _, dst in store.relation_types], minlength=len(store.node_types))
+    edges = [sum(store.indptr[stop] - store.indptr[start] for start, stop in kind.ranges) for kind in store.node_types]
+    return np.array(edges) / np.maximum(relations * [kind.num_nodes for kind in store.node_types], 1)

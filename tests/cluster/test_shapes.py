@@ -1,6 +1,9 @@
 """Runs on one Ray that the tests share, against the same run in one process."""
 
+import os
+import re
 import resource
+import signal
 
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ from distgnn.errors import RunError, Unrecovered
 from distgnn.training.folder.checkpoint import Checkpoint
 from distgnn.training.folder.run_files import checkpoints_in
 from tests.support import SMALL, losses, records, tiny_ogb
+from tests.training.learned import keys_for, saved_table
 
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("in_tmp_path", "shared_ray")]
 
@@ -80,6 +84,19 @@ def test_changed_weights_reach_the_partitions_and_a_resume_on_another_shape():
 
     local = train(None, {"resume": start({})})
     assert_same_run(local, train(None, {"resume": start(shape(3, 2))} | shape(2, 1)))
+
+
+def test_learned_vectors_outlive_a_killed_trainer_and_resume_on_another_shape(tmp_path, capsys):
+    keys = keys_for(tmp_path) | {"train.epochs": 3, "optim.clip": 0.01}
+    with Run(None, keys | shape(1, 3)) as run:
+        run.train(until=6)
+        os.kill(run._started()._workers.on_trainers(lambda trainer: os.getpid())[1], signal.SIGKILL)
+        run.train(until=9)
+    assert int(re.search(r"going on from step (\d+) \(retry 1", capsys.readouterr().err)[1]) < 6
+    resumed, alone = train(None, {"resume": run.dir} | shape(1, 2)), train(None, keys)
+    np.testing.assert_allclose(losses(resumed.run_dir), losses(alone.run_dir), rtol=0, atol=1e-9)
+    np.testing.assert_allclose(saved_table(resumed.run_dir), saved_table(alone.run_dir), rtol=0, atol=1e-9)
+    assert resumed.test == pytest.approx(alone.test, abs=1e-6)
 
 
 def test_asking_for_more_cpus_than_there_are_names_them():

@@ -10,8 +10,10 @@ import pytest
 import torch
 
 from distgnn import Run, predict, train
+from distgnn.api import learned
 from distgnn.api.saved import read_saved
 from distgnn.errors import ConfigError, DataError, RunError
+from distgnn.nn import GraphSAGE
 from distgnn.training.config import OptimConfig
 from distgnn.training.embeddings import table, transfer
 from distgnn.training.embeddings.index import RowIndex
@@ -24,7 +26,7 @@ from distgnn.training.lr import lr_factor
 from distgnn.training.tasks.task import Step
 from tests.partition.threads import use_threads
 from tests.support import losses
-from tests.timed_support import read
+from tests.timed_support import read, write
 from tests.training.learned import ITEMS, USERS, WIDTH, keys_for, listens, saved_table
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -207,6 +209,35 @@ def test_a_missing_or_damaged_shard_is_named(trained):
     shard.write_bytes(shard.read_bytes()[::-1])
     with pytest.raises(DataError, match=f"{shard.name}, with .* does not match its checksum"):
         vectors("copy")
+
+
+def test_types_without_features_get_vectors_unless_they_are_events_timed_too_many_or_for_an_own_model(
+    tmp_path, monkeypatch
+):
+    def chosen(keys, **own):
+        with Run(None, keys, **own) as run:
+            return run._config.model.embeddings, run._config.model.embedded
+
+    old, folder = listens(), tmp_path / "shop"
+    folder.mkdir()
+    count, users = len(old["user"]), [f"u{i}" for i in range(USERS)]
+    write(folder / "users.parquet", {"user_id": users, "age": np.arange(USERS) % 7 / 2, "label": np.arange(USERS) % 2})
+    write(folder / "items.parquet", {"item_id": [f"i{i}" for i in range(ITEMS)]})
+    write(folder / "orders.parquet", {"order_id": np.arange(count), "user_id": old["user"], "item_id": old["item"]})
+    shop = {"data.tables": folder, "data.target": "users", "cluster.mode": "local"}
+    assert chosen(shop) == (64, ["items"])
+    assert chosen(shop | {"model.embeddings": 8}) == (8, ["items", "users"])
+    assert chosen(shop | {"model.embeddings": 0}) == (0, [])
+    assert chosen(shop, model=lambda in_dim, out_dim: GraphSAGE(in_dim, out_dim)) == (0, [])
+
+    timed = keys_for(tmp_path, old | {"time": np.arange(count) * 7 % 100}) | {
+        "model.kind": "sage",
+        "model.embeddings": None,
+    }
+    assert chosen(timed) == (64, ["user", "item"])
+    assert chosen(timed | {"data.bipartite": False}) == (0, [])
+    monkeypatch.setattr(learned, "MOST_UNASKED", USERS)
+    assert chosen(timed) == (64, ["item"])
 
 
 @pytest.mark.parametrize(
