@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import os
 import re
@@ -200,8 +201,11 @@ def _without_none(hint: Any) -> Any:
     return typing.get_args(hint)[0] if isinstance(hint, types.UnionType) else hint
 
 
+_hints_of = functools.cache(typing.get_type_hints)
+
+
 def _assign(section: Any, path: list[str], key: str, value: Any, root: type) -> None:
-    name, hints = path[0], typing.get_type_hints(type(section))
+    name, hints = path[0], _hints_of(type(section))
     kind = _without_none(hints.get(name))
     nested, free = dataclasses.is_dataclass(kind), typing.get_origin(kind) is dict
     if name not in hints or (len(path) > 1 and not nested and not free):

@@ -98,13 +98,17 @@ class Block:
         return self._map(lambda array: _to_tensor(array, device))
 
     def _map(self, convert: Callable[[Array], Array]) -> Block:
-        not_arrays = ("key", "edge_data", "scheme", "fanout")
-        arrays = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in not_arrays}
-        return replace(
-            self,
-            edge_data={name: convert(array) for name, array in self.edge_data.items()},
-            **{name: convert(array) for name, array in arrays.items() if array is not None},
-        )
+        return Block(**self._converted(convert))
+
+    def _converted(self, convert: Callable[[Array], Array]) -> dict[str, Any]:
+        """Its fields by name."""
+        found = {name: getattr(self, name) for name in _OTHERS}
+        found["edge_data"] = {name: convert(array) for name, array in self.edge_data.items()}
+        return found | {name: None if (x := getattr(self, name)) is None else convert(x) for name in _ARRAYS}
+
+
+_OTHERS = ("key", "edge_data", "scheme", "fanout")
+_ARRAYS = tuple(each.name for each in fields(Block) if each.name not in _OTHERS)
 
 
 @dataclass(frozen=True, eq=False)

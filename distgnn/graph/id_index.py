@@ -13,6 +13,9 @@ from distgnn.graph.node_ids import text_hashes
 
 PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 
+# Or an array of Python strings, with None for none. For a few ids, that spares the fixed costs of Arrow's functions.
+Ids = pa.Array | np.ndarray
+
 
 class IdIndex:
     """The rows in `ranges`, sorted by a key: the id where ids are integers, and else a hash of its text.
@@ -26,9 +29,11 @@ class IdIndex:
         self, ids: pa.Array | None, ranges: list[tuple[int, int]], kept: Callable[[Callable[[], Arrays]], Arrays]
     ) -> None:
         self._ids, self._ranges = ids, ranges
-        self._arrays = {} if ids is None or not ranges else kept(self._build)
+        if ids is not None and ranges:
+            self._arrays = kept(self._build)
+            self._known = self._arrays["keys"] if self._arrays else self._keys(*ranges[0])
 
-    def find(self, ids: pa.Array) -> np.ndarray:
+    def find(self, ids: Ids) -> np.ndarray:
         """Each id's row, or -1. An integer equals its plain decimal text: 7 is "7", and not "007"."""
         found = np.full(len(ids), -1)
         if self._ids is None:
@@ -42,7 +47,7 @@ class IdIndex:
             keys, is_number = _as_integers(ids, self._ids.type)
             return np.where(is_number, self._rows_with(keys), -1)
 
-        text = ids.cast(pa.large_string())
+        text = pa.array(ids, pa.large_string()) if isinstance(ids, np.ndarray) else ids.cast(pa.large_string())
         keys, waiting, skipped = text_hashes(text, 0), np.arange(len(text)), 0
         while len(waiting) > 0:  # once, and again for those whose hash is also another id's
             rows = self._rows_with(keys[waiting], skipped)
@@ -54,10 +59,10 @@ class IdIndex:
 
     def _rows_with(self, keys: np.ndarray, skipped: int = 0) -> np.ndarray:
         """For each key, the row that has it after `skipped` others that do, or -1."""
-        known = self._arrays["keys"] if self._arrays else self._keys(*self._ranges[0])
-        places = np.searchsorted(known, keys) + skipped
+        known = self._known
+        places = known.searchsorted(keys) + skipped
         is_there = places < len(known)
-        places[~is_there] = 0
+        places *= is_there
         rows = self._arrays["rows"][places] if self._arrays else self._ranges[0][0] + places
         return np.where(is_there & (known[places] == keys), rows, -1)
 
@@ -76,18 +81,20 @@ class IdIndex:
         return {"keys": keys[order], "rows": rows[order].astype(np.min_scalar_type(-len(self._ids) - 1))}
 
 
-def _as_integers(ids: pa.Array, kind: pa.DataType) -> tuple[np.ndarray, np.ndarray]:
-    """The ids as integers of this type, and which of them are such."""
-    if ids.type == kind and ids.null_count == 0:
-        return ids.to_numpy(), np.ones(len(ids), bool)
-    text = ids.cast(pa.large_string())
-    with suppress(pa.ArrowInvalid):
-        numbers = text.cast(kind)
-        return numbers.to_numpy(), _flags(pc.equal(numbers.cast(text.type), text))
-    limits = np.iinfo(str(kind))
-    cells = [int(cell) if cell and PLAIN_INTEGER.fullmatch(cell) else limits.min - 1 for cell in text.to_pylist()]
-    fits = np.array([limits.min <= number <= limits.max for number in cells], bool)
-    return np.array([number if is_id else 0 for number, is_id in zip(cells, fits, strict=True)], limits.dtype), fits
+def _as_integers(ids: Ids, kind: pa.DataType) -> tuple[np.ndarray, np.ndarray]:
+    """The ids as integers of this type, which is int64 or uint64, and which of them are such."""
+    if not isinstance(ids, np.ndarray):
+        if ids.type == kind and ids.null_count == 0:
+            return ids.to_numpy(), np.ones(len(ids), bool)
+        text = ids.cast(pa.large_string())
+        with suppress(pa.ArrowInvalid):
+            numbers = text.cast(kind)
+            return numbers.to_numpy(), _flags(pc.equal(numbers.cast(text.type), text))
+        ids = np.array(text.to_pylist(), object)
+    lowest, dtype = (0, np.uint64) if pa.types.is_unsigned_integer(kind) else (-(2**63), np.int64)
+    cells = [int(cell) if cell and PLAIN_INTEGER.fullmatch(cell) else lowest - 1 for cell in ids]
+    fits = [lowest <= number < lowest + 2**64 for number in cells]
+    return np.array([number * is_id for number, is_id in zip(cells, fits, strict=True)], dtype), np.array(fits, bool)
 
 
 def _flags(mask: pa.Array) -> np.ndarray:

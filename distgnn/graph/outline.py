@@ -19,6 +19,8 @@ from distgnn.storage.manifest import damaged
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from distgnn.graph.id_index import IdIndex
+
 
 class EdgeColumn(NamedTuple):
     """What one edge has of some edge data."""
@@ -232,9 +234,13 @@ class Outline:
 
     def types_of(self, nodes: np.ndarray) -> np.ndarray:
         """Each node's place in `node_types`."""
+        starts, numbers = self._type_starts
+        return numbers[starts.searchsorted(nodes, side="right") - 1]
+
+    @cached_property
+    def _type_starts(self) -> np.ndarray:
         ranges = sorted((start, number) for number, kind in enumerate(self.node_types) for start, _ in kind.ranges)
-        starts, numbers = np.array(ranges).T
-        return numbers[np.searchsorted(starts, nodes, side="right") - 1]
+        return np.array(ranges).T.copy()
 
     @property
     def num_nodes(self) -> int:
@@ -282,21 +288,24 @@ class Outline:
         rows = np.asarray(rows, np.int64)
         ids = pa.array(rows) if self._ids is None else self._ids.take(rows)
         if len(self.node_types) > 1:  # the stored ids are text if those of any type are
-            wanted = {self._id_types[number] for number in np.unique(self.types_of(rows))}
-            if len(wanted) == 1:
+            wanted = {self._id_types[number] for number in np.bincount(self.types_of(rows)).nonzero()[0]}
+            if len(wanted) == 1 and wanted != {str(ids.type)}:
                 return ids.cast(wanted.pop())
         return ids
 
-    def rows_of(self, ids: pa.Array, node_type: int | None = None) -> np.ndarray:
-        """The row of each id, or -1 if it is unknown. Integer ids may be given as text.
+    def rows_of(self, ids: pa.Array | np.ndarray, node_type: int | None = None) -> np.ndarray:
+        """The row of each id, or -1 if it is unknown. Integer ids may be given as text, and text as Python strings.
 
         An id is unique within its type, which by default is that of an example's first node.
         """
-        from distgnn.graph.id_index import IdIndex
-
         number = self.seed_types[0] if node_type is None else node_type
-        ranges = self.node_types[number].ranges if len(self.node_types) > 1 else [(0, self.num_rows)]
-        return IdIndex(self._ids, ranges, partial(self._derived.get, ("ids-v1", number))).find(ids)
+        if number not in self._id_indexes:
+            from distgnn.graph.id_index import IdIndex
+
+            ranges = self.node_types[number].ranges if len(self.node_types) > 1 else [(0, self.num_rows)]
+            derived = Derived(derived_folder(self.path, self.fingerprint))
+            self._id_indexes[number] = IdIndex(self._ids, ranges, partial(derived.get, ("ids-v1", number)))
+        return self._id_indexes[number].find(ids)
 
     def nodes_of(self, rows: np.ndarray) -> np.ndarray:
         """The node that predicts for each row. Under time cuts, it lies in the copy of the row's split, or the last."""
@@ -317,8 +326,8 @@ class Outline:
         return np.asarray(nodes, np.int64) % self.num_rows
 
     @cached_property
-    def _derived(self) -> Derived:
-        return Derived(derived_folder(self.path, self.fingerprint))
+    def _id_indexes(self) -> dict[int, IdIndex]:
+        return {}
 
     @cached_property
     def _ids(self) -> pa.Array | None:

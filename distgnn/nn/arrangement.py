@@ -10,7 +10,7 @@ The sizes of those matrices depend on the block's values, so the host finds them
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -68,8 +68,7 @@ class Groups:
     spans: list[tuple[int, int, int, int]]
 
     def _map(self, convert: Callable[[Array], Array]) -> Groups:
-        arrays = {name: array for name, array in vars(self).items() if array is not None and name != "spans"}
-        return replace(self, **{name: convert(array) for name, array in arrays.items()})
+        return Groups(**{name: x if x is None or name == "spans" else convert(x) for name, x in vars(self).items()})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -80,15 +79,11 @@ class ArrangedBlock(Block):
 
     def _map(self, convert: Callable[[Array], Array]) -> ArrangedBlock:
         return ArrangedBlock(
-            **_fields_of(Block(**_fields_of(self))._map(convert)),
+            **self._converted(convert),
             groups=self.groups._map(convert),
             src_order=self.src_order._map(convert),
             dst_order=self.dst_order._map(convert),
         )
-
-
-def _fields_of(block: Block) -> dict[str, Array]:
-    return {field.name: getattr(block, field.name) for field in fields(Block)}
 
 
 class Slots:
@@ -122,7 +117,9 @@ class Slots:
         """`block` holds NumPy arrays, as does the result."""
         dst_types, dst_order = self._by_type(block.dst_nodes)
         groups, (_, src_order) = self._groups(block, dst_types, dst_order), self._by_type(block.src_nodes)
-        return ArrangedBlock(**_fields_of(block), groups=groups, src_order=src_order, dst_order=dst_order)
+        return ArrangedBlock(
+            **block._converted(lambda array: array), groups=groups, src_order=src_order, dst_order=dst_order
+        )
 
     def _by_type(self, nodes: np.ndarray) -> tuple[np.ndarray, TypeOrder]:
         types, *order = _native.slots.order_by_type(nodes, self._starts, self._range_types, len(self.per_type))

@@ -58,10 +58,10 @@ class OverlaidRows:
             return [(self.under, nodes, everywhere)], everywhere
         ids = self.over.picker.graph._row_ids
         assert ids is not None
-        rows = np.searchsorted(ids, nodes).clip(max=len(ids) - 1).astype(nodes.dtype)
+        rows = ids[:-1].searchsorted(nodes).astype(nodes.dtype)
         is_over = ids[rows] == nodes
-        under, over = np.flatnonzero(~is_over), np.flatnonzero(is_over)
-        places = np.empty_like(everywhere)
-        places[np.concatenate([under, over])] = everywhere
-        parts = [(self.under, nodes[under], under), (self.over, rows[over], over)]
-        return [part for part in parts if len(part[1]) > 0] or parts[:1], places
+        (under,), (over,) = (~is_over).nonzero(), is_over.nonzero()
+        if len(over) == 0 or len(under) == 0:
+            return [(self.under, nodes, everywhere) if len(over) == 0 else (self.over, rows, everywhere)], everywhere
+        places = np.concatenate([under, over]).argsort(kind="stable")
+        return [(self.under, nodes[under], under), (self.over, rows[over], over)], places

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -131,3 +132,17 @@ def test_a_released_run_gives_its_predictions(name, tmp_path, monkeypatch):
     asked = pairs if name == "v2_link" else expected["id"]
     assert_same_rows(scorer.score(asked), expected)
     assert len(scorer.explain(asked[:1])) > 0
+
+
+def test_a_neighbors_effect_is_what_its_edge_adds_to_the_log_odds(run):
+    def log_odds(edges):
+        row = run.scorer.score("new", add={"nodes": nodes, "edges": edges}).to_pylist()[0]
+        return np.log(row["score_1"] / row["score_0"])
+
+    edges = [EDGE, EDGE | {"src": "other", "time": 90}]
+    nodes = [NODE, NODE | {"id": "other", "age": 70}]
+    reasons = run.scorer.explain("new", add={"nodes": nodes, "edges": edges}, k=50).to_pylist()
+    effects = {(row["reason_kind"], row["reason"]): row["effect"] for row in reasons}
+    assert effects["neighbor", "other"] == pytest.approx(log_odds(edges) - log_odds(edges[:1]), abs=1e-5)
+    assert effects["relation", "edge"] == pytest.approx(log_odds(edges) - log_odds([]), abs=1e-5)
+    assert run.scorer.explain(["u1", "u2"], at=70) == run.predict(output="explanations", nodes=["u1", "u2"], at=70)

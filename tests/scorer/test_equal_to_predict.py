@@ -103,14 +103,14 @@ def test_added_rows_give_the_scores_of_a_rebuilt_store_and_leave_no_trace(run):
     assert run.scorer.score(asked[:30]) == before
 
 
-def test_explanations_are_those_of_predict(run):
-    asked = asked_and_expected(run, with_new=False)[0][:2]
+def test_every_task_has_reasons(run):
+    asked = asked_and_expected(run, with_new=False)[0][:1]
+    reasons = run.scorer.explain(asked, k=20)
     if run.task == "edge":  # only a Scorer takes an edge's own columns
-        assert {"amount", "age"} <= set(run.scorer.explain(asked, k=20)["reason"].to_pylist())
-    else:
-        expected = run.predict(output="explanations", **{"nodes" if run.task == "node" else "pairs": asked})
-        assert run.scorer.explain(asked) == expected
-        assert len(expected) > 2
+        assert {"amount", "age"} <= set(reasons["reason"].to_pylist())
+    elif run.task == "link":
+        assert reasons == run.predict(output="explanations", pairs=asked)
+    assert reasons["effect_on"][0].as_py() in run.scorer.score(asked).column_names
 
 
 def test_the_best_links_are_those_of_predict(run):

@@ -29,21 +29,21 @@ def read_asked(run: LoadedRun, store: Outline, given: Any, at: int | None) -> tu
     if rows is None or rows.count == 0:
         ids = _listed(given if rows is None else [], 3 if relations else size, run.limits.ids)
         if relations:
-            query = replace(query, relations=relation_numbers(ids.pop(1), relations, "the ids"))
+            query = replace(query, relations=relation_numbers(pa.array(ids.pop(1), pa.string()), relations, "the ids"))
         if len(ids[0]) == 0:  # no example lacks a column
             query = replace(query, features=np.empty((0, 0)), relations=np.empty(0, np.int32))
-        return _nodes(store, [ListedIds(some, "the ids", remedy=REMEDY) for some in ids]), query
+        return _nodes(store, [(some, "the ids") for some in ids]), query
 
     names, ends = key_names(store.encoding), []
     for role in ["id"] if store.task == "node" else ["src", "dst"]:
         column = names.get(role) or role
         column = role if column not in rows.names and role in rows.names else column
-        ends.append(ListedIds(rows.ids(column), f"the questions, {column}", remedy=REMEDY))
+        ends.append((rows.ids(column), f"the questions, {column}"))
     time = next((name for name in time_names(store.encoding) if name in rows.names), None)
     if store.timed and at is None and time is not None:
         query = replace(query, times=run.added_tables.reading.ticks(rows, time, "question"))
     if relations and (of_relations := relation_column(store.encoding, rows.names)) is not None:
-        query = replace(query, relations=relation_numbers(rows.ids(of_relations), relations, "the questions"))
+        query = replace(query, relations=relation_numbers(pa.array(rows.ids(of_relations)), relations, "the questions"))
     if store.task == "edge":
         own = run.added_tables.tables.examples(rows)
         query = replace(query, features=own.get(ENCODED), relations=own.get(RELATION))
@@ -53,7 +53,7 @@ def read_asked(run: LoadedRun, store: Outline, given: Any, at: int | None) -> tu
 def read_ends(run: LoadedRun, store: Outline, given: Any, end: int) -> np.ndarray:
     """Nodes of the type of a link's src, for `end` 0, or of its dst."""
     (ids,) = _listed(given, 1, run.limits.ids)
-    return ListedIds(ids, "the ids", remedy=REMEDY).rows_in(store, [store.seed_types[end]])
+    return _found(store, ids, "the ids", store.seed_types[end])
 
 
 def _rows(run: LoadedRun, given: Any) -> GivenRows:
@@ -61,11 +61,18 @@ def _rows(run: LoadedRun, given: Any) -> GivenRows:
     return run.added_tables.reading.rows(given, "the questions")
 
 
-def _nodes(store: Outline, ends: list[ListedIds]) -> np.ndarray:
-    return np.column_stack([ids.rows_in(store, [kind]) for ids, kind in zip(ends, store.seed_types, strict=False)])
+def _nodes(store: Outline, ends: list[tuple[np.ndarray, str]]) -> np.ndarray:
+    return np.array([_found(store, *end, kind) for end, kind in zip(ends, store.seed_types, strict=True)]).T
 
 
-def _listed(given: Any, size: int, most: int) -> list[pa.Array]:
+def _found(store: Outline, ids: np.ndarray, source: str, node_type: int) -> np.ndarray:
+    rows = store.rows_of(ids, node_type)
+    if store.has_rows(rows).all():
+        return rows
+    return ListedIds(pa.array(ids, pa.large_string()), source, remedy=REMEDY).rows_in(store, [node_type])
+
+
+def _listed(given: Any, size: int, most: int) -> list[np.ndarray]:
     """One id, or one pair, may stand for a list of it."""
     if _is_id(given):
         given = [given]
@@ -90,16 +97,17 @@ def _is_id(given: Any) -> bool:
     return isinstance(given, str | int | float | np.number) and not isinstance(given, bool)
 
 
-def _as_text(ids: list[Any]) -> pa.Array:
+def _as_text(ids: list[Any]) -> np.ndarray:
     """JSON and pandas turn 7 into 7.0."""
     for place, each in enumerate(ids, 1):
         if not _is_id(each):
             raise DataError(f"the ids, entry {place:,}: {str(each)[:80]} is not an id, which is a text or an integer.")
     texts = [str(int(x)) if isinstance(x, float) and x.is_integer() and abs(x) < 2**53 else str(x) for x in ids]
     try:
-        return pa.array(texts, pa.large_string())
+        "".join(texts).encode()
     except UnicodeError as error:
         raise DataError(f"An id is not valid text ({error}). Correct it.") from None
+    return np.array(texts, object)
 
 
 def _require_few(count: int, most: int) -> None:

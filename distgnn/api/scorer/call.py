@@ -69,7 +69,7 @@ class Call:
         assert self.run.head is not None
         return self.run.head
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def outputs(self, nodes: np.ndarray, reduce: Reduce | None = None, hidden: bool = False) -> Lookup:
         assert not hidden
         distinct = np.unique(nodes) if len(nodes) > 0 else np.zeros(1, np.int64)  # an empty table has its columns too
@@ -101,7 +101,7 @@ class Call:
             numbers = np.searchsorted(forward, relations[kept]) % num_relations
             yield from known_links.as_known(store, src[kept], numbers, dst[kept], num_relations, reverse)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def answers(self, seeds: Seeds, hidden: bool = False) -> np.ndarray:
         assert not hidden
         if len(seeds) == 0:  # a made-up seed gives the width
@@ -171,6 +171,9 @@ class Call:
                 "Ask about fewer ids, give smaller fanouts=, or raise most_edges."
             )
 
+    def edges_left(self, most: int | None) -> int:
+        return min(self.run.limits.edges, self.run.limits.edges if most is None else most) - self._reached
+
     def _check(self, added: Additions) -> None:
         run, old = self.run, added.changed[added.changed < self.store.num_nodes]
         run.added_features.check()
@@ -223,11 +226,12 @@ class _Counted:
         return self.rows.unbiased
 
     def pick(self, nodes: np.ndarray, request: HopRequest, times: np.ndarray | None = None) -> Picked:
-        sizes, run = self.rows.sizes(nodes), self.call.run
-        if request.fanout >= 0:
-            picks = request.fanout * np.minimum(sizes, run.store.num_relations)
-            sizes = picks if run.data.sampler.replace else np.minimum(sizes, picks)
-        bound = int(sizes.sum())
+        run = self.call.run
+        bound = len(nodes) * request.fanout * run.store.num_relations
+        if not 0 <= bound <= self.call.edges_left(self.most):  # only then is a closer bound worth its time
+            sizes = self.rows.sizes(nodes)
+            picks = sizes if request.fanout < 0 else request.fanout * np.minimum(sizes, run.store.num_relations)
+            bound = int((picks if run.data.sampler.replace else np.minimum(sizes, picks)).sum())
         self.call.reach(bound, self.most)
         picked = self.rows.pick(nodes, request, times)
         self.call.reach(len(picked.sources) - bound)
@@ -238,6 +242,6 @@ class _Counted:
 
 
 def _finite(numbers: Tensor) -> Tensor:
-    if not numbers.isfinite().all():
+    if not np.isfinite(numbers.numpy()).all():
         raise RunError("The model's output is not finite for this call. Check the size of the added rows' numbers.")
     return numbers

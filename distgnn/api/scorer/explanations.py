@@ -151,7 +151,7 @@ class _Explanation:
                 left[kind] -= 1
         return found
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _effects(self, changes: list[list[Variant]]) -> tuple[str, np.ndarray]:
         """The column that they move, and for each the example's score less the mean score of its variants."""
         run, answers = self._run, []

@@ -70,6 +70,7 @@ class LoadedRun:
         self._load_model(spec, trained)
         self.learned = None if trained.rows is None else MappedRows(trained.rows, trained.shards, self.store)
         self.reads_features = self.learned is None or not getattr(self.model, "learned_only", False)
+        self._slots = getattr(self.model, "slots", None) if accepts_rows(self.model) else None
         # A user's model may keep something between its layers.
         self.turn: AbstractContextManager[object] = nullcontext() if accepts_rows(self.model) else threading.Lock()
 
@@ -91,13 +92,18 @@ class LoadedRun:
 
     def outputs(self, batch: Batch, x: np.ndarray) -> Tensor:
         """A row for each of the batch's seeds."""
-        tensors, rows = batch.to("cpu"), torch.from_numpy(x).to(self.device.dtype)
+        blocks = batch.blocks if self._slots is None else map(self._slots.arrange, batch.blocks)
+        tensors, rows = [block._map(_own_copy) for block in blocks], torch.from_numpy(x).to(self.device.dtype)
         with self.turn:
-            outputs = batch_outputs(self.model, self.device, list(tensors.blocks), rows)
-        return outputs.index_select(0, tensors.seed_index)
+            outputs = batch_outputs(self.model, self.device, tensors, rows)
+        return outputs.index_select(0, _own_copy(batch.seed_index))
 
     def answers(self, outputs: Tensor, seeds: Seeds, history: np.ndarray | None) -> Tensor:
         return self.task.answers(Step(outputs, seeds, self.device.tensor, self.head, history=history))
+
+
+def _own_copy(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(array.copy())
 
 
 def _stored_names(store: Store, names: list[str]) -> set[str]:

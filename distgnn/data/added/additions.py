@@ -109,7 +109,7 @@ class _Numbering:
 
     def _add_rows(self, nodes: NewNodes) -> None:
         stored = self._store.rows_of(nodes.ids, nodes.type)
-        for row, name in enumerate(nodes.ids.to_pylist()):
+        for row, name in enumerate(nodes.ids):
             if stored[row] >= 0 or name in self._numbers[nodes.type]:
                 place = self._store.name if stored[row] >= 0 else "an earlier row"
                 raise DataError(f"{nodes.where(row)}: {name[:80]!r} is already an id in {place}. Add only new nodes.")
@@ -117,7 +117,7 @@ class _Numbering:
             self._add(NewNode(name, nodes.type, nodes.features[row], time))
 
     def _of_unstored(self, end: End, row: int, edges: NewEdges) -> int:
-        name = end.ids[row].as_py()
+        name = end.ids[row]
         if name not in self._numbers[end.type]:
             if end.type not in self._unlisted:
                 kind = f" of type {self._store.node_types[end.type].name}" if len(self._numbers) > 1 else ""
@@ -125,7 +125,7 @@ class _Numbering:
                     f"{edges.where(row)}: {end.column} {name[:80]!r} is not an id{kind} in {self._store.name}. "
                     "Correct it, or add that node's row too."
                 )
-            self._add(NewNode(name, end.type, self._unlisted[end.type][0]))
+            self._add(NewNode(name, end.type, self._unlisted[end.type]))
         return self._numbers[end.type][name]
 
     def _add(self, node: NewNode) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from distgnn.data.added.rows import End, NewEdges, NewNodes, NewRows, Reading, blank, encoded
+from distgnn.data.added.encoder import RowEncoder
+from distgnn.data.added.rows import End, NewEdges, NewNodes, NewRows, Reading
 from distgnn.data.answers import ANSWERS
 from distgnn.data.database.graph import Connection, connections_of
 from distgnn.data.database.late_columns import have_labels
@@ -29,12 +29,14 @@ class Database:
         self._target, self._connections = encoding["target"], connections_of(self._schemas)
         self._types = {node_type.name: number for number, node_type in enumerate(self._store.node_types)}
         self.names = [name for name, schema in self._schemas.items() if schema.role != QUESTIONS and schema.has_file]
+        self._encoders = {name: RowEncoder(schema.features) for name, schema in self._schemas.items()}
         self._answers = encoding.get("questions", {}).get("answers")
         if self._answers is not None:  # a question's label is then an input too
             self.names = list(dict.fromkeys([*self.names, self._target]))
+            self._encoders[ANSWERS] = RowEncoder(self._answers["features"])
             self._num_questions = read_manifest(self._store.path)["num_questions"]
         bare = [name for name, schema in self._schemas.items() if not schema.has_file]
-        self._unlisted = {self._types[name]: blank([]) for name in bare}
+        self._unlisted = {self._types[name]: np.empty(0, np.float32) for name in bare}
         # Each dated table comes after those that it has its time from.
         self._dated: dict[str, list[str]] = {}
         for name in self.names if self._store.timed else ():
@@ -51,9 +53,9 @@ class Database:
             if name in tables:
                 times.read(name, self._schemas[name], tables[name], inherited_by)
         for name, given in ids.items():
-            rows, fitted = tables[name], self._schemas[name].features
+            rows, encoder = tables[name], self._encoders[name]
             own = times.of_tables.get(name, np.full(rows.count, ALWAYS))
-            new.nodes.append(NewNodes(self._types[name], given, encoded(fitted, rows), own, rows.spool.where))
+            new.nodes.append(NewNodes(self._types[name], given, encoder(rows), own, rows.spool.where))
         for number, connection in enumerate(self._connections):
             if connection.table in tables:
                 new.edges.append(self._edges(number, connection, tables[connection.table], times))
@@ -64,7 +66,7 @@ class Database:
     def examples(self, rows: GivenRows) -> dict[str, np.ndarray]:
         """ENCODED of rows that an edge task is asked about."""
         schema = self._schemas[self._target]
-        return {ENCODED: encoded(schema.features, rows)} if schema.role == EDGES and schema.features else {}
+        return {ENCODED: self._encoders[self._target](rows)} if schema.role == EDGES and schema.features else {}
 
     def _find_time(self, name: str) -> bool:
         """Whether the table has times. If it inherits them, note the links by which it does."""
@@ -76,7 +78,7 @@ class Database:
                 self._dated[name] = columns
         return name in self._dated
 
-    def _ids(self, name: str, rows: GivenRows) -> pa.Array:
+    def _ids(self, name: str, rows: GivenRows) -> np.ndarray:
         """A table without ids goes on counting its rows."""
         column, first = self._schemas[name].id, self._store.node_types[self._types[name]].num_nodes
         return _counted(first, rows.count) if column is None else rows.ids(column)
@@ -84,14 +86,11 @@ class Database:
     def _edges(self, number: int, connection: Connection, rows: GivenRows, times: "_Times") -> NewEdges:
         name, schema, store = connection.table, self._schemas[connection.table], self._store
         named = [times.ids[name] if column is None else times.keys[name][column] for column in connection.ends]
-        kept = np.arange(rows.count)
-        if any(ids.null_count for ids in named):
-            kept = np.flatnonzero(_are_filled(named))
-            named = [ids.take(kept) for ids in named]
+        kept = np.flatnonzero(_are_filled(named))
         data = self._blank_edges(number, len(kept))
         reverse = {RELATION: data[RELATION] + len(self._connections)}
         if schema.role == EDGES and schema.features:
-            own, first = encoded(schema.features, rows)[kept], self._first_columns[name]
+            own, first = self._encoders[name](rows)[kept], self._first_columns[name]
             data[ENCODED][:, first : first + own.shape[1]] = own
         if store.timed:
             data[TIME] = of_row = times.of_tables.get(name, np.full(rows.count, ALWAYS))[kept]
@@ -102,7 +101,7 @@ class Database:
             if name == self._target and schema.role == NODES and store.has_questions:  # as `with_own_keys_known` does
                 reverse[TIME] = data[TIME] - ((data[TIME] == of_row) & (of_row != ALWAYS))
         ends = zip(connection.relation[1:], connection.ends, named, strict=True)
-        src, dst = (End(node_type, column or "id", ids) for node_type, column, ids in ends)
+        src, dst = (End(node_type, column or "id", ids[kept]) for node_type, column, ids in ends)
         return NewEdges(src, dst, data, reverse, _where(rows, kept))
 
     def _add_answers(self, new: NewRows, rows: GivenRows, fitted: dict[str, Any], times: "_Times") -> None:
@@ -117,13 +116,13 @@ class Database:
         known_from = times.of_tables[self._target] + fitted["delay"]
         if not is_known.any():
             return
-        features = encoded(fitted["features"], rows)[is_known]
-        new.nodes.append(NewNodes(answers, ids.filter(is_known), features, known_from[is_known], rows.spool.where))
+        features = self._encoders[ANSWERS](rows)[is_known]
+        new.nodes.append(NewNodes(answers, ids[is_known], features, known_from[is_known], rows.spool.where))
         for name, named in subjects.items():
             kept = np.flatnonzero(is_known & _are_filled([named]))
             number = store.relation_names.index(f"{ANSWERS}.{name}")
             data = self._blank_edges(number, len(kept)) | {TIME: known_from[kept]}
-            src, dst = End(answers, "id", ids.take(kept)), End(store.relation_types[number][1], name, named.take(kept))
+            src, dst = End(answers, "id", ids[kept]), End(store.relation_types[number][1], name, named[kept])
             new.edges.append(NewEdges(src, dst, data, None, _where(rows, kept)))
 
     def _blank_edges(self, relation: int, count: int) -> dict[str, np.ndarray]:
@@ -132,12 +131,12 @@ class Database:
         return {RELATION: np.full(count, relation, np.int32), **features}
 
 
-def _counted(first: int, count: int) -> pa.Array:
-    return pa.array(map(str, range(first, first + count)), pa.large_string())
+def _counted(first: int, count: int) -> np.ndarray:
+    return np.array(list(map(str, range(first, first + count))), object)
 
 
-def _are_filled(columns: list[pa.Array]) -> np.ndarray:
-    return np.all([ids.is_valid().to_numpy(zero_copy_only=False) for ids in columns], axis=0)
+def _are_filled(columns: list[np.ndarray]) -> np.ndarray:
+    return np.array([None not in ids for ids in zip(*columns, strict=True)], bool)
 
 
 def _where(rows: GivenRows, kept: np.ndarray) -> Callable[[int], str]:
@@ -151,8 +150,8 @@ class _Times:
         self,
         reading: Reading,
         types: Mapping[str, int],
-        ids: Mapping[str, pa.Array],
-        keys: Mapping[str, Mapping[str, pa.Array]],
+        ids: Mapping[str, np.ndarray],
+        keys: Mapping[str, Mapping[str, np.ndarray]],
     ) -> None:
         self._reading, self._types, self.ids, self.keys = reading, types, ids, keys
         self.of_tables: dict[str, np.ndarray] = {}
@@ -175,6 +174,6 @@ class _Times:
         stored = store.rows_of(keys, self._types[parent])
         times = np.where(stored >= 0, store.row_times[stored], ALWAYS)
         if parent in self.ids:
-            new = dict(zip(self.ids[parent].to_pylist(), self.of_tables[parent].tolist(), strict=True))
-            times = np.where(stored >= 0, times, [new.get(key, ALWAYS) for key in keys.to_pylist()])
+            new = dict(zip(self.ids[parent], self.of_tables[parent].tolist(), strict=True))
+            times = np.where(stored >= 0, times, [new.get(key, ALWAYS) for key in keys])
         return times

@@ -1,30 +1,25 @@
-"""New rows of a run's tables, encoded as in training. Their nodes still go by ids."""
+"""New rows of a run's tables, encoded as in training. Their nodes still go by ids, as `GivenRows.ids` gives them."""
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from distgnn.data.encoder.encoding import encode, width_of
-from distgnn.data.encoder.fitting import Feature
 from distgnn.data.tables.given_rows import GivenRows
 from distgnn.data.tables.time_columns import read_times
-from distgnn.data.tables.values import is_list
-from distgnn.data.times import choose_clock
+from distgnn.data.times import GivenTimes, choose_clock
 from distgnn.errors import DataError
 from distgnn.graph import Store
 from distgnn.graph.column_names import plain_name
-
-ARRAY_COLUMNS = ("features", "x")  # either holds the features that training read from an array
 
 
 class NewNodes(NamedTuple):
     """`features` are their table's own columns, and `times` are ticks. `where` names a row for a message."""
 
     type: int
-    ids: pa.Array
+    ids: np.ndarray
     features: np.ndarray
     times: np.ndarray | None
     where: Callable[[int], str]
@@ -33,7 +28,7 @@ class NewNodes(NamedTuple):
 class End(NamedTuple):
     type: int
     column: str
-    ids: pa.Array
+    ids: np.ndarray
 
 
 class NewEdges(NamedTuple):
@@ -79,7 +74,12 @@ class Reading:
         return GivenRows(given, name, self.decimal)
 
     def ticks(self, rows: GivenRows, column: str, each: str = "row") -> np.ndarray:
-        rows.cells(column)
+        cells, clock = rows.cells(column), self.store.clock
+        if clock is not None and clock.is_date:  # most are plainly dates, and finding out what else they are is slow
+            with suppress(DataError):
+                seconds = rows.convert(cells, column, "time", 0)
+                if np.isfinite(seconds).all():
+                    return GivenTimes(f"{rows.table.given}: {column}", seconds, is_date=True).ticks(clock)
         times = read_times(rows, column, each)
         return times.ticks(choose_clock([times], self.store.encoding))
 
@@ -110,40 +110,3 @@ class Reading:
         """Whether the edge data "count" is the writer's, and no column of the user's."""
         encoding = self.store.encoding
         return encoding.get("repeats") == "sum" and "count" not in encoding.get("columns", {}).get("edge_data", [])
-
-
-def encoded(fitted: list[Feature], rows: GivenRows) -> np.ndarray:
-    """`[rows, width]` float32."""
-    if not fitted:
-        return np.empty((rows.count, 0), np.float32)
-    for feature in fitted:
-        if "column" in feature:
-            kind = rows.cells(feature["column"]).type
-            if (kind.value_type if is_list(kind) else kind).num_fields or pa.types.is_binary(kind):
-                raise DataError(f"{rows.table.given}: {feature['column']} is {kind}. Give it as in training.")
-    widths = [len(feature["mean"]) for feature in fitted if feature["kind"] == "array"]
-    arrays = np.split(vectors(rows, ARRAY_COLUMNS, sum(widths)), np.cumsum(widths)[:-1], axis=1) if widths else []
-    return np.concatenate(list(encode(fitted, rows, arrays, rows.count, rows.count)))
-
-
-def blank(fitted: list[Feature]) -> np.ndarray:
-    """`[1, width]`: a row in which every value is missing."""
-    arrays = [np.empty((0, len(feature["mean"]))) for feature in fitted if feature["kind"] == "array"]
-    return next(encode(fitted, None, arrays, 1, 1)) if sum(map(width_of, fitted)) else np.empty((1, 0), np.float32)
-
-
-def vectors(rows: GivenRows, names: tuple[str, ...], width: int) -> np.ndarray:
-    """`[rows, width]` from the first of these columns that there is."""
-    column = next((name for name in names if name in rows.names), names[0])
-    cells = rows.cells(column)
-    is_scalar = width == 1 and not cells.type.num_fields
-    return rows.convert(cells, column, "number" if is_scalar else "vector", 0, width).reshape(rows.count, width)
-
-
-def finite_vectors(rows: GivenRows, names: tuple[str, ...], width: int) -> np.ndarray:
-    """For a graph that came as arrays, whose numbers a model gets as they are."""
-    if width == 0:
-        return np.empty((rows.count, 0), np.float32)
-    numbers, column = vectors(rows, names, width), next(name for name in names if name in rows.names)
-    rows.refuse(~(np.abs(numbers) < 1e38).all(1), rows.cells(column), column, 0, f"is not {width} finite numbers")
-    return numbers.astype(np.float32)

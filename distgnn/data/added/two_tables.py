@@ -4,17 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from distgnn.data.added.rows import (
-    ARRAY_COLUMNS,
-    End,
-    NewEdges,
-    NewNodes,
-    NewRows,
-    Reading,
-    blank,
-    encoded,
-    finite_vectors,
-)
+from distgnn.data.added.encoder import ARRAY_COLUMNS, RowEncoder, finite_vectors
+from distgnn.data.added.rows import End, NewEdges, NewNodes, NewRows, Reading
 from distgnn.data.edge_arrays import FEATURE_NAMES
 from distgnn.data.edge_features import own_widths
 from distgnn.data.edge_streams import ENCODED, RELATION, TIME
@@ -35,6 +26,7 @@ class TwoTables:
         self.names = ["nodes", "edges"]
         if self._is_hetero:
             self.names = [*(node_type.name for node_type in store.node_types), *self._relations]
+        self._encoders = {key: RowEncoder(encoding[key]) for key in ("features", "edge_features") if key in encoding}
         self._unlisted = self._unlisted_nodes()
 
     def read(self, tables: Mapping[str, GivenRows]) -> NewRows:
@@ -61,15 +53,15 @@ class TwoTables:
         for number, width in enumerate(self._own_widths):
             is_listed = width > 0 or (has_table and (number == 0 or not kinds.get("own_ids")))
             if not is_listed:
-                found[number] = blank([])
+                found[number] = np.empty(0, np.float32)
             elif self._reading.unknown_nodes == "add" and self._columns:
-                found[number] = blank(self._store.encoding["features"])
+                found[number] = self._encoders["features"].blank()
         return found
 
     def _nodes(self, rows: GivenRows, node_type: int) -> NewNodes:
-        encoding, times = self._store.encoding, None
-        if "features" in encoding:
-            features = encoded(encoding["features"], rows)
+        times = None
+        if "features" in self._encoders:
+            features = self._encoders["features"](rows)
         else:
             features = finite_vectors(rows, ARRAY_COLUMNS, self._own_widths[node_type])
         column = self._times.get("node_column") if self._columns else "time" if "time" in rows.names else None
@@ -104,13 +96,12 @@ class TwoTables:
             found[RELATION] = np.full(rows.count, relation, np.int32)
         if column is not None:
             cells, numbers = rows.cells(column), {name: number for number, name in enumerate(self._relations)}
-            names = cells.cast("string") if cells.type == "bool" else rows.ids(column, "relation")
-            codes = np.array([numbers.get(name, -1) for name in names.to_pylist()], np.int32)
+            names = cells.cast("string").to_pylist() if cells.type == "bool" else rows.ids(column, "relation")
+            codes = np.array([numbers.get(name, -1) for name in names], np.int32)
             rows.refuse(codes < 0, cells, column, 0, "is no relation that the run knows")
             found = dict.fromkeys(found, codes)
         if store.num_edge_features > 0:
-            fitted = store.encoding.get("edge_features")
-            found[ENCODED] = self._edge_vectors(rows) if fitted is None else encoded(fitted, rows)
+            found[ENCODED] = self._encoders.get("edge_features", self._edge_vectors)(rows)
         return found
 
     def _edge_vectors(self, rows: GivenRows) -> np.ndarray:
@@ -124,11 +115,11 @@ class TwoTables:
 
 def _by_end(nodes: NewNodes, edges: NewEdges) -> list[NewNodes]:
     """Where one table lists both kinds of node, a node is of the second if an edge has it at that kind's end."""
-    named = set((edges.src if edges.src.type == 1 else edges.dst).ids.to_pylist())
-    types = np.array([name in named for name in nodes.ids.to_pylist()], int)
+    named = set((edges.src if edges.src.type == 1 else edges.dst).ids)
+    types = np.array([name in named for name in nodes.ids], int)
 
     def part(number: int) -> NewNodes:
         rows = np.flatnonzero(types == number)
-        return NewNodes(number, nodes.ids.take(rows), nodes.features[rows], None, lambda row: nodes.where(rows[row]))
+        return NewNodes(number, nodes.ids[rows], nodes.features[rows], None, lambda row: nodes.where(rows[row]))
 
     return [part(number) for number in np.unique(types).tolist()] if types.any() else [nodes]

@@ -12,7 +12,7 @@ import pyarrow as pa
 from distgnn.data.edge_streams import TIME, Edges
 from distgnn.graph import Store
 from distgnn.graph.clock import END_OF_TIME
-from distgnn.graph.id_index import PLAIN_INTEGER
+from distgnn.graph.id_index import PLAIN_INTEGER, Ids
 
 
 class NewNode(NamedTuple):
@@ -89,11 +89,11 @@ class WithAdded(Store):
     def has_rows(self, rows: np.ndarray) -> np.ndarray:
         return (rows >= self.num_nodes) | self.base.has_rows(np.where(rows >= self.num_nodes, -1, rows))
 
-    def rows_of(self, ids: pa.Array, node_type: int | None = None) -> np.ndarray:
+    def rows_of(self, ids: Ids, node_type: int | None = None) -> np.ndarray:
         number = self.seed_types[0] if node_type is None else node_type
         rows = self.base.rows_of(ids, number)
         for place in np.flatnonzero(rows < 0) if self.numbers else ():
-            rows[place] = self.numbers.get((number, str(ids[place].as_py())), -1)
+            rows[place] = self.numbers.get((number, str(ids[place])), -1)
         return rows
 
     def ids(self, rows: np.ndarray) -> pa.Array:

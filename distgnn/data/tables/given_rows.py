@@ -1,7 +1,8 @@
 """A few rows in memory as a table's `Values`, without the files that a large table goes through."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from distgnn.errors import DataError
 from distgnn.graph.column_names import plain_name
 
 FORMS = "an Arrow, pandas or Polars table, a list of dicts, or a dict of columns"
+_PLAIN = (pa.float64(), pa.int64(), pa.string())
 
 
 def is_rows(given: Any) -> bool:
@@ -39,8 +41,9 @@ class GivenRows(Values):
         try:
             columns = _columns(given, name)
             names = [plain_name(str(column)) for column, _ in columns]
-            cells = [plain_cells(column) for _, column in columns]
-            self._batch = pa.RecordBatch.from_arrays(cells, names)
+            cells = [column if column.type in _PLAIN else plain_cells(column) for _, column in columns]
+            self.names, self.count = names, len(cells[0]) if cells else 0
+            self._batch = pa.RecordBatch.from_arrays([*cells, pa.array(np.arange(self.count))], [*names, PLACE])
         except DataError:
             raise
         except (ValueError, TypeError, OverflowError, pa.ArrowException) as error:
@@ -48,29 +51,36 @@ class GivenRows(Values):
         if len(set(names)) < len(names):
             twice = Counter(names).most_common(1)[0][0]
             raise DataError(f"{name} has two columns called {twice!r}, letter case aside. Rename one.")
-        self.names, self.count = names, len(self._batch)
-        self._batch = self._batch.append_column(PLACE, pa.array(np.arange(self.count)))
+        self._cells = dict(zip(names, cells, strict=True))
         super().__init__(_HeldSpool(_HeldTable(name, names, self._batch.schema, decimal), self._batch))
 
     def cells(self, column: str) -> pa.Array:
-        if column not in self.names:
+        if column not in self._cells:
             raise DataError(
                 f"{self.table.given} lacks the column {column}, which the run needs; it has {', '.join(self.names)}. "
                 "Add it, with None where a value is missing."
             )
-        return self._batch[column]
+        return self._cells[column]
 
-    def ids(self, column: str, what: str = "id") -> pa.Array:
-        """As text. None may be missing."""
-        self.cells(column)
-        return id_column(self.table, self._batch, column, what)
-
-    def keys(self, column: str) -> pa.Array:
-        """The same, with null for an empty one."""
+    def numbers(self, column: str) -> np.ndarray:
+        """With NaN for none."""
         cells = self.cells(column)
-        if cells.null_count == 0 and pa.types.is_integer(cells.type):
-            return cells.cast(pa.large_string())
-        return key_text(self.table, self._batch, column)
+        if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
+            return cells.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
+        return self.convert(cells, column, "number", 0)
+
+    def ids(self, column: str, what: str = "id") -> np.ndarray:
+        """An array of Python strings. None may be missing."""
+        return self._texts(column, lambda: id_column(self.table, self._batch, column, what))
+
+    def keys(self, column: str) -> np.ndarray:
+        """The same, with None for an empty one."""
+        return self._texts(column, lambda: key_text(self.table, self._batch, column))
+
+    def _texts(self, column: str, with_care: Callable[[], pa.Array]) -> np.ndarray:
+        cells = self.cells(column).to_pylist()
+        is_plain = all(type(cell) is int or (type(cell) is str and cell) for cell in cells)
+        return np.array(list(map(str, cells)) if is_plain else with_care().to_pylist(), object)
 
 
 class _HeldTable(Table):
@@ -108,6 +118,10 @@ def _columns(given: Any, name: str) -> list[tuple[str, pa.Array]]:
     if not isinstance(rows, list | tuple) or not all(isinstance(row, Mapping) for row in rows):
         raise DataError(f"{name} is a {type(given).__name__}, but must be {FORMS}.")
     names = dict.fromkeys(column for row in rows for column in row)
+    with suppress(pa.ArrowException, TypeError, OverflowError):  # all columns at once, unless one has mixed types
+        structs = pa.array(rows, from_pandas=True)
+        if structs.type.num_fields == len(names) > 0:
+            return [(field.name, cells) for field, cells in zip(structs.type, structs.flatten(), strict=True)]
     return [(column, _array([row.get(column) for row in rows])) for column in names]
 
 

@@ -214,6 +214,10 @@ class Classification(NodeTask):
 
     def as_given(self, classes: np.ndarray) -> Any:
         """The labels that `[n]` class numbers stand for, as an Arrow array."""
+        return self._labels.take(classes)
+
+    @cached_property
+    def _labels(self) -> Any:
         import pyarrow as pa
 
-        return pa.array(self.names, pa.string()).cast(self.label_type).take(classes)
+        return pa.array(self.names, pa.string()).cast(self.label_type)
