@@ -27,9 +27,15 @@ MODEL: dict[str, Any] = {
 }
 MORE_FEATURES_THAN_SEEDS = {"model.dropout": 0.5, "model.input_dropout": 0.6}
 MOST_UNMIXED_RELATIONS = 32  # into one node type
-OPTIMIZER = {"optim.kind": "adamw", "optim.lr": 0.005, "optim.weight_decay": 0.01, "optim.average": 0.13}
-FANOUTS, TIMED_FANOUTS = [64, 32], [16, 8]
-SMALL_BATCH, LARGE_BATCH, MOST_SEEDS_IN_SMALL_BATCHES = 256, 512, 50_000
+OPTIMIZER = {"optim.kind": "adamw", "optim.average": 0.13}
+# AdamW forgets in 1 / (rate * decay) steps, which should be about this many passes over the seeds.
+PASSES_REMEMBERED, MOST_WEIGHT_DECAY = 14, 0.3
+# Means by recency take the place of the maximum.
+TIMED = {"sampler.fanouts": [16, 4], "model.aggregator": "mean"}
+# In a small graph, a batch reaches most nodes anyway, and more of their edges cost little.
+SMALL_GRAPH_FANOUTS, LARGE_GRAPH_FANOUTS, MOST_NODES_IN_SMALL_GRAPH = [64, 32], [32, 8], 100_000
+FEW_SEEDS = 50_000
+BATCH_AND_RATE_OF_FEW, BATCH_AND_RATE_OF_MANY = (256, 0.01), (512, 0.005)
 
 STOPPING = {"train.epochs": 1000, "train.patience": 10, "train.tolerance": 0.0005}
 # Whoever gives one of these has set the run's length, in passes over the training seeds.
@@ -73,15 +79,22 @@ def _has_default_model(given: Mapping[str, Any]) -> bool:
 
 
 def _tabular(store: Outline, given: Mapping[str, Any]) -> dict[str, Any]:
-    keys = MODEL | {"sampler.fanouts": TIMED_FANOUTS if store.timed else FANOUTS}
+    is_small = store.num_nodes <= MOST_NODES_IN_SMALL_GRAPH
+    keys = MODEL | {"sampler.fanouts": SMALL_GRAPH_FANOUTS if is_small else LARGE_GRAPH_FANOUTS}
+    if store.timed:
+        keys |= TIMED
     num_seeds = len(store.seeds["train"])
-    keys["train.batch_size"] = SMALL_BATCH if num_seeds <= MOST_SEEDS_IN_SMALL_BATCHES else LARGE_BATCH
+    batch_size, rate = BATCH_AND_RATE_OF_FEW if num_seeds <= FEW_SEEDS else BATCH_AND_RATE_OF_MANY
+    keys["train.batch_size"] = batch_size
     if max(kind.num_features for kind in store.node_types) > num_seeds:
         keys |= MORE_FEATURES_THAN_SEEDS
     most_relations = max(Counter(dst for _, dst in store.relation_types).values(), default=0)
     if ModelConfig.bases < most_relations <= MOST_UNMIXED_RELATIONS:
         keys["model.bases"] = most_relations
-    return keys if "optim.kind" in given else keys | OPTIMIZER
+    if "optim.kind" in given:
+        return keys
+    decay = 1 / (rate * PASSES_REMEMBERED * max(1, steps_for(num_seeds, batch_size)))
+    return keys | OPTIMIZER | {"optim.lr": rate, "optim.weight_decay": min(float(f"{decay:.1g}"), MOST_WEIGHT_DECAY)}
 
 
 def _length(store: Outline, batch_size: int) -> dict[str, Any]:

@@ -94,8 +94,8 @@ class TabularNet(nn.Module):
     def forward_layer(self, i: int, block: Block, x: Features) -> Tensor:
         """Apply layer i and all that follows it before the next, from the block's src nodes to its dst nodes."""
         check_features(block, x, self.in_dim if i == 0 else self.hidden)
-        if not self.uses_graph and block.degrees is not None:
-            block = replace(block, degrees=torch.zeros_like(block.degrees))
+        if not self.uses_graph:
+            block = replace(block, degrees=torch.zeros_like(block.src_nodes, dtype=torch.int32))
         if self.slots is not None:
             block = arranged(block, self.slots)
         if i == 0:
