@@ -108,7 +108,7 @@ def test_the_server_answers_as_the_scorer_does_and_outlives_bad_requests(tmp_pat
             assert any(line.startswith("serving") for line in server.stdout)
             for path, body, status, message in [
                 ("/score", {"ids": [["007", "nobody"]]}, 400, "'nobody' is not an id"),
-                ("/score", {"ids": pairs, "add": {"edges": [{"src": "new"}]}}, 400, "dst"),
+                ("/score", {"ids": pairs, "add": {"edges": [{"src": "new"}]}}, 400, "lacks the column"),
                 ("/score", {"pairs": pairs}, 400, "arguments of score"),
                 ("/score", b"[1, 2", 400, "JSON object"),
                 ("/score", b" " * (2**20 + 1), 413, "1,048,576 bytes"),
