@@ -129,6 +129,8 @@ def test_a_pages_examples_run(page, monkeypatch, capsys):
     write_the_readers_files()
     if page == "predict.md":
         train_the_readers_runs("a", "b")
+    if page == "scoring.md":
+        assert main(["train", "data.tables=shop", "data.target=churn", *SMALL, "run.dir=runs/churn"]) == 0
     if page == "data.md":
         monkeypatch.setattr(pytest.importorskip("torch_geometric.datasets"), "Planetoid", generated_planetoid)
         write_a_generated_tolokers()

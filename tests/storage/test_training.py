@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from distgnn import predict, train
+from distgnn import Scorer, predict, train
 from distgnn.api import store_spec_of
 from distgnn.cluster.trained_on import TrainedOn
 from distgnn.errors import DataError
@@ -20,6 +20,7 @@ def test_a_run_on_s3_resumes_to_the_same_bits_and_seeds_the_next_night(bucket):
     assert train(None, {"resume": url, "run.max_steps": None}).test == whole.test
     with reading(url) as copy:
         assert (weights(copy), records(copy)) == (weights(whole.run_dir), records(whole.run_dir))
+    assert Scorer(url).score([7]) == Scorer(whole.run_dir).score([7])
     nights = [train(None, SMALL | {"train.init_from": start, "run.max_steps": 2}) for start in (url, whole.run_dir)]
     assert weights(nights[0].run_dir) == weights(nights[1].run_dir)
 

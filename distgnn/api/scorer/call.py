@@ -75,7 +75,7 @@ class Call:
         distinct = np.unique(nodes) if len(nodes) > 0 else np.zeros(1, np.int64)  # an empty table has its columns too
         time = self.store.end_time if self.at is None and self.store.timed else self.at
         batch = self.batch(Seeds(distinct[:, None], times=None if time is None else np.full(len(distinct), time)))
-        outputs = _finite(self.run.outputs(batch, self.inputs(batch.input_nodes)))
+        outputs = _finite(self.forward(batch, self.inputs(batch.input_nodes)))
         table = (outputs if reduce is None else reduce(outputs)).numpy()
         return lambda some: table[np.searchsorted(distinct, some)]
 
@@ -117,7 +117,7 @@ class Call:
             is_early = seeds.times < times[len(times) // 2]
             halves = [self.answers(seeds[np.flatnonzero(half)]) for half in (is_early, ~is_early)]
             return np.concatenate(halves)[np.argsort(np.argsort(~is_early, kind="stable"))]
-        outputs = self.run.outputs(batch, self.inputs(batch.input_nodes))
+        outputs = self.forward(batch, self.inputs(batch.input_nodes))
         return _finite(self.run.answers(outputs, seeds, self.history(seeds))).numpy()
 
     def batch(self, seeds: Seeds, most_entries: int | None = None, fanouts: tuple[int, ...] | None = None) -> Batch:
@@ -152,6 +152,17 @@ class Call:
         if added is not None:
             run.added_features.write(x, nodes, added.store, self._changed_rows, added.changed, self.reach)
         return to_half(x, run.store).astype(np.float32) if run.data.half else x
+
+    def forward(self, batch: Batch, x: np.ndarray) -> Tensor:
+        try:
+            return self.run.outputs(batch, x)
+        except IndexError as error:
+            if self._added is None:
+                raise
+            raise ConfigError(
+                f"The run's model failed on the added rows ({error}). If it looks nodes or edges up by number, it has "
+                "nothing for new ones: leave those out, or use model.embeddings."
+            ) from error
 
     def history(self, seeds: Seeds) -> np.ndarray | None:
         query = pair_query(seeds, forward_relations(self.store))

@@ -127,7 +127,7 @@ class _Explanation:
     """Of one seed."""
 
     def __init__(self, explainer: Explainer, call: Call, seed: Seeds) -> None:
-        self._explainer, self._run, self._store = explainer, call.run, call.store
+        self._explainer, self._call, self._run, self._store = explainer, call, call.run, call.store
         try:
             batch = call.batch(seed, MOST_EXACT_ENTRIES if call.fanouts is None else None)
         except TooLarge:
@@ -158,7 +158,7 @@ class _Explanation:
         variants = [Variant(), *(variant for change in changes for variant in change)]
         for part in slices(len(variants), self._at_once):
             seeds, batch, x, history = self._example.varied(variants[part])
-            answers.append(run.answers(run.outputs(batch, x), seeds, history))
+            answers.append(run.answers(self._call.forward(batch, x), seeds, history))
         moved, scores = run.task.explained(torch.cat(answers).double())
         counts = np.array([len(change) for change in changes], int)
         sums = np.bincount(np.repeat(np.arange(len(counts)), counts), scores[1:].numpy(), len(counts))

@@ -130,5 +130,7 @@ class _Numbering:
 
     def _add(self, node: NewNode) -> None:
         numbers = self._numbers[node.type]
+        if len(numbers) == self._room:
+            raise ConfigError(f"add names over {self._room:,} new nodes of one type. Give fewer, or raise most_rows.")
         numbers[node.id] = self._store.num_nodes + node.type * self._room + len(numbers)
         self.nodes[numbers[node.id]] = node

@@ -31,6 +31,8 @@ def count_rows(given: Any) -> int:
     """Before anything is converted. A dict without lists is one row."""
     if isinstance(given, Mapping):
         return len(next(iter(given.values()))) if _is_columns(given) else 1
+    if is_frame(given) and not hasattr(given, "__len__"):
+        raise DataError(f"A {type(given).__name__} does not say how many rows it has. Give {FORMS}.")
     return len(given) if hasattr(given, "__len__") else 0
 
 
