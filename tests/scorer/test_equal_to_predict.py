@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 import torch
 
-from distgnn.errors import ConfigError
+from distgnn.errors import ConfigError, DataError
 from distgnn.nn import aggregate_neighbors
 from tests.scorer.runs import NODES, Case, Trained, assert_same_rows
 
@@ -111,6 +111,15 @@ def test_every_task_has_reasons(run):
     elif run.task == "link":
         assert reasons == run.predict(output="explanations", pairs=asked)
     assert reasons["effect_on"][0].as_py() in run.scorer.score(asked).column_names
+
+
+def test_summed_undirected_edges_take_repeats_and_refuse_what_is_unclear(tmp_path):
+    keys = GCN | {"data.repeats": "sum", "data.undirected": True, "model.edge_weight": "count"}
+    run = Trained(Case(keys), tmp_path)
+    with pytest.raises(DataError, match="swap its ends"):
+        run.scorer.score(["u1"], add=run.new)
+    run.new["edges"] = pa.concat_tables([run.new["edges"][:4], run.stored["edges"][:2]])
+    assert_same_rows(run.scorer.score(run.ids(True), add=run.new), run.predict(True, nodes=run.ids(True)))
 
 
 def test_the_best_links_are_those_of_predict(run):

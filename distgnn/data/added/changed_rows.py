@@ -6,6 +6,7 @@ import numpy as np
 
 from distgnn.data.edge_sorter import SORTED_BY, are_listed, edge_hashes, sum_repeats
 from distgnn.data.edge_streams import EDGE_ID, ENCODED, MIRRORED, RELATION, TIME, Edges
+from distgnn.errors import DataError
 from distgnn.graph import Graph, Store
 from distgnn.graph.arrays import entries_of
 from distgnn.graph.column_names import AnyCase
@@ -38,25 +39,24 @@ def changed_rows(store: Store, nodes: np.ndarray, added: Edges, prob: np.ndarray
     if is_summed and ENCODED in data:  # a mean over the repeats, which becomes a sum again
         data[ENCODED] = data[ENCODED] * np.maximum(data["count"], 1)[:, None]
 
-    edges = joined([stored, added])
-    keys = [edges.data[name] for name in SORTED_BY if name in data]
-    if is_mirrored(store):
+    if not is_mirrored(store):
+        edges, ties = joined([stored, added]), []
+    else:
         flags = store._arrays.get("mirrored")
-        is_reverse = np.zeros(len(edges.src), bool)
-        is_reverse[: len(positions)] = False if flags is None else flags[positions]
+        stored = _marked(stored, False if flags is None else flags[positions])
+        added, ties = _marked(added, False), [MIRRORED] if flags is None else [EDGE_ID, MIRRORED]
+        if is_summed:
+            _refuse_twins(stored, added, nodes)
         if flags is None or is_summed:  # the stored edges' rows of the input are not known, so they stay as they are
-            edges = joined([_marked(stored, is_reverse[: len(positions)]), _mirrored(_marked(added, False), nodes)])
+            edges = joined([stored, _mirrored(added, nodes)])
         else:
-            edges = _mirrored(_marked(edges, is_reverse), nodes)
-        keys = [edges.data[name] for name in (EDGE_ID, MIRRORED, *SORTED_BY) if name in edges.data]
-        keys = keys[1:] if flags is None else keys
+            edges = _mirrored(joined([stored, added]), nodes)
+    keys = [edges.data[name] for name in (*ties, *SORTED_BY) if name in edges.data]
     edges = edges.where(np.lexsort([*keys, edges.dst]))
-    if is_summed:
-        counts_first = {"count": edges.data["count"], **edges.data}
-        edges = sum_repeats(
-            np.array([len(edges.src)]), edges._replace(data=counts_first), np.ones(len(edges.src), bool)
-        )[1]
-    return edges
+    if not is_summed:
+        return edges
+    counted, count = edges._replace(data={"count": edges.data["count"], **edges.data}), len(edges.src)
+    return sum_repeats(np.array([count]), counted, np.ones(count, bool))[1]
 
 
 def is_mirrored(store: Store) -> bool:
@@ -105,6 +105,20 @@ def _mirrored(edges: Edges, nodes: np.ndarray) -> Edges:
     given = edges.where(is_inner & ~is_reverse)
     given = given.where(np.argsort(given.data[EDGE_ID], kind="stable"))
     reverses = _marked(Edges(given.dst, given.src, given.data), True)
-    compared = [values for name, values in given.data.items() if name not in (EDGE_ID, MIRRORED, PROB)]
-    hashes = [edge_hashes(some.src, some.dst, compared, int(nodes[-1]) + 1) for some in (reverses, given)]
-    return joined([edges.where(~(is_inner & is_reverse)), reverses.where(~are_listed(*hashes))])
+    is_listed = are_listed(_hashes(reverses, nodes), _hashes(given, nodes))
+    return joined([edges.where(~(is_inner & is_reverse)), reverses.where(~is_listed)])
+
+
+def _refuse_twins(stored: Edges, added: Edges, nodes: np.ndarray) -> None:
+    """A sum does not tell how many of its edges the input listed, and so whether one more would be a new one."""
+    reverses = stored.where(stored.data[MIRRORED])
+    if np.isin(_hashes(added, nodes, "count"), _hashes(reverses, nodes, "count")).any():
+        raise DataError(
+            "add has an edge that the table lists the other way round, so under data.repeats=sum it may or may not be "
+            "a repeat. To count it as one, swap its ends."
+        )
+
+
+def _hashes(edges: Edges, nodes: np.ndarray, *ignored: str) -> np.ndarray:
+    compared = [edges.data[name] for name in sorted(edges.data) if name not in (EDGE_ID, MIRRORED, PROB, *ignored)]
+    return edge_hashes(edges.src, edges.dst, compared, int(nodes[-1]) + 1)
