@@ -36,13 +36,13 @@ def main() -> None:
     parser.add_argument("settings", nargs="*", default=DEMO, help="for all runs, as for distgnn train")
     parser.add_argument("--try", dest="space", nargs="+", action="append", metavar=("KEY", "VALUE"))
     arguments = parser.parse_args()
-    space = {key: tune.grid_search(values) for key, *values in arguments.space or SPACE}
-    if any(not values["grid_search"] for values in space.values()):
+    space = {key: values for key, *values in arguments.space or SPACE}
+    if not all(space.values()):
         parser.error("--try takes a key and its values, as in --try optim.lr 0.001 0.01")
     settings = [each for each in arguments.settings if not each.startswith("config=")]
     config = next((each.removeprefix("config=") for each in arguments.settings if each not in settings), None)
     # The data is read once, and a wrong key ends the search before it starts.
-    data = prepare(config, [*settings, *(f"{key}={values['grid_search'][0]}" for key, values in space.items())])
+    data = prepare(config, [*settings, *(f"{key}={values[0]}" for key, values in space.items())])
     if len(data.splits["valid"]) == 0:
         parser.error("the data has no validation split to choose by. Set data.valid_share.")
 
@@ -52,11 +52,12 @@ def main() -> None:
     with open_ray():
         trials = tune.Tuner(
             tune.with_parameters(trial, **shared),
-            param_space=space,
+            param_space={key: tune.grid_search(values) for key, values in space.items()},
             tune_config=tune.TuneConfig(metric="goodness", mode="max", reuse_actors=True),
             run_config=tune.RunConfig(name="tune", storage_path=str(folder), verbose=0),
         ).fit()
-    runs = [each.metrics["run"] for each in trials if each.error is None and each.metrics]
+    results = [trials[number] for number in range(len(trials))]
+    runs = [each.metrics["run"] for each in results if each.error is None and each.metrics]
     if not runs:
         raise SystemExit("Every run failed, as shown above.")
     best = trials.get_best_result()

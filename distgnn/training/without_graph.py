@@ -74,7 +74,7 @@ def _fit(
     model: "_Model", task: Task, schedule: Schedule, count: int, steps: int, validates: bool
 ) -> Reporting[tuple[Scored, int]]:
     """Leave the model at its best validation. Those come at steps that double, and only once examples recur."""
-    lr = LR * min(1, 10 / model.network[0].in_features ** 0.5)  # Adam moves each weight alike, however many add up
+    lr = LR * min(1, 10 / model.width**0.5)  # Adam moves each weight alike, however many add up
     optimizer = torch.optim.Adam(model.parameters(), lr, weight_decay=PRIOR / count, fused=True)
     checks = {steps >> halvings for halvings in range(1, 10) if steps >> halvings >= max(4, schedule.steps_per_epoch)}
     sign = -1 if task.lower_is_better else 1
@@ -145,6 +145,7 @@ class _Model(nn.Module):
     def __init__(self, task: Task, store: Outline, columns: _Columns) -> None:
         super().__init__()
         self._task, self._store, self._columns = task, store, columns
+        self.width: int = columns.width
         self.splits: list[str] = []
         self.group = Group()
         self.network = nn.Sequential(nn.Linear(columns.width, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, task.out_dim))
