@@ -38,7 +38,7 @@ def test_the_keys_command_lists_every_key_or_those_asked_for(capsys):
         return re.findall(r"(?m)^(\S+)=.*\n    \S", capsys.readouterr().out)
 
     assert set(listed()) >= set(all_keys(Config))
-    assert listed("eval", "gpu.cache") == ["eval.metric", "eval.every", "eval.fanouts", "gpu.cache"]
+    assert listed("eval", "gpu.cache") == ["eval.metric", "eval.every", "eval.fanouts", "eval.sample", "gpu.cache"]
     assert main(["keys", "samplers"]) == 2
     assert "samplers is not a config key or section" in capsys.readouterr().err
 

@@ -12,6 +12,8 @@ from distgnn.data.labels import FEW_CLASSES, Labels
 from distgnn.data.times import deal_by_time
 from distgnn.graph.store import SPLITS
 
+FEWEST_TO_SPARE = 20  # training nodes, for some of them to become validation unasked
+
 
 def split_nodes(
     contents: Contents,
@@ -35,6 +37,8 @@ def split_nodes(
         splits, shares = dict(given), (0.0, 0.0)
     else:
         splits, shares = dict(given), config.shares("node", [name for name in SPLITS if known[given[name]].any()])
+        if config.valid_share is None and (contents.has_own_recipes or len(given["train"]) < FEWEST_TO_SPARE):
+            shares = 0.0, shares[1]
     if given is None or config.split == "random" or times is None or not any(shares):
         latest = None
     else:

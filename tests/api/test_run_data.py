@@ -32,7 +32,8 @@ NODES, EDGES = accounts()
 @pytest.fixture
 def config(tmp_path):
     """A run on tables, which stops after its first step."""
-    return settings(tmp_path, "status", run__max_steps=1, train__epochs=1, data__cache=str(tmp_path / "cache"))
+    data = {"data.cache": str(tmp_path / "cache"), "data.reverse": True}  # so that `prepare` gives the run's store
+    return settings(tmp_path, "status", run__max_steps=1, train__epochs=1) | data
 
 
 def stores():

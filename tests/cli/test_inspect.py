@@ -52,7 +52,7 @@ def test_each_fault_of_a_split_is_warned_of_once():
     labels, features = np.arange(300) // 60, np.random.default_rng(0).random((300, 4))
     features[:, 1], features[:-1, 2] = 7, 0
     splits = {"train": np.arange(130), "test": np.arange(120, 300)}
-    store = store_of(labels, splits, features=features)
+    store = store_of(labels, splits, features=features, valid_share=0)
     for opened in (store, replace(store, notes=[])):  # a store of an earlier release has no notes
         assert sorted(warnings_of(opened)) == [
             "1 of 4 features are the same for all nodes: number 1",

@@ -50,6 +50,7 @@ TRIALS = {
     "quotes": {"quotes": "none"},
     "text_encoding": {"text_encoding": "cp1252"},
     "undirected": {"undirected": True},
+    "reverse": {"reverse": True},
     "split": {"split": "age"},
     "valid_share": {"valid_share": 0.4},
     "test_share": {"test_share": 0.4},

@@ -25,6 +25,7 @@ pytestmark = pytest.mark.usefixtures("in_tmp_path")
 QUICK = {
     "cluster.mode": "local",
     "run.dir": "run",
+    "model.kind": "sage",
     "model.hidden": 16,
     "model.dropout": 0,
     "sampler.fanouts": [2],
