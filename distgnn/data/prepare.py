@@ -19,7 +19,6 @@ from distgnn._files import user_cache
 from distgnn.data.config import CUT_KEYS, LABEL_KEYS, SOURCE_KEYS, DataConfig, is_array_file
 from distgnn.data.contents import Contents, Request
 from distgnn.data.database.folder import table_paths
-from distgnn.data.database.reader import read_database
 from distgnn.data.download import find_or_download
 from distgnn.data.draws import id_hashes
 from distgnn.data.encoder.fitting import shortened
@@ -27,8 +26,8 @@ from distgnn.data.hetero import HeteroInput, is_hetero
 from distgnn.data.in_memory import as_dataset, content_hash, read_dataset, read_generated, read_store
 from distgnn.data.ogb_catalog import lookup
 from distgnn.data.ogb_reader import has_split_of_edges, ogb_files, read_ogb
+from distgnn.data.table_reader import read_tables
 from distgnn.data.tables.files import find_files
-from distgnn.data.tables.reader import read_tables
 from distgnn.data.writer import write_store
 from distgnn.errors import ConfigError, DataError, require, require_choice
 from distgnn.graph import Store
@@ -168,11 +167,8 @@ def _locate(request: Request, own: Any) -> tuple[Request, Input | Store]:
         config.refuse(["target"], "it names one of data.tables, or a type of a PyG HeteroData")
     if key in ("tables", "edges"):
         _require_outside(config, table_inputs(config))
-        label, read = (
-            Path(getattr(config, key)).name.partition(".")[0],
-            read_tables if key == "edges" else read_database,
-        )
-        return request, Input(label, "tables", read, partial(_table_files, config))
+        label = Path(getattr(config, key)).name.partition(".")[0]
+        return request, Input(label, "tables", read_tables, partial(_table_files, config))
     if isinstance(own, Store) or (key == "path" and Path(str(config.path), MANIFEST).exists()):
         return request, _from_store(request, own or Store.open(str(config.path)))
     if not request.scoring and config.edges is None:

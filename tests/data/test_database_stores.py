@@ -10,7 +10,7 @@ import pytest
 
 import distgnn
 from distgnn.api.inspection.schema import schema_lines
-from distgnn.data.database import features
+from distgnn.data.database import columns
 from distgnn.data.prepare import prepare_like
 from distgnn.errors import ConfigError, DataError
 from tests.data.databases import SHOP, columns_of, config_of, edges_in, name_of, prepared
@@ -281,7 +281,7 @@ def test_a_time_that_is_later_than_the_rows_history_is_named(tmp_path):
 
 
 def test_texts_get_fewer_columns_where_many_rows_would_be_padded(tmp_path, monkeypatch):
-    monkeypatch.setattr(features, "MOST_VALUES", 1)
+    monkeypatch.setattr(columns, "MOST_VALUES", 1)
     rows = "".join(f"{i},{i},town{i % 100}\n" for i in range(7, 307))
     store = prepared(
         tmp_path,
@@ -292,7 +292,7 @@ def test_texts_get_fewer_columns_where_many_rows_would_be_padded(tmp_path, monke
         },
     )
     towns = store.features[store.rows_of(pa.array(range(7, 107)), 2), 1:]
-    assert store.num_features <= features.LEAST_ROOM
+    assert store.num_features <= columns.LEAST_ROOM
     assert len(np.unique(towns, axis=0)) == 100
 
 

@@ -17,11 +17,10 @@ from distgnn.data.labels import Labels
 from distgnn.data.node_split import split_mask
 from distgnn.data.questions import settle_questions
 from distgnn.data.schema import NODES, QUESTIONS, TableSchema
-from distgnn.data.tables.labels import read_labels
-from distgnn.data.tables.splits import choose_split_columns, given_periods
+from distgnn.data.tables.splits import choose_split_columns
+from distgnn.data.tables.target_rows import TargetRows
 from distgnn.errors import DataError
 from distgnn.graph.clock import END_OF_TIME
-from distgnn.graph.store import SPLITS
 
 
 class Examples:
@@ -40,10 +39,10 @@ class Examples:
         self._contents, self._request, self._config = contents, request, request.config
         self.kept, self.is_training = np.empty(0, np.int64), np.empty(0, bool)
         self.is_asked_then = self._is_asked_then(schemas)
-        self.label_columns: list[str] = []
-        self.labels: Labels | None = None
-        if request.task != "link" and not request.scoring and source is not None:
-            self._read_labels(source)
+        self._rows = TargetRows(None, [], [], contents, request.config)
+        if not request.scoring and source is not None:
+            self._rows = self._read(source)
+        self.label_columns, self.labels = self._rows.label_columns, self._rows.labels
 
     def _is_asked_then(self, schemas: Mapping[str, TableSchema]) -> bool:
         request, schema = self._request, self._schema
@@ -55,23 +54,24 @@ class Examples:
         # What others point to is a thing with a history. The time that it inherits is not when it is of interest.
         return self._config.node_time is None and (schema.time is not None or not is_pointed_to(self.name, schemas))
 
-    def _read_labels(self, source: Source) -> None:
+    def _read(self, source: Source) -> TargetRows:
+        config, request, split = self._config, self._request, list[str]()
         if source.values.spool.count == 0:
             raise DataError(f"{source.path} has no rows, so there is nothing to learn. Check data.target.")
-        self.label_columns = columns = label_columns(source, self._schema, self._request.need_labels)
-        if columns:
-            self._contents.inferred |= {} if self._config.listed("label") else {"label": columns[0]}
-            self._contents.encoding["label"] = {"columns": columns}
-            self.labels = read_labels(source.values, columns, self._config, self._contents.notes)
+        labels = [] if request.task == "link" else label_columns(source, self._schema, request.need_labels)
+        if config.split is not None or (config.train_until is None and config.node_time is None):
+            taken = [*self._schema.links, *labels]
+            split = choose_split_columns(source.table, config.split, taken, self._contents.notes)
+        return TargetRows(source.values, labels, split, self._contents, config)
 
     def settle(self, graph: RowGraph) -> None:
         name, schema, contents = self.name, self._schema, self._contents
-        times, periods = (graph.times or {}).get(name), self._given_periods()
+        times, periods = (graph.times or {}).get(name), self._rows.periods
         self.is_training = np.zeros(graph.counts[name], bool)
         if contents.timeline is None:
             self._config.refuse(("node_time", *CUT_KEYS), "no table has a time")
         if schema.role == NODES and (times is None or not self.is_asked_then):
-            self._settle_nodes(graph, periods)
+            self._settle_nodes(graph)
             return
 
         columns = [] if schema.role == NODES else list(schema.links)
@@ -88,17 +88,6 @@ class Examples:
             settle_questions(contents, self._request, questions)
             self.is_training[kept] = questions.periods == 0
 
-    def _given_periods(self) -> np.ndarray | None:
-        config, source, contents = self._config, self._source, self._contents
-        time_decides = config.split is None and (config.train_until is not None or config.node_time is not None)
-        if self._request.scoring or time_decides or source is None:
-            return None
-        taken = [*self._schema.links, *self.label_columns]
-        columns = choose_split_columns(source.table, config.split, taken, contents.notes)
-        if config.split is None and len(columns) == 1:
-            contents.inferred["split"] = columns[0]
-        return given_periods(source.values, columns)
-
     def _settle_links(self, graph: RowGraph, links: EdgeRows) -> None:
         settle(self._contents, self._request, NodeRows(), links, None)
         if links.periods is not None:
@@ -106,19 +95,14 @@ class Examples:
             graph.periods[self.name][self.kept] = links.periods
         self.is_training[self.kept] = True if links.seen_in_training is None else links.seen_in_training
 
-    def _settle_nodes(self, graph: RowGraph, periods: np.ndarray | None) -> None:
+    def _settle_nodes(self, graph: RowGraph) -> None:
         contents, timeline, nodes = self._contents, self._contents.timeline, graph.nodes_of(self.name)
         if timeline is not None:
             timeline.node_times = np.full(graph.num_nodes, END_OF_TIME)
             timeline.nodes_have_times = self._schema.time is not None
             if self._schema.time is None:
                 timeline.first_times[nodes] = graph.first_edges(self.name)
-        labels = splits = None
-        if self.labels is not None:
-            labels = self.labels.placed(np.arange(nodes.start, nodes.stop), graph.num_nodes)
-        if periods is not None:
-            splits = {name: nodes.start + np.flatnonzero(periods == period) for period, name in enumerate(SPLITS)}
-        settle(contents, self._request, NodeRows(labels, splits), EdgeRows(list, 0), None)
+        settle(contents, self._request, self._rows.as_nodes(nodes.start), EdgeRows(list, 0), None)
         self.is_training = split_mask(contents, "train")[nodes]
 
     def known_rows(self, graph: RowGraph, name: str) -> tuple[np.ndarray, Labels | None]:

@@ -137,13 +137,9 @@ class RowGraph:
                 ends += [np.array([seen.min(), seen.max()])] if len(seen) else []
         return np.concatenate(ends)
 
-    @property
-    def edge_width(self) -> int:
-        return sum(features.shape[1] for features in self.features.values())
-
     def edges(self) -> Iterator[Edges]:
         """Each with its reverse. Each table's features have columns of their own."""
-        first_id, first_column, width = 0, 0, self.edge_width
+        first_id, first_column, width = 0, 0, sum(features.shape[1] for features in self.features.values())
         for number, connection in enumerate(self.connections):
             features, periods = self.features.get(connection.table), self.periods.get(connection.table)
             for rows, (src, dst, dated) in self.forward(connection, VALUES_AT_ONCE // (4 + width)):

@@ -3,30 +3,29 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from distgnn.data.config import LISTS, is_array_file
 from distgnn.data.contents import Contents, Request
-from distgnn.data.encoder.encoding import check_later_rows, feature_rows, width_of
-from distgnn.data.encoder.fitting import TrainingRows, fit_array, fit_columns, shortened
+from distgnn.data.encoder.fitting import TrainingRows, shortened
+from distgnn.data.encoder.tables import Choice, TableToEncode
 from distgnn.data.examples import EdgeRows, NodeRows
 from distgnn.data.labels import Labels, labels_of_array
 from distgnn.data.node_split import training_mask
 from distgnn.data.tables.binary_files import open_array
 from distgnn.data.tables.ids import Numbering
-from distgnn.data.tables.labels import named_labels, read_labels
+from distgnn.data.tables.labels import named_labels
 from distgnn.data.tables.names import LABELS, TIMES
 from distgnn.data.tables.roles import id_candidates
-from distgnn.data.tables.splits import choose_split_columns, split_like, split_masks
+from distgnn.data.tables.splits import choose_split_columns, split_like
 from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import Table
+from distgnn.data.tables.target_rows import TargetRows
 from distgnn.data.tables.time_columns import read_times
 from distgnn.data.tables.values import Values
 from distgnn.errors import ConfigError, DataError
 from distgnn.graph.column_names import plain_name
-from distgnn.graph.store import SPLITS
 
 
 class NodeTable:
@@ -35,7 +34,8 @@ class NodeTable:
     def __init__(self, request: Request, edges: Table, time: str | None, scratch: Path, notes: list[str]) -> None:
         self._request, self._config, self._like = request, request.config, request.like or {}
         self._scratch, self._notes = scratch, notes
-        self.inferred: dict[str, Any] = {}
+        self._label_columns: list[str] = []
+        self._array_labels: Labels | None = None
         self.taken: dict[str, str] = {}
         self.arrays = {name: open_array(Path(name)) for name in self._config.listed("features") if is_array_file(name)}
         self.values = None
@@ -72,38 +72,35 @@ class NodeTable:
                 keys.append("split")
             config.refuse(keys, "it names a column of the node table, but data.nodes is not set")
 
-    def labels(self) -> Labels | None:
+    def find_labels(self) -> None:
         """Columns that are named like a label are set aside, even where no label is read."""
         request, values = self._request, self.values
         asked, names = self._config.listed("label"), values.table.names if values else []
         columns = named_labels(values.table, self.taken) if values else []
         if not request.reads_labels:
             self.taken |= dict.fromkeys(columns + [name for name in map(plain_name, asked) if name in names], "label")
-            return None
+            return
         if len(asked) == 1 and is_array_file(asked[0]):
-            return labels_of_array(np.array(open_array(Path(asked[0]))), self._config, asked[0])
+            self._array_labels = labels_of_array(np.array(open_array(Path(asked[0]))), self._config, asked[0])
+            return
         if values is not None and asked:
             columns = [values.table.column(name, "data.label") for name in asked]
-        elif len(columns) == 1:
-            self.inferred["label"] = columns[0]
-        elif asked or request.need_labels:
+        elif len(columns) != 1 and (asked or request.need_labels):
             choices = f" to one of: {shortened(names)}" if names else ", with data.nodes or as a .npy file"
             raise ConfigError(f"There is no label to learn. Set data.label{choices}; or set train.task=link or edge.")
         for name in set(columns) & set(self.taken):
             raise ConfigError(f"{name} is both the id and the label. Check data.id and data.label.")
         self.taken |= dict.fromkeys(columns, "label")
-        if values is None or not (asked or len(columns) == 1):
-            return None
-        return read_labels(values, columns, self._config, self._notes)
+        self._label_columns = columns if asked or len(columns) == 1 else []
 
-    def known_ids(self, id_name: str | None, labels: Labels | None, edges: Table) -> Numbering:
+    def known_ids(self, id_name: str | None, edges: Table) -> Numbering:
         counts, size = {name: len(array) for name, array in self.arrays.items()}, edges.matrix_size
         if self.values is not None:
             counts = {self.values.table.given: self.values.spool.count} | counts
         if size is not None and id_name is None:
             counts[edges.given] = size[0]
-        if labels is not None and not self.columns_for("label"):
-            counts[self._config.listed("label")[0]] = len(labels.values)
+        if self._array_labels is not None:
+            counts[self._config.listed("label")[0]] = len(self._array_labels.values)
         if len(set(counts.values())) > 1:
             found = ", ".join(f"{name} has {count:,}" for name, count in counts.items())
             raise DataError(f"The numbers of nodes differ: {found}. An array needs one row per node, in order.")
@@ -116,27 +113,27 @@ class NodeTable:
             self._notes.append(f"ids are the row numbers of {name}, from {first}")
         return numbering
 
-    def rows(self, labels: Labels | None, edge_time: str | None) -> NodeRows:
-        """Find and read the columns of times and of the split."""
-        config, values = self._config, self.values
-        if values is None:
-            return NodeRows(labels)
-        times, splits, columns = None, None, list[str]()
-        time = None if edge_time is None else self._time_column(values, edge_time)
-        is_asked_then = time is not None and config.node_time is None
-        if time is not None:
-            self.taken[time] = "time"
-            times = read_times(values, time, "node" if is_asked_then and self._request.task == "node" else None)
-        time_decides = time is not None and (config.node_time is not None or config.train_until is not None)
-        if self._request.reads_labels and (config.split or not time_decides):
-            columns = choose_split_columns(values.table, config.split, list(self.taken), self._notes)
-        self.taken = dict.fromkeys(columns + split_like(values.table), "split") | self.taken
-        if columns and labels is not None:
-            masks = split_masks(values, {name: values.spool.column(name) for name in columns}, 0)
-            splits = dict(zip(SPLITS, map(np.flatnonzero, masks), strict=True))
-        if config.split is None and len(columns) == 1:
-            self.inferred["split"] = columns[0]
-        return NodeRows(labels, splits, times, is_asked_then)
+    def times(self, edge_time: str | None) -> NodeRows:
+        """Find and read the column of times."""
+        time = None if edge_time is None or self.values is None else self._time_column(self.values, edge_time)
+        if time is None or self.values is None:
+            return NodeRows()
+        self.taken[time], is_asked_then = "time", self._config.node_time is None
+        times = read_times(self.values, time, "node" if is_asked_then and self._request.task == "node" else None)
+        return NodeRows(times=times, is_asked_then=is_asked_then)
+
+    def target_rows(self, contents: Contents) -> TargetRows:
+        """Find the split's columns, and read them and the labels."""
+        config, values, split = self._config, self.values, list[str]()
+        if values is not None:
+            has_cuts = config.node_time is not None or config.train_until is not None
+            if self._request.reads_labels and (config.split or not (has_cuts and self.columns_for("time"))):
+                split = choose_split_columns(values.table, config.split, list(self.taken), self._notes)
+            self.taken = dict.fromkeys(split + split_like(values.table), "split") | self.taken
+        rows = TargetRows(values, self._label_columns, split, contents, config)
+        if self._array_labels is not None:
+            rows.labels, contents.encoding["label"] = self._array_labels, {"columns": []}
+        return rows
 
     def _time_column(self, values: Values, edge_time: str) -> str | None:
         config, table = self._config, values.table
@@ -153,23 +150,13 @@ class NodeTable:
         named = [name for name in free if name in TIMES and name not in listed]
         return next((name for name in named if values.kind(name) in ("time", "number")), None)
 
-    def add_features(self, contents: Contents, edges: EdgeRows) -> int:
-        """Return their width."""
-        values, config = self.values, self._config
-        if "features" in self._like:
-            fitted = self._like["features"]
-            check_later_rows(fitted, values, self.arrays, self._notes)
-        else:
-            if self._request.like is not None:  # a run on arrays took them as they were
-                config = replace(config, scale=False)
-            rows = _training_rows(contents, edges)
-            fitted = fit_columns(values, config, self.taken, rows, self._notes) if values else []
-            fitted += [fit_array(array, name, rows, config.scale) for name, array in self.arrays.items()]
-        contents.encoding["features"] = fitted
-        if fitted:
-            arrays = list(self.arrays.values())
-            contents.features = feature_rows(fitted, values, arrays, contents.num_nodes, self._scratch)
-        return sum(map(width_of, fitted))
+    def to_encode(self, contents: Contents, edges: EdgeRows) -> TableToEncode:
+        """For all nodes, also those that only the edges name."""
+        encoder = self._like.get("features")
+        if encoder is None:  # a run on arrays took them as they were
+            keys = self._config if self._request.like is None else replace(self._config, scale=False)
+            encoder = Choice(keys, self.taken, _training_rows(contents, edges))
+        return TableToEncode(self.values, contents.num_nodes, False, encoder, self._scratch, self.arrays)
 
 
 def _training_rows(contents: Contents, edges: EdgeRows) -> TrainingRows:

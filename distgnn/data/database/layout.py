@@ -1,5 +1,6 @@
-"""From a database's tables to a store's contents."""
+"""How a folder of related tables makes a graph."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
@@ -7,18 +8,19 @@ import numpy as np
 
 from distgnn._text import with_share
 from distgnn.data.contents import Contents, Request, Timeline
+from distgnn.data.database.columns import choice_for_edges, choice_for_nodes, taken_columns
 from distgnn.data.database.examples import Examples
-from distgnn.data.database.features import check_table, fit_table, node_features
 from distgnn.data.database.folder import Source
 from distgnn.data.database.graph import RowGraph
 from distgnn.data.database.ids import DANGLING, EMPTY, Ids
 from distgnn.data.database.row_times import UNKNOWN, dated_too_late, inherited_times
 from distgnn.data.database.survey import Survey
 from distgnn.data.database.target import free_columns
-from distgnn.data.encoder.edge_columns import encode_edges
-from distgnn.data.encoder.fitting import shortened
+from distgnn.data.edge_streams import Edges
+from distgnn.data.encoder.fitting import Feature, shortened
+from distgnn.data.encoder.tables import Choice, TableToEncode
 from distgnn.data.schema import EDGES, NODES, QUESTIONS, Schema, TableSchema
-from distgnn.data.tables.splits import split_like
+from distgnn.data.tables.layout import Layout
 from distgnn.data.tables.time_columns import read_times
 from distgnn.data.tables.triples import relation_column
 from distgnn.data.times import ALWAYS, choose_clock, given_cuts, with_span
@@ -27,12 +29,6 @@ from distgnn.graph.clock import Clock
 from distgnn.graph.node_ids import joined
 
 MAY_HOLD_ROWS = ("", ".csv", ".tsv", ".parquet", ".xlsx", ".xls", ".ods", ".jsonl", ".feather", ".arrow", ".gz")
-
-
-def read_database(request: Request, scratch: Path) -> Contents:
-    if request.like is not None and "tables" not in request.like:
-        raise ConfigError("The run was not trained on data.tables. Give the new graph in the form that it had.")
-    return _Reader(request, scratch).read()
 
 
 def _refuse_triples(source: Source, schema: TableSchema, request: Request) -> None:
@@ -44,35 +40,75 @@ def _refuse_triples(source: Source, schema: TableSchema, request: Request) -> No
         )
 
 
-class _Reader:
-    def __init__(self, request: Request, scratch: Path) -> None:
-        self.request, self.config = request, request.config
+class Database(Layout):
+    """Each table's role is inferred. A row is a node, and a key an edge with its reverse."""
+
+    graph: RowGraph  # set by `link`
+
+    def __init__(self, contents: Contents, request: Request, scratch: Path) -> None:
+        super().__init__(contents, request)
+        self.scratch, contents.meta["links"] = scratch, {}
         self.survey = survey = Survey(request.config, scratch, request.like)
         self.schemas, self.target = survey.schemas(request.task), survey.target
         self.sources = {name: survey.sources[name] for name in self.schemas if name in survey.sources}
-        self.contents = Contents(str(self.config.tables), 0, 0, (), undirected=False, meta={"links": {}})
-        self.notes = self.contents.notes
+        self.tables = [source.table for source in self.sources.values()]
+        for name in self.config.listed("categorical"):
+            if not any(table.is_among(column, [name]) for table in self.tables for column in table.names):
+                self.config.refuse(["categorical"], f"no table of the graph has the column {name}")
         if request.task == "link" and request.like is None:
             _refuse_triples(self.sources[self.target], self.schemas[self.target], request)
-        self.examples = Examples(self.target, self.sources.get(self.target), self.schemas, self.contents, request)
+        self.examples = Examples(self.target, self.sources.get(self.target), self.schemas, contents, request)
 
-    def read(self) -> Contents:
-        contents, rows = self.contents, {name: self._linked_rows(name) for name in self.schemas}
+    def link(self) -> None:
+        rows = {name: self._linked_rows(name) for name in self.schemas}
         clock, times = self._times(rows)
         counts = {name: len(self._ids(name)) for name in self.schemas}
-        graph = RowGraph(self.schemas, counts, rows, times, self.target)
-        self._add_nodes(graph)
+        self.graph = RowGraph(self.schemas, counts, rows, times, self.target)
+        self._add_nodes(self.graph)
         if clock is not None:
-            contents.timeline = self._timeline(graph, clock)
-        self.examples.settle(graph)
-        self._add_features(graph)
+            self.contents.timeline = self._timeline(self.graph, clock)
+
+    def split(self) -> None:
+        timeline = self.contents.timeline
+        self.examples.settle(self.graph)
+        if timeline is not None and self.request.like is None:
+            timeline.clock = with_span(timeline.clock, self.graph.span(timeline.train_until))
+
+    def tables_to_encode(self) -> dict[str, TableToEncode]:
+        tables = {}
+        for name, schema in self.schemas.items():
+            source, count, is_edges = self.sources.get(name), self.graph.counts[name], schema.role == EDGES
+            if source is None and schema.role != QUESTIONS:
+                tables[name] = TableToEncode(None, count, is_edges, [], self.scratch)
+            elif source is not None and schema.role != QUESTIONS:
+                is_settled = self.request.like is not None or count == 0 or source.keys.features == []
+                encoder = schema.features if is_settled else self._choice(source, schema)
+                tables[name] = TableToEncode(source.values, count, is_edges, encoder, source.scratch, name=name)
+        return tables
+
+    def _choice(self, source: Source, schema: TableSchema) -> Choice:
+        name, graph, columns = source.name, self.graph, self.examples.label_columns
+        # A dated row of another table may well hold what the label held earlier.
+        alike = columns if name == self.target or name not in (graph.times or ()) else []
+        taken = taken_columns(source, schema, columns if name == self.target else [], alike, self.notes)
+        known, labels = self.examples.known_rows(graph, name)
+        if schema.role == EDGES:
+            return choice_for_edges(source, taken, known, labels, self.notes)
+        return choice_for_nodes(source, taken, known, labels, graph.num_nodes)
+
+    def record(self, fitted: Mapping[str, list[Feature]], widths: list[int]) -> None:
+        self.contents.schema.widths = widths
+        for name, features in fitted.items():
+            self.schemas[name].features = features
         self.examples.add_answers()
-        if contents.timeline is not None and self.request.like is None:
-            contents.timeline.clock = with_span(contents.timeline.clock, graph.span(contents.timeline.train_until))
-        contents.edges = graph.edges()
-        self._describe(graph)
-        self._note_tables(graph)
-        return contents
+        self._describe(self.graph)
+        self._note_tables(self.graph)
+
+    def edges(self, encoded: Mapping[str, np.ndarray]) -> Iterable[Edges]:
+        if self.contents.questions is not None and self.target in encoded:
+            self.contents.questions.features = encoded[self.target][self.examples.kept]
+        self.graph.features = dict(encoded)
+        return self.graph.edges()
 
     def _ids(self, name: str) -> Ids:
         return self.survey.keys.ids(name, self.schemas[name].id)
@@ -166,31 +202,6 @@ class _Reader:
         horizon = int(given_cuts(self.config, clock)[-1])
         return Timeline(clock, first_times, np.empty(0, np.int64), horizon=horizon, first_edges=appeared)
 
-    def _add_features(self, graph: RowGraph) -> None:
-        contents, examples = self.contents, self.examples
-        for name, source in self.sources.items():
-            schema = self.schemas[name]
-            if self.request.like is not None:
-                check_table(source, schema, self.notes)
-            elif schema.role != QUESTIONS:
-                known, labels = examples.known_rows(graph, name)
-                # A dated row of another table may well hold what the label held earlier.
-                alike = examples.label_columns if name == self.target or name not in (graph.times or ()) else []
-                own = examples.label_columns if name == self.target else []
-                schema.features = fit_table(source, schema, known, labels, own, alike, graph.num_nodes, self.notes)
-            if schema.role == EDGES and schema.features:
-                graph.features[name] = encode_edges(schema.features, source.values, source.scratch)
-        for name in self.config.listed("categorical"):
-            if not any(
-                each.table.is_among(column, [name]) for each in self.sources.values() for column in each.table.names
-            ):
-                self.config.refuse(["categorical"], f"no table of the graph has the column {name}")
-        if contents.questions is not None and self.target in graph.features:
-            contents.questions.features = graph.features[self.target][examples.kept]
-        counts = {name: graph.counts[name] for name in graph.types}
-        contents.features, contents.schema.widths = node_features(self.sources, self.schemas, counts)
-        contents.schema.edge_width = graph.edge_width
-
     def _describe(self, graph: RowGraph) -> None:
         contents, survey, target = self.contents, self.survey, self.schemas[self.target]
         encoding, source = contents.encoding, self.sources.get(self.target)
@@ -209,20 +220,14 @@ class _Reader:
                 encoding["target_columns"]["links"] = list(map(spelled, target.links))
                 parents = [(graph.rows[self.target][column], graph.starts[to]) for column, to in target.links.items()]
                 contents.target_links = np.column_stack([np.where(rows < 0, -1, rows + at) for rows, at in parents])
-            unused = set(source.table.names) - {
-                *keys,
-                target.time,
-                *self.examples.label_columns,
-                *split_like(source.table),
-            }
+            unused = set(free_columns(source, target)) - set(self.examples.label_columns)
             if target.role == QUESTIONS and unused and not self.request.scoring:
                 self.notes.append(
                     f"{self.target}: a question's other columns are not used: {shortened(sorted(unused))}"
                 )
         if self.config.target is None and self.request.like is None:
             contents.inferred["target"] = self.target
-        spellings = {plain: name for each in self.sources.values() for plain, name in each.table.spellings.items()}
-        contents.meta |= {"rows": dict(graph.counts), "left_out": survey.left_out, "spellings": spellings}
+        contents.meta |= {"rows": dict(graph.counts), "left_out": survey.left_out}
 
     def _note_tables(self, graph: RowGraph) -> None:
         survey, source = self.survey, self.sources.get(self.target)
@@ -239,6 +244,4 @@ class _Reader:
             notes.append(
                 f"the rows of {self.target} are links to predict; data.label names a column to predict instead"
             )
-        for name, each in self.sources.items():
-            notes += [f"{name}: left out {count:,} {reason}" for reason, count in each.table.skipped.items()]
         self.notes[:0] = notes

@@ -1,29 +1,29 @@
-"""From a node table and an edge table to a store's contents, inferring what the config leaves open."""
+"""How a node table and an edge table make a graph, inferring what the config leaves open."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from distgnn.data.contents import Contents, Request
-from distgnn.data.edge_streams import ENCODED, NEVER, PERIOD, RELATION, TIME, EdgeSpool, with_data
-from distgnn.data.encoder.edge_columns import encode_edges, fit_edge_columns, training_edges, without_restating
-from distgnn.data.encoder.encoding import check_later_rows
-from distgnn.data.encoder.fitting import shortened
-from distgnn.data.examples import EdgeRows, settle
+from distgnn.data.edge_streams import ENCODED, NEVER, PERIOD, RELATION, TIME, Edges, EdgeSpool, with_data
+from distgnn.data.encoder.edge_columns import training_edges, without_restating
+from distgnn.data.encoder.fitting import Feature, shortened
+from distgnn.data.encoder.tables import Choice, TableToEncode
+from distgnn.data.examples import EdgeRows, NodeRows, settle
 from distgnn.data.schema import Relation, Schema
 from distgnn.data.tables.edge_roles import EdgeRoles, edge_roles, time_column
 from distgnn.data.tables.edges import EdgeTable
 from distgnn.data.tables.end_kinds import infer_kinds
 from distgnn.data.tables.ids import Numbering
-from distgnn.data.tables.labels import read_labels
+from distgnn.data.tables.layout import Layout
 from distgnn.data.tables.names import LABELS, is_like_label
 from distgnn.data.tables.node_table import NodeTable
 from distgnn.data.tables.roles import infer_ends, infer_id, require_sure_header
-from distgnn.data.tables.splits import given_periods
 from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import Table
+from distgnn.data.tables.target_rows import TargetRows
 from distgnn.data.tables.time_columns import read_times
 from distgnn.data.tables.triples import TRIPLE_DEFAULTS, has_relation_in_middle
 from distgnn.data.tables.values import Values
@@ -32,18 +32,21 @@ from distgnn.errors import ConfigError
 EDGE_DEFAULTS = ["src", "dst", "weight"]
 
 
-def read_tables(request: Request, scratch: Path) -> Contents:
-    return _Reader(request, scratch).read()
+class TwoTables(Layout):
+    """The tables' roles are given. The small one comes first, and with it most errors."""
 
+    # Set by `link`.
+    roles: EdgeRoles
+    edge_table: EdgeTable
+    node_rows: NodeRows
+    edge_rows: EdgeRows
 
-class _Reader:
-    """Works through the small table first, so that most errors come before the edges are read."""
-
-    def __init__(self, request: Request, scratch: Path) -> None:
-        self.request, self.config, self.scratch, self.like = request, request.config, scratch, request.like or {}
+    def __init__(self, contents: Contents, request: Request, scratch: Path) -> None:
+        super().__init__(contents, request)
+        self.scratch, self.like, self.inferred = scratch, request.like or {}, contents.inferred
         self.saved = self.like.get("columns", {})
-        self.notes: list[str] = []
-        self.inferred: dict[str, Any] = {}
+        self.per_edge: dict[str, np.ndarray] = {}
+        self.data_kinds: dict[str, str] = {}
         expected = [name for name in self.saved.values() if isinstance(name, str)]
         self.table = table = Table(str(self.config.edges), self.config, EDGE_DEFAULTS, self.config.header, expected)
         if has_relation_in_middle(table, request):
@@ -51,55 +54,75 @@ class _Reader:
         self.head = Values(TableSpool(table, [table.head], table.empty(table.names)))
         self.time = time_column(self.head, request)
         self.nodes = NodeTable(request, table, self.time, scratch, self.notes)
+        self.tables = [table] if self.nodes.values is None else [self.nodes.values.table, table]
 
-    def read(self) -> Contents:
-        request, nodes, table = self.request, self.nodes, self.table
+    def link(self) -> None:
+        contents, request, nodes, table = self.contents, self.request, self.nodes, self.table
         ends, id_name = self._ends_and_id()
-        labels = nodes.labels()
-        numbering = nodes.known_ids(id_name, labels, table)
+        nodes.find_labels()
+        numbering = nodes.known_ids(id_name, table)
         if not request.scoring:
             self._refuse_idle_keys(numbering)
         spool = None if nodes.values is None else nodes.values.spool
         kinds = infer_kinds(table, ends, spool, id_name, numbering.source is not None, request)
-        roles = edge_roles(table, ends, self.time, request, self.notes)
-        node_rows = nodes.rows(labels, roles.time)
-        self._note_inferred(roles)
+        self.roles = roles = edge_roles(table, ends, self.time, request, self.notes)
+        times, labelled_nodes = nodes.times(roles.time), nodes.target_rows(contents)
 
-        edges = EdgeTable(self.head, roles, numbering, kinds, request, self.scratch, self.notes)
+        self.edge_table = edges = EdgeTable(self.head, roles, numbering, kinds, request, self.scratch, self.notes)
         if self.config.header is None:
             require_sure_header(table, ends, edges.ids, has_node_table=nodes.values is not None)
-        contents = Contents(table.given, len(edges.ids), numbering.edges_read, (), self._is_undirected(edges))
-        contents.ids, contents.inferred, contents.notes = edges.ids, self.inferred, self.notes
+        labelled_edges = TargetRows(edges.values, roles.labels, roles.split, contents, self.config)
+        self._note_inferred(roles)
+        contents.num_nodes, contents.num_edges, contents.ids = len(edges.ids), numbering.edges_read, edges.ids
+        contents.undirected = self._is_undirected(edges)
         contents.encoding["columns"] = {"src": ends[0], "dst": ends[1], "id": id_name}
-        per_edge = self._add_schema(contents, edges, roles)
+        self.per_edge = self._add_schema(contents, edges, roles)
+        self.node_rows = replace(labelled_nodes.as_nodes(0), times=times.times, is_asked_then=times.is_asked_then)
+        periods, labels = labelled_edges.periods, labelled_edges.labels
+        self.edge_rows = EdgeRows(edges.ends, edges.values.spool.count, periods=periods, labels=labels)
 
-        rows = EdgeRows(edges.ends, edges.values.spool.count, periods=given_periods(edges.values, roles.split))
-        if labels is not None:
-            node_rows = replace(node_rows, labels=labels.placed(np.arange(len(labels.values)), contents.num_nodes))
-            contents.encoding["label"] = {"columns": nodes.columns_for("label")}
-        if roles.labels:
-            rows.labels = read_labels(edges.values, roles.labels, self.config, self.notes)
+    def split(self) -> None:
+        contents, edges, rows, time = self.contents, self.edge_table, self.edge_rows, self.roles.time
+        if rows.labels is not None:
             contents.labels = rows.labels.placed(edges.edge_ids(), contents.num_edges)
-            contents.encoding["label"] = {"columns": roles.labels}
-        times = None if roles.time is None else read_times(edges.values, roles.time, "edge")
-        settle(contents, request, node_rows, rows, times)
+        times = None if time is None else read_times(edges.values, time, "edge")
+        settle(contents, self.request, self.node_rows, rows, times)
         if rows.times is not None:
-            per_edge[TIME] = rows.times
-            asked_at = nodes.columns_for("time")[0] if node_rows.is_asked_then else None
-            contents.encoding["time"] = {"column": roles.time, "node_column": asked_at}
+            self.per_edge[TIME] = rows.times
+            asked_at = self.nodes.columns_for("time")[0] if self.node_rows.is_asked_then else None
+            contents.encoding["time"] = {"column": time, "node_column": asked_at}
         if rows.periods is not None:
-            per_edge[PERIOD] = rows.periods
-            if contents.is_plain(request.task) and (never := int((rows.periods == NEVER).sum())):
+            self.per_edge[PERIOD] = rows.periods
+            if contents.is_plain(self.request.task) and (never := int((rows.periods == NEVER).sum())):
                 self.notes.append(f"{never:,} edges are in no split, so no split sees them")
 
-        self._add_edges(contents, edges, roles, rows, per_edge)
-        width = nodes.add_features(contents, rows)
+    def tables_to_encode(self) -> dict[str, TableToEncode]:
+        """A plain graph's edges have data, but no features."""
+        rows, listed, safe = self.edge_rows, self.config.listed("edge_features"), self._choose_edge_data()
+        encoder = self.like.get("edge_features", [])
+        if not (self.like or self.contents.is_plain(self.request.task) or listed == ["none"]):
+            asked = [self.table.column(name, "data.edge_features") for name in listed if name != "none"]
+            taken = {name: "other" for name in self.table.names if name not in safe}
+            training = training_edges(rows.seen_in_training, None, rows.count)
+            encoder = Choice(replace(self.config, edge_features=asked), taken, training)
+        edges = TableToEncode(self.edge_table.values, rows.count, True, encoder, self.scratch)
+        return {"edges": edges, "nodes": self.nodes.to_encode(self.contents, rows)}
+
+    def record(self, fitted: Mapping[str, list[Feature]], widths: list[int]) -> None:
+        encoding, edges = self.contents.encoding, self.edge_table
+        encoding["features"] = fitted["nodes"]
+        if fitted["edges"]:
+            encoding["edge_features"] = fitted["edges"]
         if edges.kinds is not None:
-            contents.schema.widths = [width, 0 if edges.kinds.own_ids else width]
-        for read in [table] if nodes.values is None else [nodes.values.table, table]:
-            self.notes += [f"{read.given}: left out {count:,} {reason}" for reason, count in read.skipped.items()]
-            contents.meta["spellings"] = contents.meta.get("spellings", {}) | read.spellings
-        return contents
+            self.contents.schema.widths = [widths[0], 0 if edges.kinds.own_ids else widths[0]]
+        edges.note_columns(list(self.data_kinds), [feature["column"] for feature in fitted["edges"]])
+
+    def edges(self, encoded: Mapping[str, np.ndarray]) -> Iterable[Edges]:
+        per_edge = self.per_edge | ({ENCODED: encoded["edges"]} if encoded else {})
+        stream = self.edge_table.stream(self.data_kinds)
+        if per_edge or not self.contents.is_plain(self.request.task):
+            stream = with_data(stream, per_edge, self.notes)
+        return EdgeSpool(self.scratch / "edges", stream)
 
     def _refuse_idle_keys(self, numbering: Numbering) -> None:
         config, nodes = self.config, self.nodes.values
@@ -126,13 +149,8 @@ class _Reader:
 
     def _note_inferred(self, roles: EdgeRoles) -> None:
         config = self.config
-        self.inferred |= self.nodes.inferred
-        if roles.labels and not config.listed("label"):
-            self.inferred["label"] = roles.labels[0]
         if roles.relation is not None and config.relation is None:
             self.inferred["relation"] = roles.relation
-        if len(roles.split) == 1 and config.split is None:
-            self.inferred["split"] = roles.split[0]
         if roles.time is not None and config.time is None:
             self.inferred["time"] = roles.time
             if self.request.like is None:
@@ -176,14 +194,10 @@ class _Reader:
         self.notes.append(f"relations: {shortened(names)}")
         return {RELATION: numbers[codes]}
 
-    def _add_edges(
-        self, contents: Contents, edges: EdgeTable, roles: EdgeRoles, rows: EdgeRows, per_edge: dict[str, np.ndarray]
-    ) -> None:
-        """Choose the edge data and, unless the graph is plain, encode the columns that models get."""
-        config, data_kinds = self.config, edges.data_columns()
-        asked = [
-            self.table.column(name, "data.edge_features") for name in config.listed("edge_features") if name != "none"
-        ]
+    def _choose_edge_data(self) -> list[str]:
+        """Return the columns that are safe to make features of."""
+        contents, edges, rows, roles = self.contents, self.edge_table, self.edge_rows, self.roles
+        data_kinds = edges.data_columns()
         text = [] if contents.is_plain(self.request.task) else edges.text_columns
         if rows.labels is not None:
             training = training_edges(rows.seen_in_training, rows.labels, rows.count)
@@ -194,23 +208,8 @@ class _Reader:
         safe = self._unlike_labels([*data_kinds, *text], self.nodes.columns_for("label") + roles.labels)
         contents.edge_data = contents.encoding["columns"]["edge_data"] = list(data_kinds)
         contents.edge_features = [name for name in safe if data_kinds.get(name) in ("number", "boolean")]
-
-        fitted = self.like.get("edge_features", [])
-        if fitted:
-            check_later_rows(fitted, edges.values, {}, self.notes)
-        elif not self.like and not contents.is_plain(self.request.task) and config.listed("edge_features") != ["none"]:
-            training = training_edges(rows.seen_in_training, None, rows.count)
-            fitted = fit_edge_columns(edges.values, asked or safe, training, config, self.notes) if rows.count else []
-        if fitted:
-            contents.encoding["edge_features"] = fitted
-            per_edge[ENCODED] = encode_edges(fitted, edges.values, self.scratch)
-            contents.schema.edge_width = per_edge[ENCODED].shape[1]
-            self.notes.append(f"edge features: {shortened([feature['column'] for feature in fitted])}")
-        edges.note_columns(list(data_kinds), [feature["column"] for feature in fitted])
-        stream = edges.stream(data_kinds)
-        if per_edge or not contents.is_plain(self.request.task):
-            stream = with_data(stream, per_edge, self.notes)
-        contents.edges = EdgeSpool(self.scratch / "edges", stream)
+        self.data_kinds = data_kinds
+        return safe
 
     def _unlike_labels(self, names: list[str], label_columns: list[str]) -> list[str]:
         """An edge's own label would give away those of its nodes."""
