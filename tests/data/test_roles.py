@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from distgnn.data.tables import reader, table
+from distgnn.data.tables import table, two_tables
 from distgnn.errors import ConfigError, DataError
 from tests.data.tables import EDGES, NODES, named_edges, prepared, write
 
@@ -89,13 +89,13 @@ def test_only_needed_columns_are_read(tmp_path, monkeypatch):
 
 
 def test_input_that_changes_while_it_is_read_is_refused(tmp_path, monkeypatch):
-    add_features = reader.NodeTable.add_features
+    to_encode = two_tables.NodeTable.to_encode
 
     def rewrite_first(self, contents, edges):
         write(tmp_path / "nodes", NODES.replace("31", "3"))
-        return add_features(self, contents, edges)
+        return to_encode(self, contents, edges)
 
-    monkeypatch.setattr(reader.NodeTable, "add_features", rewrite_first)
+    monkeypatch.setattr(two_tables.NodeTable, "to_encode", rewrite_first)
     with pytest.raises(DataError, match="nodes changed while it was read"):
         prepared(tmp_path, cache=str(tmp_path / "cache"))
     assert not list(tmp_path.glob("cache/*/"))
