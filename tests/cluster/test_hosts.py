@@ -53,12 +53,12 @@ def test_a_submitted_job_with_an_own_model_gives_the_losses_of_one_process(lab, 
 @pytest.mark.timeout(600)
 def test_a_job_on_a_database_gives_the_losses_of_one_process_on_three_hosts_that_lose_one(lab, tmp_path):
     settings = {"data.tables": shared_data("f1").resolve(), "data.target": "driver_dnf"}
-    settings |= {"train.precision": "float64", "train.epochs": 1, "train.batch_size": 128}
+    settings |= {"train.precision": "float64", "train.epochs": 1, "train.batch_size": 256}
     settings |= {"model.hidden": 16, "sampler.fanouts": "6,3"}
     expected = train(None, settings | {"cluster.mode": "local"}).run_dir
 
     third, log, folder = lab.add(1), tmp_path / "log", lab.head.path(lab.private / "f1")
-    placing = {"run.dir": lab.private / "f1", "cluster.heartbeat_timeout": 5, "run.checkpoint_every": 7}
+    placing = {"run.dir": lab.private / "f1", "cluster.heartbeat_timeout": 10, "run.checkpoint_every": 3}
     job = submit(lab, settings | placing, log)
     try:
         until(lambda: len(list(folder.glob("checkpoints/step-*"))) > 1 or job.poll() is not None, 400, log.read_text)
