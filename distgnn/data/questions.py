@@ -70,7 +70,8 @@ def _split(contents: Contents, config: DataConfig, questions: Questions, is_labe
             periods[divided] = by_time
         how = how or "by time"
     if times is not None and clock is not None and config.label_delay is not None:
-        _leave_out_unripe(periods, times, clock.duration(config.label_delay, "data.label_delay"), notes)
+        cut = int(given_cuts(config, clock)[TRAIN]) if is_cut else END_OF_TIME
+        _leave_out_unripe(periods, times, clock.duration(config.label_delay, "data.label_delay"), cut, notes)
 
     counts = [f"{np.count_nonzero(periods == period):,} {name}" for period, name in enumerate(SPLITS)]
     notes.append(f"questions split {how}: {', '.join(counts)}")
@@ -97,10 +98,10 @@ def _deal_by_key(
     return periods[places]
 
 
-def _leave_out_unripe(periods: np.ndarray, times: np.ndarray, delay: int, notes: list[str]) -> None:
+def _leave_out_unripe(periods: np.ndarray, times: np.ndarray, delay: int, cut: int, notes: list[str]) -> None:
     """A label that is known only after the first held-out question was asked says something about that one's future."""
     is_held_out, is_training = (periods == VALID) | (periods == TEST), periods == TRAIN
-    start = times[is_held_out].min(initial=END_OF_TIME)
+    start = times[is_held_out].min(initial=cut)
     if start == END_OF_TIME or delay == 0:
         return
     if np.mean(times[is_training] >= start) > MOST_LATE_SHARE:

@@ -60,6 +60,7 @@ TRIALS = {
     "train_until": CUTS | {"train_until": 20},
     "valid_until": CUTS | {"valid_until": 20},
     "test_until": CUTS | {"test_until": 100},
+    "label_delay": {"label_delay": 3},
 }
 NEEDED = {"scale": {"structural": True}, "node_time": {"time": "ts"}}
 NEEDED |= dict.fromkeys(("train_until", "valid_until", "test_until"), CUTS)

@@ -163,3 +163,9 @@ def test_a_row_of_the_year_9999_does_not_move_the_end_of_the_data(store_of):
 def test_days_that_a_spreadsheet_numbered_are_refused_rather_than_ignored(store_of, name):
     with pytest.raises(DataError, match=rf"{name}\.csv: date has plain numbers"):
         store_of(tables=SHOP | {name: SHOP[name] | {"date": SHOP[name]["date"].astype(int) + 25569}})
+
+
+def test_a_label_that_is_known_only_after_train_until_stays_out_of_training(store_of):
+    store = store_of(train_until=str(day(340)), valid_until=str(day(480)), label_delay="20d")
+    assert ((CHURN["date"] > day(320)) & (CHURN["date"] < day(340))).any()
+    assert rows_by_split(store)[0].tolist() == np.flatnonzero(CHURN["date"] <= day(320)).tolist()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from distgnn import predict, prepare, train
+from distgnn.training.tasks.metrics import Ranking
 from tests.generated_shop import day, keys_for, rows, shop, split_of, with_target, write
 from tests.partition.threads import use_threads
 from tests.support import losses
@@ -78,3 +79,9 @@ def test_training_is_the_same_whatever_follows_it_and_on_three_hosts_that_lose_o
         made = use_threads(monkeypatch, tmp_path, [THREE_HOSTS, TWO_HOSTS], dying([1], step=1))
         assert_same_run(train(None, keys | {"run.dir": tmp_path / "hosts"}), result)
         assert made[0].groups == 2
+
+
+def test_equal_questions_tie_whatever_the_last_bits_of_their_scores():
+    ranking = Ranking(["auroc"])
+    ranking.add(np.array([0.3, np.nextafter(0.3, 1), 0.3 + 1e-9]), np.array([0, 1, 1]))
+    assert ranking.means() == {"auroc": 0.75}

@@ -67,6 +67,14 @@ def precision_at(k: int, logits: np.ndarray, positive: np.ndarray) -> float:
     return float((positive[above].sum() + shared) / places)
 
 
+def _without_noise(logits: np.ndarray) -> np.ndarray:
+    """Examples with equal inputs tie, but the shape of a batch may part them in the last of float64's bits."""
+    if logits.dtype != np.float64:
+        return logits
+    fractions, exponents = np.frexp(logits)
+    return np.ldexp(np.round(fractions * 2.0**36), exponents - 36)
+
+
 class Ranking:
     """The means of some ranking metrics over the classes that have both positive and negative nodes.
 
@@ -83,7 +91,7 @@ class Ranking:
         """One class's `[n]` log-odds, with labels of 1, 0, or -1 for unknown."""
         if self._names and (labels == 1).any() and (labels == 0).any():
             logits, positive = logits[labels >= 0], labels[labels >= 0] == 1
-            self._by_class.append(ranking_scores(self._names, logits, positive))
+            self._by_class.append(ranking_scores(self._names, _without_noise(logits), positive))
             self.log_loss += float(np.logaddexp(0, np.where(positive, -logits, logits)).mean())
             report_progress(f"ranking class {len(self._by_class):,}")
 
