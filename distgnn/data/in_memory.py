@@ -95,7 +95,7 @@ def read_dataset(data: Dataset, request: Request, scratch: Path) -> Contents:
     contents = _contents_of("the graph in memory", data.graph, data.features, bool(config.undirected))
     times = data.graph.edge_data.get(TIME, data.graph.times) if request.uses_times else None
     if times is None:
-        config.refuse(CUT_KEYS, "the graph has no times")
+        config.refuse((*CUT_KEYS, "label_delay"), "the graph has no times")
         if data.times is not None and request.uses_times:
             raise DataError("The nodes have times, but the edges have none. Give Graph.from_edges its times too.")
     if data.graph.times is None and TIME not in data.graph.edge_data and not request.scoring:

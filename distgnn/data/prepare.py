@@ -182,7 +182,7 @@ def _locate(request: Request, own: Any) -> tuple[Request, Input | Store]:
         data = as_dataset(own)
         return request, Input("memory", content_hash(data), partial(read_dataset, data))
     require(request.task != "edge", "train.task", request.task, "node or link, as these edges have no labels")
-    config.refuse(("time", *CUT_KEYS), "these edges have no times")
+    config.refuse(("time", "label_delay", *CUT_KEYS), "these edges have no times")
     if config.generate is not None and key == "generate":
         return request, Input("generated", "generated", partial(read_generated, config.generate))
 
