@@ -68,19 +68,18 @@ def table_paths(config: DataConfig) -> tuple[dict[str, str], list[str]]:
             )
         paths[name] = str(twins[0].resolve())
     for given in config.schema:
-        name, path = name_among(given, list(paths)), config.table_keys(given).path
-        if path is None and name is None and not config.table_keys(given).skip:
+        known, keys = name_among(given, list(paths)), config.table_keys(given)
+        if keys.path is None and known is None and not keys.skip:
             raise ConfigError(
                 f"data.schema.{given} names no table: there are {', '.join(paths) or 'none'}.{suggest(given, paths)} "
                 f"To add one, set data.schema.{given}.path."
             )
-        if path == "none":
-            paths.pop(name or given, None)
-        elif path is not None:
-            paths[name or given] = path
-    return dict(sorted(paths.items())), [
-        name for name in strays if not any(Path(p).name == name for p in paths.values())
-    ]
+        if keys.path == "none":
+            paths.pop(known or given, None)
+        elif keys.path is not None:
+            paths[known or given] = keys.path
+    used = {Path(path).name for path in paths.values()}
+    return dict(sorted(paths.items())), [name for name in strays if name not in used]
 
 
 def name_among(given: str, names: list[str]) -> str | None:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from distgnn.data.database.folder import Source
-from distgnn.data.database.ids import DANGLING, Ids, key_text, may_be_keys
+from distgnn.data.database.ids import EMPTY, Ids, key_text, may_be_keys
 from distgnn.data.database.words import ID_WORDS, ColumnName, table_names
 from distgnn.data.tables.names import IDS, LABELS
 from distgnn.data.tables.roles import ends_by_name, may_be_ids
@@ -101,7 +101,7 @@ class Keys:
     def share(self, keys: pa.Array, name: str, column: str | None = None) -> float:
         """Of the keys that are not empty, those that are among a table's ids."""
         rows = self.ids(name, column or self.id_columns[name]).rows_of(keys)
-        return np.count_nonzero(rows >= 0) / max(1, np.count_nonzero((rows >= 0) | (rows == DANGLING)))
+        return int(np.count_nonzero(rows >= 0)) / max(1, int(np.count_nonzero(rows != EMPTY)))
 
 
 def sample_of_keys(source: Source, column: str) -> pa.Array:
