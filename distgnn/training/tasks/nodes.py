@@ -75,8 +75,12 @@ class NodeTask(Task):
         if store.timed or store.has_questions:
             seeds = asked_seeds(store, query, None if rows is None else rows[:, None])
             is_at_own_times = query.split is None and query.at is None and query.times is None
-            if is_at_own_times and seeds.times is not None and (seeds.times < store.end_time).any():
-                say("each row sees only what was before its own time or its split's cut. at= asks at another time")
+            earlier = 0 if seeds.times is None else np.count_nonzero(seeds.times < store.end_time)
+            if is_at_own_times and earlier > 0:
+                say(
+                    f"{earlier:,} {'rows' if store.has_questions else 'nodes'} see only the edges before their own "
+                    "time or their split's cut, as in training. To ask at another time, give at=."
+                )
             return self.answer_columns(seeds, partial(key_columns, store, query), query, predictor)
         if query.split is not None:
             rows = store.rows_of_nodes(split_rows(store, query.split).nodes[:, 0])
