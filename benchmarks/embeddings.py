@@ -1,7 +1,7 @@
 """Learned embeddings on generated graphs, in which each node has four edges to others, drawn uniformly.
 
 step: A step of link prediction with 64-wide vectors and Adam, on batches of 1,024 edges, for a small table and a large
-one. The two take turns in one process, and each figure is the median of its rounds.
+one. The two take turns in one thread, and each figure is the median of its rounds, in processor time.
 held: The most memory that each of three hosts holds while a run trains and saves, less that of the same run with
 vectors of width 1. It is that of all the host's processes, and of its /dev/shm. This needs root; see lab.py.
 """
@@ -23,6 +23,7 @@ from benchmarks.lab import Lab, Node
 
 WIDTH, ROUNDS, STEPS = 64, 9, 8
 LINKS = {"train.task": "link", "train.batch_size": 1024, "train.epochs": 1000, "train.device": "cpu"}
+LINKS |= {"model.embeddings": WIDTH, "eval.metric": "auroc"}
 LINKS |= {"link.decoder": "dot", "link.loss": "bpr", "link.negatives": 1, "link.dim": WIDTH, "optim.kind": "adam"}
 MODELS: dict[str, dict[str, Any]] = {
     "No layers": {"model.kind": "lightgcn", "sampler.fanouts": []},
@@ -54,36 +55,36 @@ def store_of(folder: Path, nodes: int) -> Path:
 
 def time_steps(stores: list[str], settings: dict[str, Any]) -> list[tuple[float, float]]:
     """For each store, a step's milliseconds and the rows that it reads. No checkpoint is written."""
-    from distgnn import Store
     from distgnn.api.resolve import resolve_config, resolve_spec
     from distgnn.cluster.local import local_workers
+    from distgnn.graph import Store
 
     with contextlib.ExitStack() as stack:
         groups = []
         for store in stores:
-            config, _ = resolve_config(None, settings | {"data.path": store, "model.embeddings": WIDTH})
+            config, _ = resolve_config(None, settings | {"data.path": store})
             spec = resolve_spec(config, Store.open(store), "cpu")
             groups.append(stack.enter_context(local_workers(config.cluster, spec)))
             groups[-1].load()
         times: list[list[float]] = [[] for _ in stores]
         for first in range(1, (ROUNDS + 1) * STEPS, STEPS):
             for workers, own in zip(groups, times, strict=True):
-                started = time.perf_counter()
+                started = time.process_time()
                 workers.train(first, first + STEPS - 1)
-                own.append(1e3 * (time.perf_counter() - started) / STEPS)
+                own.append(1e3 * (time.process_time() - started) / STEPS)
         rows = [workers.on_partitions(lambda part: len(part.batch(1, 0, 1).batch.input_nodes))[0] for workers in groups]
     return [(statistics.median(own[1:]), count) for own, count in zip(times, rows, strict=True)]
 
 
-def step(folder: Path, nodes: int, threads: int) -> None:
+def step(folder: Path, nodes: int) -> None:
     sizes, rows = [100_000, nodes], []
     stores = [store_of(folder, size) for size in sizes]
     for name, model in MODELS.items():
-        found = harness.measure(None, "benchmarks.embeddings:time_steps", stores, LINKS | model, threads=threads)
+        found = harness.measure(None, "benchmarks.embeddings:time_steps", stores, LINKS | model, threads=1)
         rows.append(
             [name, *(f"{ms:.1f} ms, {count:,} rows" for ms, count in found), f"{found[1][0] / found[0][0]:.2f}×"]
         )
-    harness.print_machine(threads)
+    harness.print_machine()
     harness.print_table(["Model", *(f"{size:,} vectors" for size in sizes), "Ratio"], rows)
 
 
@@ -103,30 +104,32 @@ def bytes_held(host: Node) -> int:
     return total
 
 
-def peaks(store: Path, width: int) -> list[int]:
+def peaks(lab: Lab, store: Path, width: int) -> list[int]:
     """Each host's, of which the first also runs the driver."""
-    with Lab() as lab:
-        hosts, log = [lab.add(1) for _ in range(3)], lab.folder / "run.log"
-        settings = LINKS | MODELS["LightGCN, fanouts 3, 3"] | {"model.embeddings": width, "run.max_steps": 20}
-        settings |= {"data.path": str(store), "run.dir": str(lab.private / "run"), "cluster.partitioner": "range"}
-        settings["cluster.address"] = f"{lab.head.address}:6379"
-        call = ["benchmarks.harness", "benchmarks.embeddings:train_briefly", json.dumps([settings])]
-        run, most = lab.head.start([sys.executable, "-m", *call], log), [0, 0, 0]
-        while run.poll() is None:
-            most = [max(before, bytes_held(host)) for before, host in zip(most, hosts, strict=True)]
-            time.sleep(0.5)
-        assert run.returncode == 0, log.read_text()
-        assert "3 hosts, 3 partitions, 3 trainers" in log.read_text()
+    settings = LINKS | MODELS["LightGCN, fanouts 3, 3"] | {"model.embeddings": width, "run.max_steps": 20}
+    settings |= {"data.path": str(store), "run.dir": str(lab.private / f"run{width}")}
+    settings |= {"cluster.address": f"{lab.head.address}:6379", "cluster.partitioner": "range"}
+    call = ["benchmarks.harness", "benchmarks.embeddings:train_briefly", json.dumps([settings])]
+    log, most = lab.folder / f"run{width}.log", [0, 0, 0]
+    run = lab.head.start([sys.executable, "-m", *call], log)
+    while run.poll() is None:
+        most = [max(before, bytes_held(host)) for before, host in zip(most, lab.nodes, strict=True)]
+        time.sleep(1)
+    assert run.returncode == 0, log.read_text()
+    assert "3 hosts, 3 partitions, 3 trainers" in log.read_text()
     return most
 
 
 def held(folder: Path, nodes: int) -> None:
     store, table = store_of(folder, nodes), nodes * WIDTH * 3 * 4
-    both = zip(peaks(store, WIDTH), peaks(store, 1), strict=True)
+    with Lab() as lab:
+        for _ in range(3):
+            lab.add(1)
+        both = zip(peaks(lab, store, 1), peaks(lab, store, WIDTH), strict=True)
     names = ["1, with the driver", "2", "3"]
     rows = [
         [name, f"{wide / 1e9:.2f} GB", f"{narrow / 1e9:.2f} GB", f"{(wide - narrow) / table:.2f}"]
-        for name, (wide, narrow) in zip(names, both, strict=True)
+        for name, (narrow, wide) in zip(names, both, strict=True)
     ]
     harness.print_machine()
     share = f"Share of {nodes:,} vectors with Adam's state, {table / 1e9:.2f} GB"
@@ -136,10 +139,10 @@ def held(folder: Path, nodes: int) -> None:
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("part", choices=["step", "held"])
-    parser.add_argument("--nodes", type=int, default=10_000_000)
+    parser.add_argument("--nodes", type=int, default=10_000_000, help="of the large graph")
     options = parser.parse_args()
     if options.part == "step":
-        step(options.folder, options.nodes, options.threads)
+        step(options.folder, options.nodes)
     else:
         held(options.folder, options.nodes)
 
