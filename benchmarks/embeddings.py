@@ -1,4 +1,4 @@
-"""Learned embeddings on generated graphs, in which each node has four edges to others, drawn uniformly.
+"""Learned embeddings on generated graphs, with twice as many undirected edges as nodes, drawn uniformly.
 
 step: A step of link prediction with 64-wide vectors and Adam, on batches of 1,024 edges, for a small table and a large
 one. The two take turns in one thread, and each figure is the median of its rounds, in processor time.
@@ -44,7 +44,8 @@ def store_of(folder: Path, nodes: int) -> Path:
     if not path.exists():
         pairs = np.random.default_rng(0).integers(nodes, size=(2 * nodes + 2000, 2), dtype=np.int32)
         splits = {"train": pairs[2000:], "valid": pairs[:1000], "test": pairs[1000:2000]}
-        contents = Contents("a random graph", nodes, 2 * nodes, [Edges(*splits["train"].T, {})], undirected=True)
+        edges = Edges(pairs[2000:, 0], pairs[2000:, 1], {})
+        contents = Contents("a random graph", nodes, 2 * nodes, [edges], undirected=True)
         contents.generated, contents.links = True, Links(splits, {}, {})
         contents.features = lambda: iter([np.ones((nodes, 1), np.float32)])
         with write_folder(path) as store:

@@ -243,7 +243,8 @@ class Coordinator:
             return state
         if latest is not None and latest.step == self.step:
             return replace(state, rows=latest.rows)
-        width, write, before = self._plan.spec.data.embeddings, self._folder.write_shard, latest and latest.rows
+        width, write = self._plan.spec.data.embeddings, self._folder.write_shard
+        before = None if latest is None else latest.rows
         try:
             return replace(state, rows=save_rows(self._workers, self._row_index, width, write, before, self.step > 0))
         except NotFinite:

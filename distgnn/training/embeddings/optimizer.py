@@ -34,8 +34,8 @@ class RowOptimizer:
         if config.kind == "sgd":
             momentum = args.get("momentum", config.momentum)
             return cls(int(momentum > 0), lr, coupled_decay=decay, betas=(momentum, 0))
-        decays = (0, decay) if args.get("decoupled_weight_decay", config.kind == "adamw") else (decay, 0)
-        return cls(2, lr, *decays, betas=tuple(args.get("betas", cls.betas)), eps=args.get("eps", cls.eps))
+        coupled, decoupled = (0, decay) if args.get("decoupled_weight_decay", config.kind == "adamw") else (decay, 0)
+        return cls(2, lr, coupled, decoupled, betas=tuple(args.get("betas", cls.betas)), eps=args.get("eps", cls.eps))
 
     def update(
         self,
