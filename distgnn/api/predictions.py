@@ -104,7 +104,8 @@ def predict(
         config.train.device = cluster.device(config.train.device)
         graphs = PredictionGraph(trained, graph, cluster)
         task = trained.task(graphs.as_trained)
-        task.check_query(query, len(config.sampler.fanouts))
+        layers = len(config.sampler.fanouts)
+        task.check_query(query, layers if trained.rows is None else max(layers, 1) + 1)  # learned vectors are a layer
 
         chosen = replace(graphs.choose(task, split), at=query.at)
         store = chosen.store

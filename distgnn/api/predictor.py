@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -21,6 +22,7 @@ from distgnn.graph import Seeds
 from distgnn.graph.arrays import id_dtype
 from distgnn.graph.folder import under
 from distgnn.training.embeddings.index import RowIndex
+from distgnn.training.embeddings.mapped import MappedRows
 from distgnn.training.embeddings.transfer import load_rows
 from distgnn.training.recovery import Retries
 from distgnn.training.tasks.known_links import Edges, graph_edges
@@ -78,6 +80,8 @@ class Predictor:
 
     def outputs(self, nodes: np.ndarray, reduce: Reduce | None = None, hidden: bool = False) -> Lookup:
         """Return a function that looks up the model's outputs for any of `nodes`, or its last hidden layer's."""
+        if hidden and self._hidden_rows is not None:
+            return self._hidden_rows.take
         request = self._request(nodes, reduce, hidden)
         return lambda some: self._with_outputs(request, lambda workers: workers.output_rows(some))
 
@@ -86,6 +90,8 @@ class Predictor:
         return lambda search, k: self._with_outputs(request, lambda workers: workers.search(search, k, lambda _: None))
 
     def answers(self, seeds: Seeds, hidden: bool = False) -> np.ndarray:
+        if hidden and self._hidden_rows is not None:
+            return self._hidden_rows.take(seeds.nodes[:, 0])
         step, self._computed = self._trained.checkpoint.step, None
         with progress("predicting", None) as bar:
             return self._despite_losses(
@@ -107,6 +113,14 @@ class Predictor:
             return use(workers)
 
         return self._despite_losses(look_up)
+
+    @cached_property
+    def _hidden_rows(self) -> MappedRows | None:
+        """The learned vectors, where the model has no hidden layer after them."""
+        trained = self._trained
+        if trained.rows is None or len(trained.config.sampler.fanouts) > 1:
+            return None
+        return MappedRows(trained.rows, trained.shards, self.store)
 
     def _despite_losses(self, call: Callable[[Workers], T]) -> T:
         if self._workers is None:

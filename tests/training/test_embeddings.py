@@ -25,7 +25,7 @@ from distgnn.training.folder.run_folder import RunFolder
 from distgnn.training.lr import lr_factor
 from distgnn.training.tasks.task import Step
 from tests.partition.threads import use_threads
-from tests.support import losses
+from tests.support import SMALL, losses
 from tests.timed_support import read, write
 from tests.training.learned import ITEMS, USERS, WIDTH, keys_for, listens, saved_table
 
@@ -142,6 +142,12 @@ def test_the_result_and_predictions_are_of_the_best_epochs_vectors(trained):
     best = Path(trained.run_dir) / "checkpoints" / "best.safetensors"
     assert trained.valid["auroc"] == pytest.approx(Checkpoint.read(best).best.score)
     assert vectors(trained.run_dir) == vectors(best) != vectors(checkpoints_in(Path(trained.run_dir))[-1])
+
+
+def test_a_node_model_without_hidden_layers_gives_its_learned_vectors_as_embeddings():
+    run = train(None, SMALL | NO_LAYERS | {"model.embeddings": 1, "run.max_steps": 1}).run_dir
+    written = np.array(list(vectors(run).values()), np.float32)
+    assert sorted(written.tolist()) == sorted(saved_table(run)[:, 0].tolist())
 
 
 def test_newer_tables_keep_each_ids_vector_and_an_unseen_id_has_none(trained, keys, tmp_path, capsys):
