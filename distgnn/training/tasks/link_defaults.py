@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from distgnn.graph import Outline
+from distgnn.sampling.schedule import steps_for
 
 # Up to this many edges, one pass over the whole graph for each large batch is cheaper than sampling.
 MOST_EDGES_WHOLE = 10_000_000
 STEPS_PER_PASS, LARGEST_WHOLE_BATCH, SAMPLED_BATCH = 10, 1 << 17, 8192
-NEGATIVES = 1024
+SMALLEST_BATCH, NEGATIVES = 64, 1024
 FEWEST_RATINGS_PER_NODE = 2
 # Whoever asks for fewer negatives than this means so many for each edge.
 FEWEST_SHARED = 64
@@ -54,7 +53,7 @@ def for_lists(store: Outline, given: Mapping[str, Any], num_relations: int) -> d
 
 def for_triples(store: Outline, given: Mapping[str, Any]) -> dict[str, Any]:
     keys = _lightgcn(store, given, 256) | {"link.corrupt": "either", "optim.lr": 0.01, "link.penalty": 0.01}
-    keys["train.batch_size"] = int(np.clip(len(store.seeds["train"]) // STEPS_PER_PASS, 64, 2048))
+    keys["train.batch_size"] = _batch_size(store, 2048)
     if "model.layers" not in given and "eval.fanouts" not in given:
         keys["sampler.fanouts"] = []
     return keys | (_shared_softmax(NEGATIVES) if _shares_negatives(given) else {})
@@ -70,9 +69,15 @@ def _lightgcn(store: Outline, given: Mapping[str, Any], dim: int) -> dict[str, A
     dim = int(given.get("link.dim") or int(given.get("model.embeddings") or 0) or dim)
     keys: dict[str, Any] = {"model.kind": "lightgcn", "link.dim": dim, "model.embeddings": dim}
     if store.num_edges > MOST_EDGES_WHOLE:
-        return keys | {"sampler.fanouts": [10, 5], "train.batch_size": SAMPLED_BATCH}
-    batch_size = int(np.clip(-(-len(store.seeds["train"]) // STEPS_PER_PASS), 64, LARGEST_WHOLE_BATCH))
-    return keys | {"sampler.fanouts": [-1, -1], "train.batch_size": batch_size}
+        return keys | {"sampler.fanouts": [10, 5], "train.batch_size": _batch_size(store, SAMPLED_BATCH)}
+    return keys | {"sampler.fanouts": [-1, -1], "train.batch_size": _batch_size(store, LARGEST_WHOLE_BATCH)}
+
+
+def _batch_size(store: Outline, most: int) -> int:
+    """The batches of a pass are about equal, since a few edges at its end would take a whole step of noise."""
+    count = len(store.seeds["train"])
+    steps = max(steps_for(count, most), min(STEPS_PER_PASS, count // SMALLEST_BATCH), 1)
+    return max(steps_for(count, steps), 1)
 
 
 def _is_mutual(store: Outline) -> bool:

@@ -50,7 +50,7 @@ class Lists:
 
     def __init__(self, store: Outline, split: str, num_relations: int, is_final: bool = True) -> None:
         candidates, sources = np.sort(store.existing(store.seed_types[1])), split_sources(store, split, num_relations)
-        sources = sources.at(_validated(len(sources.nodes), candidates, is_final))
+        self.sources = sources = sources.at(_validated(len(sources.nodes), candidates, is_final))
         self._search = Search(sources, candidates, earlier_links(store, split, sources, num_relations))
         wanted = self._keys(targets_of(sources, split_edges(store, [split], num_relations)))
         self._rows, places = np.divmod(np.setdiff1d(wanted, self._keys(self._search.banned)), len(candidates))
