@@ -20,7 +20,7 @@ from benchmarks.listening import generate
 USERS, ITEMS, EDGES = 30_000, 40_000, 1_000_000
 LAYERS, WIDTH, K = 2, 64, 20
 # The fastest of those that were tried: see docs/benchmarks.md.
-PYG_BATCH, PYG_RATE = 65_536, 0.03
+PYG_BATCH, PYG_RATE = 220_000, 0.04
 # As distgnn does, PyG validates after this many steps.
 PYG_STEPS_PER_VALIDATION = 10
 
@@ -73,7 +73,10 @@ def pyg(folder: str, level: float, seconds: float, batch_size: int = PYG_BATCH, 
 
     torch.manual_seed(0)
     with np.load(f"{folder}/split.npz") as split:
-        train, valid, (users, items) = *(torch.tensor(split[name]).long() for name in ("train", "valid")), split["sizes"]
+        train, valid, (users, items) = (
+            *(torch.tensor(split[name]).long() for name in ("train", "valid")),
+            split["sizes"],
+        )
     size = int(users + items)
     adjacency = to_torch_csr_tensor(*gcn_norm(torch.cat([train, train.flip(1)]).T, None, size, False, False), size)
     model = LightGCN(size, WIDTH, LAYERS, normalize=False)
@@ -127,7 +130,9 @@ def main() -> None:
     sides = (harness.OURS, mine, ""), ("PyG, tuned", theirs, ratio if mine[2] >= options.recall else "")
     rows = [[name, f"{recall:.3f}", steps, f"{seconds:.1f} s", by] for name, (steps, seconds, recall), by in sides]
     harness.print_machine(threads)
-    harness.print_table([f"To a recall@{K} of {options.recall}", "Recall", "Steps", "Time", "distgnn is faster by"], rows)
+    harness.print_table(
+        [f"To a recall@{K} of {options.recall}", "Recall", "Steps", "Time", "distgnn is faster by"], rows
+    )
 
 
 if __name__ == "__main__":

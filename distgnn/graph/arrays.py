@@ -76,6 +76,12 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
+def distinct(values: np.ndarray) -> np.ndarray:
+    """`np.unique`, which in recent versions hashes, and so takes many times as long for integers."""
+    ascending = np.sort(values, axis=None)
+    return ascending[np.append(True, ascending[1:] != ascending[:-1])[: len(ascending)]]
+
+
 def entries_of(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """`starts[i], starts[i] + 1, ...` for `counts[i]` items, for each i in turn."""
     entries = np.repeat(starts - (np.cumsum(counts) - counts), counts)

@@ -7,9 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distgnn.graph.arrays import distinct
+
 
 class SharedNegatives(NamedTuple):
-    """`[m]` distinct nodes, and how many of their type each stands for."""
+    """`[groups, m]` nodes, and how many of their type each stands for.
+
+    A pair has the group whose number is that of the end that it keeps, modulo `groups`.
+    """
 
     nodes: np.ndarray
     weights: np.ndarray
@@ -75,7 +80,7 @@ class Seeds:
         """Those whose outputs a loss gets: each seed's in turn or, with shared negatives, each once, sorted."""
         if not self.shared or len(self) == 0:
             return self.nodes.ravel()
-        return np.unique(np.concatenate([self.nodes.ravel(), *(negatives.nodes for negatives in self.shared)]))
+        return distinct(np.concatenate([self.nodes, *(negatives.nodes for negatives in self.shared)], axis=None))
 
     @property
     def labels(self) -> np.ndarray:

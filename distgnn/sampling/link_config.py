@@ -14,9 +14,9 @@ MOST_NEGATIVES = 100_000
 @dataclass
 class LinkConfig:
     negatives: int = 1
-    """Negatives per training edge, or if they are `shared` per step."""
+    """Negatives per training edge."""
     negative_kind: str = "uniform"
-    """`uniform`, by in-`degree`, `in-batch` from the other edges' targets, or `shared` by all edges of a step."""
+    """`uniform`, by in-`degree`, `in-batch` from the other edges' targets, or `shared` among many edges."""
     corrupt: str = "dst"
     """The end of an edge that its negatives replace: `dst`, or `either` at random. Shared ones then replace both."""
     exclude: bool = True

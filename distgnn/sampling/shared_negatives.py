@@ -1,4 +1,4 @@
-"""An order of training edges in which all of a step's edges have the same negatives."""
+"""An order of training edges in which a step's edges share their negatives."""
 
 import numpy as np
 
@@ -7,6 +7,11 @@ from distgnn.graph import Outline, Seeds
 from distgnn.graph.seeds import SharedNegatives
 from distgnn.sampling.link_config import LinkConfig
 from distgnn.sampling.negatives import NEGATIVES, WithNegatives, link_key
+from distgnn.sampling.schedule import steps_for
+
+# A step has a set of negatives for about every so many edges. That costs no more scores than one set for all, and
+# moves far more nodes.
+EDGES_PER_GROUP, MOST_GROUPS = 256, 64
 
 
 class WithSharedNegatives(WithNegatives):
@@ -20,9 +25,8 @@ class WithSharedNegatives(WithNegatives):
     def batch(self, epoch: int, places: slice, step: int) -> Seeds:
         rows = np.sort(self._rows(epoch, places))  # so that a src's edges tend to go to one trainer
         edges, key = self.seeds[rows], link_key(self._seed, NEGATIVES, step)
-        drawn = {
-            number: pool.draw(_native.draw(key, number), self._config.negatives) for number, pool in self._pools.items()
-        }
+        shape = min(steps_for(len(edges), EDGES_PER_GROUP), MOST_GROUPS), self._config.negatives
+        drawn = {number: pool.draw(_native.draw(key, number), *shape) for number, pool in self._pools.items()}
         return Seeds(
             edges.nodes,
             edges=self._with_reverses(rows) if self._config.exclude else None,
@@ -39,11 +43,11 @@ class _Pool:
         degrees = store.indptr[1:][self._nodes] - store.indptr[self._nodes]
         self._bounds = np.concatenate([[0], np.cumsum(degrees + max(degrees.mean(), 1))])
 
-    def draw(self, key: int, count: int) -> SharedNegatives:
-        """One draw from each of `count` equal parts of the total chance, or all nodes if there are no more."""
+    def draw(self, key: int, groups: int, count: int) -> SharedNegatives:
+        """Each group draws once from each of `count` equal parts of the total chance, unless that covers all nodes."""
         if count >= len(self._nodes):
-            return SharedNegatives(self._nodes, np.ones(len(self._nodes)))
-        part = self._bounds[-1] / count
-        points = (np.arange(count) + (_native.draw_each(key, np.arange(count)) >> 11) * 2.0**-53) * part
-        places, times = np.unique(np.searchsorted(self._bounds[1:-1], points, side="right"), return_counts=True)
-        return SharedNegatives(self._nodes[places], times * part / (self._bounds[places + 1] - self._bounds[places]))
+            return SharedNegatives(self._nodes[None], np.ones((1, len(self._nodes))))
+        part, uniform = self._bounds[-1] / count, (_native.draw_each(key, np.arange(count)) >> 11) * 2.0**-53
+        within = (uniform + np.arange(groups)[:, None] / groups) % 1  # evenly spaced, so the groups overlap little
+        places = np.searchsorted(self._bounds[1:-1], (np.arange(count) + within) * part, side="right")
+        return SharedNegatives(self._nodes[places], part / (self._bounds[places + 1] - self._bounds[places]))

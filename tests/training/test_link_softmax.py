@@ -9,6 +9,7 @@ import torch
 from distgnn.graph import Seeds
 from distgnn.graph.seeds import SharedNegatives
 from distgnn.nn.link_decoders import ComplexDecoder, CosineDecoder, DistMultDecoder, RotationDecoder
+from distgnn.sampling import shared_negatives
 from distgnn.sampling.link_config import LinkConfig
 from distgnn.sampling.shared_negatives import WithSharedNegatives
 from distgnn.training.tasks.link_softmax import shared_softmax
@@ -47,10 +48,13 @@ def test_the_cosine_decoder_adds_the_targets_popularity():
 def test_the_loss_and_its_gradient_are_those_of_each_edge_by_itself(decoder, count):
     decoder, table = decoder.double(), torch.from_numpy(RNG.normal(size=(30, 5))).requires_grad_()
     edges, relations = RNG.integers(3, 9, (25, 2)), RNG.integers(count, size=25)
-    shared = tuple(SharedNegatives(RNG.permutation(30)[:8], 1 + RNG.random(8)) for _ in range(2))
+    shared = tuple(
+        SharedNegatives(RNG.integers(30, size=(groups, 8)), 1 + RNG.random((groups, 8))) for groups in (1, 7)
+    )
     seeds, expected = Seeds(edges, shared=shared), 0
     for ends, relation in zip(edges, relations, strict=True):
-        for end, (nodes, weights) in enumerate(shared):
+        for end, negatives in enumerate(shared):
+            nodes, weights = (array[ends[end] % len(array)] for array in negatives)
             directed = torch.tensor(relation + end * count)
             scores = decoder(table[ends[end]], table[[ends[1 - end], *nodes]], directed)
             loss = -(scores + torch.tensor([1, *weights]).log()).log_softmax(0)[0]
@@ -61,15 +65,16 @@ def test_the_loss_and_its_gradient_are_those_of_each_edge_by_itself(decoder, cou
     torch.testing.assert_close(torch.autograd.grad(found, inputs), torch.autograd.grad(expected, inputs))
 
 
-def test_shared_negatives_are_of_the_right_type_and_each_node_counts_once_on_average():
+def test_shared_negatives_are_of_the_right_type_and_each_node_counts_once_on_average(monkeypatch):
+    monkeypatch.setattr(shared_negatives, "EDGES_PER_GROUP", 1)
     edges = np.column_stack([RNG.integers(5, size=200), 5 + RNG.geometric(0.2, 200) % 20])
     types = {"seed_types": (0, 1), "existing": lambda number: np.split(np.arange(25), [5])[number]}
     store = SimpleNamespace(**vars(outline(edges, 25)) | types)
     order, totals = WithSharedNegatives(store, 0, LinkConfig(negatives=8, corrupt="either")), np.zeros((600, 25))
     for step, row in enumerate(totals):
-        items, users = order.batch(1, slice(0, 1), step).shared
-        row[items.nodes] = items.weights
-        assert (users.nodes.tolist(), users.weights.tolist()) == (list(range(5)), [1] * 5)
+        items, users = order.batch(1, slice(0, 3), step).shared
+        np.add.at(row, items.nodes[2], items.weights[2])
+        assert (users.nodes.tolist(), users.weights.tolist()) == ([list(range(5))], [[1] * 5])
     assert not totals[:, :5].any()
     assert (np.abs(totals.mean(0) - 1)[5:] < 4 * totals.std(0)[5:] / 600**0.5).all()
     assert (totals[:, 6] > 0).mean() > 2 * (totals[:, 24] > 0).mean()  # by degree

@@ -8,6 +8,7 @@ import yaml
 
 from distgnn import Scorer, predict, train
 from distgnn.errors import ConfigError, DataError
+from distgnn.sampling import shared_negatives
 from distgnn.training.tasks import link_search
 from tests.partition.threads import use_threads
 from tests.support import losses
@@ -62,6 +63,7 @@ def test_the_defaults_learn_and_rank_among_all_candidates(runs):
 @pytest.mark.parametrize("name", ROWS)
 def test_any_shape_gives_the_same_run_and_a_file_that_has_its_recall(settings, name, tmp_path, monkeypatch):
     monkeypatch.setattr(link_search, "MOST_SOURCES", 7)
+    monkeypatch.setattr(shared_negatives, "EDGES_PER_GROUP", 20)
     keys = settings[name] | SHORT | {"eval.metric": "recall@5", "link.negative_kind": "shared"}
     keys |= {"link.loss": "softmax", "link.negatives": 10}
     alone = train(None, keys | {"run.dir": tmp_path / "alone"})

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distgnn.graph import Outline, Store
-from distgnn.graph.arrays import entries_of, slices
+from distgnn.graph.arrays import distinct, entries_of, slices
 from distgnn.sampling.schedule import forward_relations
 
 Edges = tuple[np.ndarray, np.ndarray, np.ndarray]  # src, relation, dst
@@ -48,7 +48,7 @@ def matches(ascending: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.n
 def targets_of(sources: Sources, edges: Iterable[Edges]) -> Targets:
     """A link that `edges` repeat is repeated."""
     width = int(sources.relations.max(initial=0)) + 1
-    nodes, keys, targets = np.unique(sources.nodes), [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    nodes, keys, targets = distinct(sources.nodes), [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     for src, relations, dst in edges:
         matters = np.isin(src, nodes) & (relations < width)
         keys.append(src[matters].astype(np.int64) * width + relations[matters])
@@ -108,7 +108,7 @@ def graph_edges(
             positions = part.start + np.flatnonzero(np.isin(graph.indices[part], nodes))
             yield links(positions, graph.indices[positions], np.searchsorted(store.indptr, positions, "right") - 1)
     else:
-        nodes = np.unique(nodes)
+        nodes = distinct(nodes)
         degrees = store.indptr[nodes + 1] - store.indptr[nodes]
         positions = entries_of(store.indptr[nodes], degrees)
         yield links(positions, np.repeat(nodes, degrees), graph.indices[positions])

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from distgnn._console import progress
 from distgnn.graph import Outline, Seeds
-from distgnn.graph.arrays import slices
+from distgnn.graph.arrays import distinct, slices
 from distgnn.training.tasks.known_links import Sources, Targets, loops, split_edges, targets_of
 from distgnn.training.tasks.link_ranking import earlier_links, split_sources
 from distgnn.training.tasks.query import Columns, Predictor, Query
@@ -52,7 +52,7 @@ def best_links(predictor: Predictor, query: Query, rows: np.ndarray | None, num_
     reverse = query.relations is not None and bool((query.relations >= num_relations).any())
     src_type, dst_type = store.seed_types[::-1] if reverse else store.seed_types
     sources = _sources(store, query, rows, src_type, num_relations, reverse)
-    candidates = np.unique(store.existing(dst_type, query.at) if query.candidates is None else query.candidates)
+    candidates = distinct(store.existing(dst_type, query.at) if query.candidates is None else query.candidates)
 
     def columns(some: Sources, dst: np.ndarray, ranks: np.ndarray, scores: np.ndarray) -> Columns:
         return {

@@ -9,7 +9,10 @@ from distgnn.sampling.schedule import steps_for
 # Up to this many edges, one pass over the whole graph for each large batch is cheaper than sampling.
 MOST_EDGES_WHOLE = 10_000_000
 STEPS_PER_PASS, LARGEST_WHOLE_BATCH, SAMPLED_BATCH = 10, 1 << 17, 8192
-SMALLEST_BATCH, NEGATIVES = 64, 1024
+SMALLEST_BATCH, TRIPLES_BATCH = 64, 2048
+MOST_EDGES_SMALL, MOST_TARGETS_UNSAMPLED = 500_000, 2048
+# Over all epochs, unless validation stalls before.
+MOST_TRAINED_EDGES = 40_000_000
 FEWEST_RATINGS_PER_NODE = 2
 # Whoever asks for fewer negatives than this means so many for each edge.
 FEWEST_SHARED = 64
@@ -36,27 +39,38 @@ def takes_recipe(given: Mapping[str, Any], suits_data: bool) -> bool:
 
 
 def for_lists(store: Outline, given: Mapping[str, Any], num_relations: int) -> dict[str, Any]:
-    keys = _lightgcn(store, given, 64) | {
-        "optim.lr": 0.03,
-        "link.exclude": False,
-        "train.patience": 6,
-        "train.epochs": 60,
-    }
-    if _shares_negatives(given):
-        keys |= _shared_softmax(NEGATIVES) | {
-            "link.corrupt": "either" if num_relations > 1 or _is_mutual(store) else "dst"
-        }
-        if num_relations == 1 and "link.decoder" not in given:
-            keys |= {"link.decoder": "cosine"}
-    return keys
+    """A small graph affords wider vectors, shorter steps and more negatives."""
+    is_small, targets = store.num_edges <= MOST_EDGES_SMALL, store.node_types[store.seed_types[1]].num_nodes
+    keys = _lightgcn(store, given, 128 if is_small else 64) | {"optim.lr": 0.02 if is_small else 0.04}
+    keys["train.patience"] = 6
+    if store.num_edges <= MOST_EDGES_WHOLE:
+        keys["train.epochs"] = min(max(MOST_TRAINED_EDGES // max(len(store.seeds["train"]), 1), 10), 200)
+    if not _shares_negatives(given):
+        return keys
+    keys |= _shared_softmax(256 if not is_small else targets if targets <= MOST_TARGETS_UNSAMPLED else 512)
+    is_mutual = store.undirected and store.seed_types[0] == store.seed_types[1]
+    keys["link.corrupt"] = "either" if num_relations > 1 or is_mutual else "dst"
+    return keys | ({"link.decoder": "cosine"} if num_relations == 1 else {})
 
 
 def for_triples(store: Outline, given: Mapping[str, Any]) -> dict[str, Any]:
-    keys = _lightgcn(store, given, 256) | {"link.corrupt": "either", "optim.lr": 0.01, "link.penalty": 0.01}
-    keys["train.batch_size"] = _batch_size(store, 2048)
+    """The penalty rises with the number of nodes, and the vectors' rate with how rarely a step moves each."""
+    penalty = min(max(0.005 * (store.num_nodes / 150) ** 0.75, 0.005), 0.06)
+    keys = _lightgcn(store, given, 256) | {
+        "link.corrupt": "either",
+        "link.penalty": round(penalty, 3),
+        "optim.lr": 0.01,
+    }
+    if "optim.lr" not in given:
+        per_node = len(store.seeds["train"]) / store.num_nodes
+        keys["optim.embedding_lr"] = round(0.3 / min(max(per_node, 7.5), 30), 3)
+    keys["train.batch_size"] = _batch_size(store, TRIPLES_BATCH)
+    steps = steps_for(len(store.seeds["train"]), keys["train.batch_size"])
+    if steps > STEPS_PER_PASS:  # a validation costs as much as tens of steps, so it comes after 200
+        keys |= {"train.epoch_steps": 200, "train.epochs": max(20, steps // 20), "train.patience": 4}
     if "model.layers" not in given and "eval.fanouts" not in given:
         keys["sampler.fanouts"] = []
-    return keys | (_shared_softmax(NEGATIVES) if _shares_negatives(given) else {})
+    return keys | (_shared_softmax(512) if _shares_negatives(given) else {})
 
 
 def for_ratings(store: Outline, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -80,15 +94,11 @@ def _batch_size(store: Outline, most: int) -> int:
     return max(steps_for(count, steps), 1)
 
 
-def _is_mutual(store: Outline) -> bool:
-    return store.undirected and store.seed_types[0] == store.seed_types[1]
-
-
 def _shares_negatives(given: Mapping[str, Any]) -> bool:
     if "link.negative_kind" in given:
         return given["link.negative_kind"] == "shared"
     has_own_loss = given.get("link.loss", "softmax") != "softmax" or "train.loss" in given
-    is_many = int(given.get("link.negatives", NEGATIVES)) >= FEWEST_SHARED
+    is_many = int(given.get("link.negatives", FEWEST_SHARED)) >= FEWEST_SHARED
     return is_many and not has_own_loss and given.get("link.decoder") != "mlp"
 
 

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from distgnn.graph import Outline
+from distgnn.graph.arrays import distinct
 from distgnn.graph.store import SPLITS
 from distgnn.training.tasks import link_metrics
 from distgnn.training.tasks.known_links import Edges, Sources, Targets, loops, matches, split_edges, targets_of
 from distgnn.training.tasks.metric_names import cutoff
-from distgnn.training.tasks.searches import Search, placed
+from distgnn.training.tasks.searches import Search, placed, places_among
 
 if TYPE_CHECKING:
     from distgnn.training.tasks.link_search import Ranker
@@ -36,7 +37,7 @@ def _joined(store: Outline, split: str, num_relations: int, reverse: bool = Fals
 def split_sources(store: Outline, split: str, num_relations: int, reverse: bool = False) -> Sources:
     """Those with an edge in the split, each once."""
     src, relations, _ = _joined(store, split, num_relations, reverse)
-    return Sources(*np.divmod(np.unique(src * 2 * num_relations + relations), 2 * num_relations))
+    return Sources(*np.divmod(distinct(src * 2 * num_relations + relations), 2 * num_relations))
 
 
 def earlier_links(store: Outline, split: str, sources: Sources, num_relations: int, reverse: bool = False) -> Targets:
@@ -52,8 +53,9 @@ class Lists:
         candidates, sources = np.sort(store.existing(store.seed_types[1])), split_sources(store, split, num_relations)
         self.sources = sources = sources.at(_validated(len(sources.nodes), candidates, is_final))
         self._search = Search(sources, candidates, earlier_links(store, split, sources, num_relations))
-        wanted = self._keys(targets_of(sources, split_edges(store, [split], num_relations)))
-        self._rows, places = np.divmod(np.setdiff1d(wanted, self._keys(self._search.banned)), len(candidates))
+        wanted = distinct(self._keys(targets_of(sources, split_edges(store, [split], num_relations))))
+        banned = np.sort(self._keys(self._search.banned))
+        self._rows, places = np.divmod(wanted[~places_among(wanted, banned)[1]], len(candidates))
         self._targets = candidates[places]
 
     def _keys(self, targets: Targets) -> np.ndarray:

@@ -1,5 +1,6 @@
-"""The softmax loss of links over negatives that the whole batch shares."""
+"""The softmax loss of links over negatives that edges share."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from distgnn.graph.arrays import slices
 from distgnn.nn.link_decoders import DotDecoder
 from distgnn.ops.pattern import Pattern
 from distgnn.training.tasks.task import Step
-
-# On the CPU, this many scores stay in the cache between the passes over them.
-SCORES_AT_ONCE = 1 << 17
 
 
 def shared_softmax(step: Step, relations: np.ndarray, num_relations: int, penalty: float) -> Tensor:
@@ -23,20 +20,23 @@ def shared_softmax(step: Step, relations: np.ndarray, num_relations: int, penalt
     """
     decoder, seeds, outputs = step.head, step.seeds, step.outputs
     assert isinstance(decoder, DotDecoder)
-    nodes = seeds.all_nodes
-    ends, vectors = np.searchsorted(nodes, seeds.nodes), decoder.vectors(outputs)
-    total = outputs.new_zeros(())
+    nodes, vectors = seeds.all_nodes, decoder.vectors(outputs)
+    row_of = np.empty(nodes[-1] + 1, np.int64)  # only the rows that are set are ever touched
+    row_of[nodes] = np.arange(len(nodes))
+    ends, total = row_of[seeds.nodes], outputs.new_zeros(())
     for end, negatives in enumerate(seeds.shared):
-        directed = relations + end * num_relations
-        keys, query_of = np.unique(ends[:, end] * 2 * num_relations + directed, return_inverse=True)
-        rows, query_relations = map(step.tensor, np.divmod(keys, 2 * num_relations))
-        queries = decoder.queries(vectors.index_select(0, rows), query_relations)
+        directed, shape = relations + end * num_relations, (len(negatives.nodes), len(nodes), 2 * num_relations)
+        keys = np.ravel_multi_index((seeds.nodes[:, end] % shape[0], ends[:, end], directed), shape)
+        keys, query_of = np.unique(keys, return_inverse=True)
+        groups, rows, query_relations = map(np.ascontiguousarray, np.unravel_index(keys, shape))
+        queries = decoder.queries(vectors.index_select(0, step.tensor(rows)), step.tensor(query_relations))
         query_of, others = step.tensor(query_of), step.tensor(ends[:, 1 - end].copy())
         positive = Pattern(query_of, others, False, len(keys), len(nodes)).dots(queries[:, None], vectors[:, None])
         negative = _LogSumExp.apply(
             queries,
-            vectors.index_select(0, step.tensor(np.searchsorted(nodes, negatives.nodes))),
+            vectors.index_select(0, step.tensor(row_of[negatives.nodes.ravel()])).unflatten(0, negatives.nodes.shape),
             step.tensor(np.log(negatives.weights)).to(outputs.dtype),
+            np.searchsorted(groups, np.arange(shape[0] + 1)).tolist(),
         )
         total = total + softplus(negative.index_select(0, query_of) - positive[:, 0]).sum()
         if penalty > 0:
@@ -49,22 +49,28 @@ def shared_softmax(step: Step, relations: np.ndarray, num_relations: int, penalt
 
 
 class _LogSumExp(torch.autograd.Function):
-    """`logsumexp(queries @ targets.T + offsets, dim=1)`. It keeps one such matrix, which its backward only reads."""
+    """`logsumexp(queries @ targets[g].T + offsets[g], dim=1)` for the queries from `starts[g]` to `starts[g + 1]`.
+
+    It keeps one matrix of all scores, which its backward only reads. A group's part of it stays in the cache.
+    """
 
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, targets: Tensor, offsets: Tensor) -> Tensor:
-        shares = queries.new_empty(len(queries), len(targets))
+    def forward(ctx: Any, queries: Tensor, targets: Tensor, offsets: Tensor, starts: list[int]) -> Tensor:
+        shares = queries.new_empty(len(queries), targets.shape[1])
         highest, sums = queries.new_empty(2, len(queries), 1)
-        size = len(queries) if queries.is_cuda else max(256, SCORES_AT_ONCE * torch.get_num_threads() // len(targets))
-        for part in slices(len(queries), size):
-            scores = torch.addmm(offsets, queries[part], targets.T, out=shares[part])
+        ctx.parts = [slice(*ends) for ends in pairwise(starts)]
+        for group, part in enumerate(ctx.parts):
+            scores = torch.addmm(offsets[group], queries[part], targets[group].T, out=shares[part])
             torch.amax(scores, 1, keepdim=True, out=highest[part])
             torch.sum(scores.sub_(highest[part]).exp_(), 1, keepdim=True, out=sums[part])
         ctx.save_for_backward(queries, targets, shares, sums)
         return (highest + sums.log()).squeeze(1)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
         queries, targets, shares, sums = ctx.saved_tensors
-        scale = grad.unsqueeze(1) / sums
-        return (shares @ targets).mul_(scale), shares.T @ (queries * scale), None
+        scale, of_queries, of_targets = grad.unsqueeze(1) / sums, torch.empty_like(queries), torch.empty_like(targets)
+        for group, part in enumerate(ctx.parts):
+            torch.mm(shares[part], targets[group], out=of_queries[part])
+            torch.mm(shares[part].T, queries[part] * scale[part], out=of_targets[group])
+        return of_queries.mul_(scale), of_targets, None, None

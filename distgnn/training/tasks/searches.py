@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distgnn.graph.arrays import distinct
 from distgnn.training.tasks.known_links import Sources, Targets
 
 
@@ -33,8 +34,8 @@ class Search:
     def counts(self) -> np.ndarray:
         """How many candidates each source has."""
         rows, places = placed(self.banned, self.candidates)
-        distinct = np.unique(rows * len(self.candidates) + places) // max(len(self.candidates), 1)
-        return len(self.candidates) - np.bincount(distinct, minlength=len(self.sources.nodes))
+        banned = distinct(rows * len(self.candidates) + places) // max(len(self.candidates), 1)
+        return len(self.candidates) - np.bincount(banned, minlength=len(self.sources.nodes))
 
 
 class Best(NamedTuple):
