@@ -60,6 +60,7 @@ class EdgeInputs(nn.Module):
     def forward(self, block: Block, dtype: torch.dtype) -> Tensor | None:
         ages = None
         if self.ticks_per_unit is not None:
+            assert block.ages is not None
             ages = encode_ages(block.ages, self.ticks_per_unit, dtype).mul_(AGE_SCALE)
         if self.learned is None:
             return ages
