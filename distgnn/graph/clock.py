@@ -62,7 +62,7 @@ class Clock:
         import pyarrow as pa
 
         if self.is_date:
-            return pa.array(ticks, pa.int64()).cast(pa.timestamp("us"))
+            return pa.array(np.asarray(ticks, np.int64), pa.timestamp("us"))
         return pa.array(ticks if self.ticks_per_unit == 1 else ticks / self.ticks_per_unit)
 
     def shown(self, tick: int) -> str:

@@ -286,7 +286,10 @@ class Outline:
         import pyarrow as pa
 
         rows = np.asarray(rows, np.int64)
-        ids = pa.array(rows) if self._ids is None else self._ids.take(rows)
+        if self._ids is None or "ids" in self._arrays:
+            ids = pa.array(rows if self._ids is None else self._arrays["ids"][rows])
+        else:
+            ids = self._ids.take(rows)
         if len(self.node_types) > 1:  # the stored ids are text if those of any type are
             wanted = {self._id_types[number] for number in np.bincount(self.types_of(rows)).nonzero()[0]}
             if len(wanted) == 1 and wanted != {str(ids.type)}:

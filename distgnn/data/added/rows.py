@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from distgnn.data.tables.given_rows import GivenRows
 from distgnn.data.tables.time_columns import read_times
-from distgnn.data.times import GivenTimes, choose_clock
-from distgnn.errors import DataError
+from distgnn.data.times import choose_clock
 from distgnn.graph import Store
 from distgnn.graph.column_names import plain_name
+
+_MICROSECONDS = pa.timestamp("us")
 
 
 class NewNodes(NamedTuple):
@@ -75,11 +77,11 @@ class Reading:
 
     def ticks(self, rows: GivenRows, column: str, each: str = "row") -> np.ndarray:
         cells, clock = rows.cells(column), self.store.clock
-        if clock is not None and clock.is_date:  # most are plainly dates, and finding out what else they are is slow
-            with suppress(DataError):
-                seconds = rows.convert(cells, column, "time", 0)
-                if np.isfinite(seconds).all():
-                    return GivenTimes(f"{rows.table.given}: {column}", seconds, is_date=True).ticks(clock)
+        if clock is not None and clock.is_date and cells.null_count == 0 and cells.type in (pa.string(), _MICROSECONDS):
+            with suppress(pa.ArrowInvalid):  # most are ISO dates, and finding out what else they are takes long
+                ticks = cells.cast(_MICROSECONDS).to_numpy().view(np.int64)
+                if np.abs(ticks).max() < 2**53:  # as far as `read_times` keeps each microsecond
+                    return ticks
         times = read_times(rows, column, each)
         return times.ticks(choose_clock([times], self.store.encoding))
 

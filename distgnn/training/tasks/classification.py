@@ -214,10 +214,14 @@ class Classification(NodeTask):
 
     def as_given(self, classes: np.ndarray) -> Any:
         """The labels that `[n]` class numbers stand for, as an Arrow array."""
-        return self._labels.take(classes)
-
-    @cached_property
-    def _labels(self) -> Any:
         import pyarrow as pa
 
-        return pa.array(self.names, pa.string()).cast(self.label_type)
+        labels, kind = self._labels
+        return pa.array(labels[classes], kind)
+
+    @cached_property
+    def _labels(self) -> tuple[np.ndarray, Any]:
+        import pyarrow as pa
+
+        labels = pa.array(self.names, pa.string()).cast(self.label_type)
+        return labels.to_numpy(zero_copy_only=False), labels.type
