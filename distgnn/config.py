@@ -201,7 +201,7 @@ def _without_none(hint: Any) -> Any:
     return typing.get_args(hint)[0] if isinstance(hint, types.UnionType) else hint
 
 
-_hints_of = functools.cache(typing.get_type_hints)
+_hints_of: Any = functools.cache(typing.get_type_hints)
 
 
 def _assign(section: Any, path: list[str], key: str, value: Any, root: type) -> None:

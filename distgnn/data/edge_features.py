@@ -174,7 +174,7 @@ def summarize(
             for index in np.ndindex(data[name].shape[1:]):
                 yield from _sum_mean_max(((e[end], e.data[name][:, *index]) for e in edges() for end in ends), count)
         if recipe["structural"]:
-            totals = counts.sum(axis=0) if degrees is None else degrees
+            totals: Any = counts.sum(axis=0) if degrees is None else degrees
             yield _sum_mean_max(((e[end], totals[e[1 - end]]) for e in edges() for end in ends), count)[1]
 
     return np.column_stack([signed_log(column).astype(np.float32) for ends in sides for column in columns(ends)])

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from distgnn.graph.node_ids import text_hashes
 PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 
 # Or an array of Python strings, with None for none. For a few ids, that spares the fixed costs of Arrow's functions.
-Ids = pa.Array | np.ndarray
+Ids: TypeAlias = pa.Array | np.ndarray
 
 
 class IdIndex:

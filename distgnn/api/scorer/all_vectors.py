@@ -55,7 +55,7 @@ class AllVectors:
             return outputs.rows(nodes), places
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Inputs:
     """A `RowSource`."""
 

@@ -94,7 +94,7 @@ def _fitted(store: Store, fitted: list[Feature]) -> Iterator[tuple[str, int]]:
     spellings, count = _spellings(store), 0
     for feature in fitted:
         if "column" in feature:
-            yield spellings.get(feature["column"], feature["column"]), width_of(feature)
+            yield str(spellings.get(feature["column"], feature["column"])), width_of(feature)
             continue
         yield from ((f"features[{count + i}]", 1) for i in range(len(feature["mean"])))
         yield from [("features (missing)", 1)] if feature["gaps"] else []

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -93,12 +93,13 @@ def _varied(block: Block, variants: Sequence[Variant], is_gone: np.ndarray) -> B
     kept = ~of_relation & ~is_gone[sources, numbers]
     if not kept.all():
         _recount(arrays, rows, relations, kept, of_relation)
+    fields: dict[str, Any] = {name: array[kept] if name in PER_ENTRY else array for name, array in arrays.items()}
     return replace(
         block,
         indptr=np.searchsorted(rows[kept], np.arange(len(sizes) + 1)),
         indices=(sources * count + numbers)[kept].astype(np.int32),
         edge_data={name: array[kept] for name, array in data.items()},
-        **{name: array[kept] if name in PER_ENTRY else array for name, array in arrays.items()},
+        **fields,
     )
 
 

@@ -47,12 +47,12 @@ class AddedTables:
         store, new = self._store, self.tables.read(tables)
         numbering = _Numbering(store, self._room, new)
         parts, next_id = [self._no_edges()], store.num_edge_ids
-        for edges in new.edges:
-            src, dst = numbering.of_ends(edges)
-            data = edges.data | {EDGE_ID: np.arange(next_id, next_id + len(src))}
+        for some in new.edges:
+            src, dst = numbering.of_ends(some)
+            data = some.data | {EDGE_ID: np.arange(next_id, next_id + len(src))}
             parts.append(Edges(src, dst, data))
-            if edges.reverse is not None:
-                parts.append(Edges(dst, src, data | edges.reverse))
+            if some.reverse is not None:
+                parts.append(Edges(dst, src, data | some.reverse))
             next_id += len(src)
         edges = joined(parts)
         numbers = np.array(list(numbering.nodes), edges.src.dtype)

@@ -110,7 +110,7 @@ class Database:
         if not set(fitted["labels"]) <= set(rows.names):
             return
         asked = [times.ids[self._target]] if schema.role == NODES else list(keys.values())
-        subjects = {f"key{end}": ids for end, ids in enumerate(asked, 1)} | (keys if schema.role == NODES else {})
+        subjects = {f"key{end}": ids for end, ids in enumerate(asked, 1)} | dict(keys if schema.role == NODES else {})
         is_known = have_labels(rows, fitted) & _are_filled(asked)
         ids, answers = _counted(self._num_questions, rows.count), self._types[ANSWERS]
         known_from = times.of_tables[self._target] + fitted["delay"]

@@ -76,12 +76,10 @@ class AddedFeatures:
         row[: len(node.features)] = node.features
         if len(node.features) == 0 and recipe is None:
             row[0] = 1
-        elif len(node.features) == 0 and recipe["signatures"]:
+        elif len(node.features) == 0 and recipe is not None and recipe["signatures"]:
             by_id = id_hashes(pa.array([node.id])) + np.uint64(node.type)
-            signs, stop = (
-                edge_features.signatures(by_id if recipe["signatures"] == "id" else np.array([number])),
-                edge_features.width_of(recipe),
-            )
+            signs = edge_features.signatures(by_id if recipe["signatures"] == "id" else np.array([number]))
+            stop = edge_features.width_of(recipe)
             row[stop - signs.shape[1] : stop] = signs[0]
         return row
 
