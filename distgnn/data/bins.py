@@ -20,6 +20,7 @@ from distgnn.graph.clock import END_OF_TIME
 BINS_PER_TYPE, FEWEST_BINS, MOST_BINS = 128, 4, 16
 MOST_BINNED_COLUMNS = 64  # more are taken as one vector, such as an embedding, and each gets a single bin
 TRIMMED = 0.005  # of the values at each end, from a single bin, which a few wild ones would otherwise stretch
+LIKE_TIME, FEWEST_TIMES = 0.98, 20  # a column's correlation with its rows' times, of which there are at least so many
 SAMPLE_ROWS, SAMPLE_VALUES = 1 << 16, 1 << 23
 NARROWEST = 1e-30  # so that a bin's slope is a finite float32
 
@@ -31,21 +32,31 @@ class BinFitter:
 
     def __init__(self, contents: Contents) -> None:
         self._rows = [_rows_to_fit_on(contents, number) for number in range(len(contents.schema.types))]
+        timeline = contents.timeline
+        self._times = None if timeline is None or contents.questions is None else timeline.first_times
+        self._sampled: list[list[np.ndarray]] = [[] for _ in self._rows]
         self._samples: list[list[np.ndarray]] = [[] for _ in self._rows]
 
     def watch(self, stream: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         start = 0
         for part in stream:
             most = max(1, min(SAMPLE_ROWS, SAMPLE_VALUES // max(1, part.shape[1])))
-            for rows, sample in zip(self._rows, self._samples, strict=True):
+            for rows, sampled, sample in zip(self._rows, self._sampled, self._samples, strict=True):
                 chosen = rows[:: 1 + len(rows) // most]
                 first, last = np.searchsorted(chosen, [start, start + len(part)])
+                sampled.append(chosen[first:last])
                 sample.append(part[chosen[first:last] - start])
             start += len(part)
             yield part
 
     def fit(self) -> list[Bins]:
-        return [fit_bins(np.concatenate(sample)) for sample in self._samples]
+        found = []
+        for sampled, parts in zip(self._sampled, self._samples, strict=True):
+            sample = np.concatenate(parts)
+            if self._times is not None:
+                sample[:, _restates_time(sample, self._times[np.concatenate(sampled)])] = 0
+            found.append(fit_bins(sample))
+        return found
 
 
 def fit_bins(sample: np.ndarray) -> Bins:
@@ -54,7 +65,7 @@ def fit_bins(sample: np.ndarray) -> Bins:
     if len(sample) == 0:
         return bins
     ordered = np.sort(sample.T, axis=1).astype(np.float64)
-    numeric = np.count_nonzero((np.diff(ordered, axis=1) > 0).sum(axis=1) > 1)
+    numeric = int(np.count_nonzero((np.diff(ordered, axis=1) > 0).sum(axis=1) > 1))
     count = min(max(BINS_PER_TYPE // max(1, numeric), FEWEST_BINS), MOST_BINS)
     for column, values in enumerate(ordered):
         ends = _trimmed_range(values) if numeric > MOST_BINNED_COLUMNS else _quantiles(values, count)
@@ -64,6 +75,18 @@ def fit_bins(sample: np.ndarray) -> Bins:
                 for key, value in zip(bins, (column, float(low), float(high), round(float(mean), 3)), strict=True):
                     bins[key].append(value)
     return bins
+
+
+def _restates_time(sample: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Which columns, such as a year, only say when their row was written.
+
+    A model would learn each period's level from them, and later periods have levels of their own. It sees ages instead.
+    """
+    if len(np.unique(times)) < FEWEST_TIMES:
+        return np.zeros(sample.shape[1], bool)
+    columns, moments = sample - sample.mean(axis=0, dtype=np.float64), times - times.mean()
+    covariances = np.abs((columns * moments[:, None]).mean(axis=0))
+    return covariances > LIKE_TIME * columns.std(axis=0) * moments.std()
 
 
 def _quantiles(ordered: np.ndarray, count: int) -> np.ndarray:

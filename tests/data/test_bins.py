@@ -6,6 +6,7 @@ from distgnn import Dataset, Graph
 from distgnn.data.bins import MOST_BINNED_COLUMNS, MOST_BINS, fit_bins
 from distgnn.data.config import DataConfig
 from distgnn.data.prepare import prepare_store
+from tests.generated_shop import shop, write
 
 RNG = np.random.default_rng(0)
 
@@ -38,3 +39,12 @@ def test_held_out_nodes_leave_the_bins_alone():
 
     is_held_out = np.arange(60)[:, None] >= 30
     assert bins(x + 100 * is_held_out) == bins(x) != bins(x + 100 * ~is_held_out)
+
+
+def test_a_column_that_restates_its_rows_time_gets_no_bins(tmp_path):
+    tables = shop()
+    tables["orders"]["month"] = tables["orders"]["date"].astype("datetime64[M]").astype(int)
+    store = prepare_store(DataConfig(tables=str(write(tmp_path / "shop", tables)), target="churn"))
+    orders = [kind.name for kind in store.node_types].index("orders")
+    assert [each["column"] for each in store.encoding["tables"]["orders"]["features"]] == ["amount", "month"]
+    assert set(store.encoding["bins"][orders]["column"]) == {0}
