@@ -82,11 +82,8 @@ class Call:
     def searches(self, nodes: np.ndarray) -> Callable[[Search, int], Best]:
         """What is kept holds only for the stored graph after its last edge, with the fanouts of `predict`."""
         is_as_kept = self._added is None and self.at is None and self.fanouts is None
-        return partial(
-            search_alone,
-            decoder=self.head(),
-            embeddings=self._kept if self._kept and is_as_kept else self.outputs(nodes),
-        )
+        embeddings = self._kept if self._kept is not None and is_as_kept else self.outputs(nodes)
+        return partial(search_alone, decoder=self.head(), embeddings=embeddings)
 
     def graph_edges(
         self, nodes: np.ndarray, num_relations: int, reverse: bool, before: int | None
@@ -142,9 +139,8 @@ class Call:
         learned = self.run.learned
         if learned is None:
             return self._features(nodes)
-        return (
-            np.hstack([self._features(nodes), learned.take(nodes)]) if self.run.reads_features else learned.take(nodes)
-        )
+        vectors = learned.take(nodes)
+        return np.hstack([self._features(nodes), vectors]) if self.run.reads_features else vectors
 
     def _features(self, nodes: np.ndarray) -> np.ndarray:
         run, added = self.run, self._added
@@ -205,11 +201,8 @@ class Call:
         with run.picker.history.at(run.step) as weights:
             edges, name = added.edges, run.data.sampler.prob
             if weights.changed:
-                given = (
-                    np.ones(len(edges.src))
-                    if name is None
-                    else as_graph(run.store, added.changed, edges)._edge_column(name, "sampler.prob")
-                )
+                added_alone = as_graph(run.store, added.changed, edges)
+                given = np.ones(len(edges.src)) if name is None else added_alone._edge_column(name, "sampler.prob")
                 edges = edges._replace(data={**edges.data, PROB: given})
             return changed_rows(run.store, added.changed, edges, weights.prob if weights.changed else None)
 
