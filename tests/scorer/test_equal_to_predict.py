@@ -109,7 +109,7 @@ def test_every_task_has_reasons(run):
     if run.task == "edge":  # only a Scorer takes an edge's own columns
         assert {"amount", "age"} <= set(reasons["reason"].to_pylist())
     elif run.task == "link":
-        assert reasons == run.predict(output="explanations", pairs=asked)
+        assert run.scorer.explain(asked) == run.predict(output="explanations", pairs=asked)
     assert reasons["effect_on"][0].as_py() in run.scorer.score(asked).column_names
 
 
