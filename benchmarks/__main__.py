@@ -17,6 +17,7 @@ NEEDS = {
     **dict.fromkeys(("step", "link", "sampling", "ops"), ("dgl", "pyg")),
     **dict.fromkeys(("inference", "timed_sampling", "shop"), ("pyg",)),
     "accuracy": ("pyg", "data"),
+    "lightgcn": ("pyg",),
     "partition": ("data",),
 }
 

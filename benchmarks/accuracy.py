@@ -33,7 +33,14 @@ class Case:
 SAMPLED = {"sampler.fanouts": [3, 3]}
 LABOR = SAMPLED | {"sampler.kind": "labor"}
 FILES = {"cora": ["raw"], "tolokers": ["nodes.csv", "edges.csv.gz"], "collegemsg": ["messages.csv.gz"]}
-METRICS = {"accuracy": "Accuracy", "auroc": "AUROC", "mae": "MAE"}
+METRICS = {
+    "accuracy": "Accuracy",
+    "auroc": "AUROC",
+    "mae": "MAE",
+    "rmse": "RMSE",
+    "mrr": "MRR",
+    "recall@20": "Recall@20",
+}
 CASES = [
     Case("`cora_gcn`", "cora", "cora_gcn", "accuracy", published="81.5"),  # Kipf and Welling 2017
     Case("`cora_gat`", "cora", "cora_gat", "accuracy", published="83.0 ± 0.7"),  # Veličković et al. 2018
@@ -55,15 +62,25 @@ WITH_DEFAULTS = [
     Case("f1 `driver_position`", "f1", None, "mae", POSITION),
     Case("f1 `driver_position`, frozen", "f1", None, "mae", POSITION | FROZEN, published="4.02"),
 ]
+RATINGS = {"data.target": "ratings", "data.label": "rating", "data.label_kind": "number"}
+# Published are GC-MC (van den Berg et al. 2017) and ConvE (Dettmers et al. 2018).
+WITH_EMBEDDINGS = [
+    Case("MovieLens 100K, rated movies", "ml100k", None, "recall@20", {"train.task": "link"}),
+    Case("MovieLens 100K, ratings", "ml100k", None, "rmse", RATINGS, published="0.910"),
+    Case("UMLS", "umls", None, "mrr", {"train.task": "link"}, published="0.94"),
+]
 
 
 def settings_of(case: Case, folder: Path, scratch: Path, threads: int) -> dict[str, Any]:
     tables = {"nodes": folder / "nodes.csv", "edges": folder / "edges.csv.gz", "label": "label", "undirected": True}
+    movielens = {"tables": folder} if "data.target" in case.overrides else {"edges": folder / "ratings.csv.gz"}
     sources: dict[str, dict[str, Any]] = {
         "cora": {"path": folder},
         "tolokers": tables,
         "f1": {"tables": folder},
         "collegemsg": {"edges": folder / "messages.csv.gz"},
+        "ml100k": {**movielens, "time": "none"},
+        "umls": {"edges": folder / "triples.csv.gz"},
     }
     return {
         "data": sources[case.data] | {"cache": scratch / "stores"},
@@ -119,9 +136,9 @@ def row_with_defaults(case: Case, folder: Path, scratch: Path, seeds: list[int],
     return [case.title, METRICS[case.metric], ours, f"{max(seconds):.0f} s", case.published]
 
 
-def print_defaults(data: Path, seeds: list[int], threads: int) -> None:
+def print_defaults(cases: list[Case], data: Path, seeds: list[int], threads: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        rows = [row_with_defaults(case, data / case.data, Path(scratch), seeds, threads) for case in WITH_DEFAULTS]
+        rows = [row_with_defaults(case, data / case.data, Path(scratch), seeds, threads) for case in cases]
     harness.print_table(["Data", "Test score", "distgnn", "Longest run", "Published"], rows)
 
 
@@ -130,13 +147,15 @@ def main() -> None:
     parser.add_argument("cora", type=Path, nargs="?", help="Cora in OGB's raw layout, to run its rows without --data")
     parser.add_argument("--seeds", type=int, default=5, help="how many seeds, counted from 0")
     parser.add_argument("--defaults", action="store_true", help="run only the rows that give no model or training key")
+    parser.add_argument("--embeddings", action="store_true", help="run only the defaults on ml100k/ and umls/")
     options = parser.parse_args()
-    if options.data is None and (options.cora is None or options.defaults):
+    if options.data is None and (options.cora is None or options.defaults or options.embeddings):
         parser.error("--data is needed: docs/benchmarks.md says what it holds")
     if options.seeds < 2:
         parser.error("--seeds must be at least 2, to give a standard deviation")
-    if options.defaults:
-        print_defaults(options.data.absolute(), list(range(options.seeds)), options.threads)
+    if options.defaults or options.embeddings:
+        cases = WITH_EMBEDDINGS if options.embeddings else WITH_DEFAULTS
+        print_defaults(cases, options.data.absolute(), list(range(options.seeds)), options.threads)
         return
     folders = {"cora": options.cora} if options.cora else {name: options.data / name for name in FILES}
     for path in (folder / file for name, folder in folders.items() for file in FILES[name]):

@@ -116,8 +116,8 @@ def _goes_on(curve: Curve, level: float, seconds: float) -> bool:
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--recall", type=float, default=0.1, help="the level to train to")
-    parser.add_argument("--seconds", type=float, default=200, help="when a side gives up")
+    parser.add_argument("--recall", type=float, default=0.09, help="the level to train to")
+    parser.add_argument("--seconds", type=float, default=180, help="when a side gives up")
     options = parser.parse_args()
     if options.pyg is None:
         parser.error("--pyg is needed")

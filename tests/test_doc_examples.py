@@ -80,6 +80,8 @@ def write_the_readers_files():
     users, items, stars = (rng.integers(1, most + 1, len(sent)) for most in (40, 20, 5))
     ratings = pa.table({"user_id": users, "item_id": items, "time": sent, "stars": stars})
     tables = {"follows": pairs, "pairs": pairs[:9], "ids": listed, "users": listed}
+    tables["plays"] = ratings.select(["user_id", "item_id"])
+    tables["triples"] = pa.table({"head": pairs["src"], "relation": stars, "tail": pairs["dst"]})
     for name, table in (tables | {"messages": messages, "ratings": ratings}).items():
         pyarrow.csv.write_csv(table, f"{name}.csv")
     generated_shop.write(Path("shop"), generated_shop.shop())

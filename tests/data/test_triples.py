@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from distgnn.data.prepare import prepare_store
+from distgnn.errors import ConfigError
 from tests.data.stores import edges_of
 from tests.data.tables import config_of
 
@@ -29,7 +30,6 @@ def splits_of(store):
         "h\tr\tt",
         "source,rel,target",
         "head_id,relation_id,tail_id",
-        "",
     ],
 )
 def test_triples_are_recognised_and_those_of_two_nodes_are_drawn_into_one_split(tmp_path, header):
@@ -57,6 +57,14 @@ def test_a_given_split_holds_for_each_triple_and_the_graph_has_only_the_training
     is_forward = store.graph.relations < 2
     assert named(store, edges_of(store)[is_forward], store.graph.relations[is_forward]) == train
     assert "warning: splits overlap in 1 triples; each went to the later one" in store.notes
+
+
+def test_triples_without_a_header_are_asked_about(tmp_path):
+    lines = list(map("\t".join, TRIPLES))
+    with pytest.raises(ConfigError, match=r"If its rows are triples, set data\.relation=relation"):
+        prepared(tmp_path, lines)
+    splits = splits_of(prepared(tmp_path, lines, relation="relation"))
+    assert sorted(triple for split in splits.values() for triple in split) == sorted(TRIPLES)
 
 
 def test_relations_can_be_ignored(tmp_path):

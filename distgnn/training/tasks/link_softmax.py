@@ -26,11 +26,11 @@ def shared_softmax(step: Step, relations: np.ndarray, num_relations: int, penalt
     ends, total = row_of[seeds.nodes], outputs.new_zeros(())
     for end, negatives in enumerate(seeds.shared):
         directed, shape = relations + end * num_relations, (len(negatives.nodes), len(nodes), 2 * num_relations)
-        keys = np.ravel_multi_index((seeds.nodes[:, end] % shape[0], ends[:, end], directed), shape)
-        keys, query_of = np.unique(keys, return_inverse=True)
+        of_edges = np.ravel_multi_index((seeds.nodes[:, end] % shape[0], ends[:, end], directed), shape)
+        keys, places = np.unique(of_edges, return_inverse=True)
         groups, rows, query_relations = map(np.ascontiguousarray, np.unravel_index(keys, shape))
         queries = decoder.queries(vectors.index_select(0, step.tensor(rows)), step.tensor(query_relations))
-        query_of, others = step.tensor(query_of), step.tensor(ends[:, 1 - end].copy())
+        query_of, others = step.tensor(places), step.tensor(ends[:, 1 - end].copy())
         positive = Pattern(query_of, others, False, len(keys), len(nodes)).dots(queries[:, None], vectors[:, None])
         negative = _LogSumExp.apply(
             queries,
