@@ -19,8 +19,8 @@ from benchmarks.listening import generate
 
 USERS, ITEMS, EDGES = 30_000, 40_000, 1_000_000
 LAYERS, WIDTH, K = 2, 64, 20
-# The fastest of those that were tried: see docs/benchmarks.md.
-PYG_BATCH, PYG_RATE = 220_000, 0.04
+# The soonest at that recall of the rates 0.04, 0.06 and 0.1. The batch size was chosen on a smaller graph.
+PYG_BATCH, PYG_RATE = 220_000, 0.06
 # As distgnn does, PyG validates after this many steps.
 PYG_STEPS_PER_VALIDATION = 10
 
