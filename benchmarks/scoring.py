@@ -137,7 +137,7 @@ def main() -> None:
         openings = {name: [measure("opening", run) for _ in range(OPENINGS)] for name, run in runs.items()}
         sizes = measure("memory", small)
 
-    harness.print_machine(1)
+    harness.print_machine()
     harness.print_table(
         ["Call", "Median (CPU time)", "99th percentile (CPU time)"],
         [[name, *(f"{clock:.1f} ms ({cpu:.1f})" for clock, cpu in times)] for name, times in calls.items()],
