@@ -50,7 +50,7 @@ class NodeRows:
 def settle(contents: Contents, request: Request, nodes: NodeRows, edges: EdgeRows, times: GivenTimes | None) -> None:
     """Set the contents' timeline and the nodes' labels and splits, and fill in `edges`. `times` are the edges'."""
     config = request.config
-    config.refuse(["label_delay"], "it is for a labelled data.target that has a time")
+    config.refuse(["label_delay"], "it needs data.tables, and a labelled data.target that has a time")
     if times is not None:
         contents.timeline = _timeline(contents, request, nodes, edges, times)
     if contents.timeline is None:
@@ -131,7 +131,10 @@ def _split_timed_nodes(contents: Contents, timeline: Timeline, nodes: NodeRows, 
             "data.train_until and data.valid_until, or data.time=none."
         )
     elif cuts[0] == END_OF_TIME:
-        notes.append("all nodes are asked after the last edge, unless data.train_until and data.valid_until are set")
+        notes.append(
+            "warning: all nodes are asked after the last edge. If labels tell of later events, set data.train_until "
+            "and data.valid_until"
+        )
 
 
 def _split_edges(contents: Contents, request: Request, edges: EdgeRows) -> None:

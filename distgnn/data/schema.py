@@ -21,6 +21,7 @@ class TableSchema:
         links: By column, the table that it points to.
         features: As its encoder was fitted. Tables of edges have theirs side by side, in order of the tables' names.
         has_file: False for bare ids, which are those that the keys name.
+        owner: Of a table without a time: the one whose rows date its own, by the columns `owner_key` that both have.
     """
 
     role: str = NODES
@@ -29,6 +30,8 @@ class TableSchema:
     links: dict[str, str] = field(default_factory=dict)
     features: list[dict[str, Any]] = field(default_factory=list)
     has_file: bool = True
+    owner: str | None = None
+    owner_key: list[str] = field(default_factory=list)
 
 
 class Relation(NamedTuple):

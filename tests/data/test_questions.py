@@ -109,7 +109,7 @@ def test_an_order_sees_its_customer_and_their_earlier_orders_but_not_those_of_it
 
 
 def test_an_order_does_not_see_a_row_that_its_key_points_to_before_that_row_exists(store_of):
-    late = SHOP["customers"] | {"signed_up": np.full(30, day(900))}
+    late = SHOP["customers"] | {"signed_up": day(900 + np.arange(30))}
     store = store_of("orders", tables=SHOP | {"customers": late})
     assert seen(store, store.seeds["test"])["customers"] == set()
 

@@ -51,8 +51,10 @@ def _table_lines(name: str, schema: TableSchema, given: TableKeys, manifest: dic
     if given.skip is False or given.skipped_columns:
         yield f"skip: {_yaml(given.skipped_columns or False)}", ""
     yield f"id: {_yaml(column(schema.id))}", ""
-    is_inherited = name in manifest.get("inherited_times", [])
-    yield f"time: {_yaml(column(schema.time))}", "that of the rows that it points to" if is_inherited else ""
+    origin = "that of the rows that it points to" if name in manifest.get("inherited_times", []) else ""
+    if schema.owner is not None:
+        origin = f"that of the row of {schema.owner} with the same {' and '.join(map(column, schema.owner_key))}"
+    yield f"time: {_yaml(column(schema.time))}", origin
     links = schema.links | {plain_name(key): to for key, to in given.links.items() if to == "none"}
     if links:
         yield "links:", ""

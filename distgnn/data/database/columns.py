@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from distgnn.data.database.folder import Source
+from distgnn.data.database.hindsight import filled_with
 from distgnn.data.database.row_times import future_columns
 from distgnn.data.encoder.edge_columns import without_restating
 from distgnn.data.encoder.fitting import TrainingRows, shortened, thinned
@@ -34,13 +35,20 @@ def taken_columns(
     free = [name for name in table.names if name not in taken and source.keys.features is None]
     unsafe = {"named like the label": [name for name in free if like_labels and is_like_label(name, like_labels)]}
     if source.config.time != "none":
-        unsafe["later than their row"] = future_columns(source, schema, free)
+        later = future_columns(source, schema, free)
+        others = [name for name in free if name not in later]
+        unsafe["later than their row"] = later + filled_with(source, others, later)
     elif schema.role == EDGES:
         unsafe["times"] = [name for name in free if name in TIMES]
     for reason, names in unsafe.items():
-        notes += [note_on(source.name, f"left out, as {reason}: {shortened(names)}")] if names else []
-        taken |= dict.fromkeys(names, "left out")
+        leave_out(source, names, reason, taken, notes)
     return taken
+
+
+def leave_out(source: Source, names: list[str], reason: str, taken: dict[str, str], notes: list[str]) -> None:
+    if names := [name for name in dict.fromkeys(names) if name not in taken]:
+        notes.append(note_on(source.name, f"left out, as {reason}: {shortened(names)}"))
+        taken |= dict.fromkeys(names, "left out")
 
 
 def choice_for_nodes(

@@ -42,6 +42,12 @@ class Examples:
         self._rows = TargetRows(None, [], [], contents, request.config)
         if not request.scoring and source is not None:
             self._rows = self._read(source)
+            time = self._schema.time
+            if self.is_asked_then and time is not None and is_pointed_to(name, schemas):
+                contents.notes.append(
+                    f"warning: each row of {name} is asked at its {time}, and sees none of the later rows that point "
+                    f"to it. To judge it by those, set {source.key('time')}=none"
+                )
         self.label_columns, self.labels = self._rows.label_columns, self._rows.labels
 
     def _is_asked_then(self, schemas: Mapping[str, TableSchema]) -> bool:
@@ -115,13 +121,28 @@ class Examples:
             known = timeline.first_edges[graph.nodes_of(name)] < timeline.train_until
         elif timeline is not None and graph.times is not None and name in graph.times:
             known = graph.times[name] < timeline.train_until
-        if self._schema.role == QUESTIONS and [*self._schema.links.values()] == [name] and labels is not None:
+        if self._asks_about(name) and labels is not None:
             (rows,) = (parents[self.is_training] for parents in graph.rows[self.name].values())
             if len(np.unique(rows)) == len(rows):  # one question each, so the label is as good as a column
                 by_row = labels._replace(values=labels.values[self.is_training]).placed(rows, len(known))
                 return np.isin(np.arange(len(known)), rows), by_row
             known[rows] = True
         return known, None
+
+    def last_labels(self, graph: RowGraph, name: str) -> Labels | None:
+        """By row of a table that is asked about again and again. A column that is kept up to date may repeat these."""
+        if not self._asks_about(name) or self.labels is None or self.name not in (graph.times or ()):
+            return None
+        assert graph.times is not None
+        (parents,), asked = graph.rows[self.name].values(), self.kept[self.labels.known[self.kept]]
+        latest_first = asked[np.argsort(graph.times[self.name][asked], kind="stable")[::-1]]
+        rows, places = np.unique(parents[latest_first], return_index=True)
+        if len(rows) == len(asked):
+            return None
+        return self.labels._replace(values=self.labels.values[latest_first[places]]).placed(rows, graph.counts[name])
+
+    def _asks_about(self, name: str) -> bool:
+        return self._schema.role == QUESTIONS and [*self._schema.links.values()] == [name]
 
     def add_answers(self) -> None:
         """Under `data.label_delay`. The target's other features must have been fitted."""

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distgnn.data.database.folder import Source
+from distgnn.data.draws import Purpose, draw, id_hashes
 from distgnn.data.tables.ids import Numbering, has_only_whole_floats, whole_floats_as_integers
 from distgnn.data.tables.names import MISSING
 from distgnn.data.tables.table import PLACE, Table, id_column
@@ -78,6 +79,17 @@ def key_text(table: Table, batch: pa.RecordBatch | pa.Table, column: str) -> pa.
     if is_filled.all():
         return id_column(table, batch, column)
     return id_column(table, batch.filter(is_filled), column).take(pa.array(np.cumsum(is_filled) - 1, mask=~is_filled))
+
+
+def row_hashes(source: Source, columns: list[str]) -> np.ndarray:
+    """Bits for each row, which are the same wherever these columns have the same keys."""
+    parts = [np.empty(0, np.uint64)]
+    for batch in source.values.spool.batches([*columns, PLACE]):
+        parts.append(np.zeros(len(batch), np.uint64))
+        for column in columns:
+            keys = whole_floats_as_integers(key_text(source.table, batch, column).fill_null(""))
+            parts[-1] = draw(0, Purpose.ID, parts[-1] + id_hashes(keys))
+    return np.concatenate(parts)
 
 
 def may_be_keys(cells: pa.ChunkedArray) -> bool:

@@ -8,10 +8,12 @@ import numpy as np
 
 from distgnn._text import with_share
 from distgnn.data.contents import Contents, Request, Timeline
-from distgnn.data.database.columns import choice_for_edges, choice_for_nodes, taken_columns
+from distgnn.data.database.columns import choice_for_edges, choice_for_nodes, leave_out, taken_columns
+from distgnn.data.database.composite_keys import owners_times
 from distgnn.data.database.examples import Examples
 from distgnn.data.database.folder import Source
 from distgnn.data.database.graph import RowGraph
+from distgnn.data.database.hindsight import endings, restating, totals
 from distgnn.data.database.ids import DANGLING, EMPTY, Ids
 from distgnn.data.database.row_times import UNKNOWN, dated_too_late, inherited_times
 from distgnn.data.database.survey import Survey
@@ -25,7 +27,7 @@ from distgnn.data.tables.time_columns import read_times
 from distgnn.data.tables.triples import relation_column
 from distgnn.data.times import ALWAYS, choose_clock, given_cuts, with_span
 from distgnn.errors import ConfigError, DataError
-from distgnn.graph.clock import Clock
+from distgnn.graph.clock import END_OF_TIME, Clock
 from distgnn.graph.node_ids import joined
 
 MAY_HOLD_ROWS = ("", ".csv", ".tsv", ".parquet", ".xlsx", ".xls", ".ods", ".jsonl", ".feather", ".arrow", ".gz")
@@ -89,12 +91,27 @@ class Database(Layout):
     def _choice(self, source: Source, schema: TableSchema) -> Choice:
         name, graph, columns = source.name, self.graph, self.examples.label_columns
         # A dated row of another table may well hold what the label held earlier.
-        alike = columns if name == self.target or name not in (graph.times or ()) else []
+        target = self.schemas[self.target]
+        is_asked_about = target.role == QUESTIONS and name in target.links.values()
+        alike = columns if name == self.target or is_asked_about or name not in (graph.times or ()) else []
         taken = taken_columns(source, schema, columns if name == self.target else [], alike, self.notes)
+        timeline = self.contents.timeline
+        if source.keys.features is None and timeline is not None and timeline.train_until != END_OF_TIME:
+            later = self._kept_up_to_date(source, [column for column in source.table.names if column not in taken])
+            leave_out(source, later, f"filled in later, unless {source.key('features')} lists them", taken, self.notes)
         known, labels = self.examples.known_rows(graph, name)
         if schema.role == EDGES:
             return choice_for_edges(source, taken, known, labels, self.notes)
         return choice_for_nodes(source, taken, known, labels, graph.num_nodes)
+
+    def _kept_up_to_date(self, source: Source, free: list[str]) -> list[str]:
+        """The columns that show a row's state at the export. That of an example's own things tells its future."""
+        found = totals(source, free, self.graph, self.sources)
+        if source.name in self.schemas[self.target].links.values() and source.name != self.target:
+            found += endings(source, free)
+        if (labels := self.examples.last_labels(self.graph, source.name)) is not None:
+            found += restating(source, free, labels.values, labels.known)
+        return [name for name in free if name in found]
 
     def record(self, fitted: Mapping[str, list[Feature]], widths: list[int]) -> None:
         self.contents.schema.widths = widths
@@ -151,8 +168,21 @@ class Database(Layout):
             remedy = "\nIf one is not its row's time, set data.schema.TABLE.time to another column, or to none."
             raise DataError(f"{error}{remedy if like is None else ''}") from None
         times = {name: given.pop(name).ticks(clock) for name in list(given)}
+        too_late = dated_too_late(self.schemas, times, rows)
+        for name in [name for name in too_late if self._is_stamped_at_loading(name, times[name], clock)]:
+            self.notes.append(
+                f"{name}: {dated[name]} is not its time, as all rows got it on one day, after their history"
+            )
+            self.schemas[name].time = None
+            too_late.remove(name)
+            del times[name]
+        inherited = {
+            name: owners_times(self.sources[name], self.sources[schema.owner], schema.owner_key, times[schema.owner])
+            for name, schema in self.schemas.items()
+            if schema.owner is not None and schema.owner in times
+        }
         askable = {name: schema for name, schema in self.schemas.items() if schema.role != QUESTIONS}
-        inherited = inherited_times(askable, times, rows)
+        inherited |= inherited_times(askable, times | inherited, rows)
         if target.role == EDGES and self.target not in (*times, *inherited) and self.request.task == "link":
             self.notes.append(f"warning: {self.target} has no time, so the other tables' times are not used")
             return None, None
@@ -161,12 +191,17 @@ class Database(Layout):
             if unknown := int(np.count_nonzero(ticks == UNKNOWN)):
                 reason = f"have no {dated[name]}" if name in dated else "point to no row that has a time"
                 self.notes.append(f"warning: {name}: {unknown:,} rows {reason}, and their links are left out")
-        for name in dated_too_late(self.schemas, times, rows):
+        for name in too_late:
             self.notes.append(
                 f"warning: most rows that point to {name} are earlier than its {dated[name]}, and their links count "
                 f"only from then. If its rows were known before, set data.schema.{name}.time=none"
             )
         return clock, times | inherited
+
+    def _is_stamped_at_loading(self, name: str, ticks: np.ndarray, clock: Clock) -> bool:
+        if self.request.like is not None or name == self.target or self.sources[name].keys.time is not None:
+            return False
+        return int(ticks.max()) - int(ticks.min()) <= 86_400 * (clock.ticks_per_second or 0)
 
     def _add_nodes(self, graph: RowGraph) -> None:
         target, relations = self.schemas[self.target], [each.relation for each in graph.connections]

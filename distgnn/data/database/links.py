@@ -41,6 +41,18 @@ class Links:
                 )
         return {column: to for column, to in found.items() if to is not None}
 
+    def needed(self, source: Source, columns: list[str]) -> dict[str, str]:
+        """The one link of a table that must have one, whatever its name: the column with the most different values."""
+        samples = {column: sample_of_keys(source, column) for column in columns}
+        column = max(samples, key=lambda name: len(samples[name]), default=None)
+        if column is None or _are_flags(keys := samples[column]):
+            return {}
+        tables = [name for name in self._names if name != source.name and self._keys.share(keys, name) >= NEARLY_ALL]
+        stem = "".join(ColumnName.of(source.table.spelled(column)).stem)
+        abbreviated = [name for name in tables if stem and self._names[name][1].startswith(stem)]
+        table = self._only(source, column, abbreviated or [name for name in tables if self._fit(keys, name)] or tables)
+        return {} if table is None else {column: table}
+
     def _named_table(self, source: Source, column: str, given: str) -> str:
         names, key = [*self._sources, *self._bare], source.key(f"links.{column}")
         name = name_among(given, names)

@@ -7,6 +7,7 @@ import numpy as np
 
 from distgnn.data.database.folder import Source
 from distgnn.data.database.ids import DANGLING
+from distgnn.data.database.target import free_columns
 from distgnn.data.database.words import BIRTH, CREATION, LATER, REVISION, has_word, root_of, table_names
 from distgnn.data.schema import TableSchema
 from distgnn.data.tables.names import TIMES, words_of
@@ -19,6 +20,7 @@ from distgnn.graph.clock import END_OF_TIME
 UNKNOWN = END_OF_TIME
 POINTS = ("date", "datetime", "timestamp", "ts", "at")  # a name that ends in one of these is no duration
 TIME_WORDS = (*POINTS, "time", "on", "dt", "utc", "datum", "fecha")
+PERIODS = ("day", "week", "month", "quarter", "year", "period", "step")  # these may as well be plain features
 
 
 def infer_time(
@@ -58,6 +60,34 @@ def infer_time(
             f"became known. Set {' or '.join(f'{key}={name}' for name in found)}, or {key}=none."
         )
     return found[0] if found else None
+
+
+def settle_periods(target: str, sources: Mapping[str, Source], schemas: Mapping[str, TableSchema]) -> None:
+    """A column such as `day` is the time of questions that have nothing else, and then of the other tables' events."""
+    asked, source = schemas[target], sources[target]
+    free = free_columns(source, asked)
+    labels = source.config.listed("label")
+    periods = [name for name in free if name in PERIODS and not source.table.is_among(name, [*labels])]
+    is_open = asked.time is None and source.keys.time is None and source.keys.features is None
+    if is_open and asked.id is None and len(asked.links) == len(periods) == 1 and len(free) == 2:
+        asked.time = periods[0]
+    for name, other in sources.items() if asked.time is not None else ():
+        schema = schemas[name]
+        if schema.time is not None or other.keys.time is not None or not schema.links:
+            continue
+        columns = free_columns(other, schema)
+        if asked.time in set(columns) - set(TIMES) and other.head.kind(asked.time) == "number":
+            schema.time = asked.time
+            continue
+        parents = set(schema.links.values()) - set(asked.links.values())
+        is_dated = any(schemas[each].time for parent in parents for each in reachable(schemas, parent))
+        is_history = not set(schema.links.values()).isdisjoint(asked.links.values())
+        if is_history and not is_dated and (named := [column for column in columns if column in PERIODS]):
+            raise ConfigError(
+                f"{other.path} has no date, so every example would see all its rows, whatever their "
+                f"{other.table.spelled(named[0])}. Add the date from which each row was known, or if they always "
+                f"were, set {other.key('time')}=none."
+            )
 
 
 def _numbered_times(values: Values, names: list[str]) -> list[str]:

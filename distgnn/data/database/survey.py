@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from distgnn.data.config import DataConfig
+from distgnn.data.database.composite_keys import find_owner
 from distgnn.data.database.folder import Source, name_among, table_paths
 from distgnn.data.database.keys import Keys
 from distgnn.data.database.links import Links
 from distgnn.data.database.roles import asks_questions, holds_other_questions, is_pointed_to, is_stored_as_edges
-from distgnn.data.database.row_times import infer_time, reachable
+from distgnn.data.database.row_times import infer_time, reachable, settle_periods
 from distgnn.data.database.target import Target, target_name
 from distgnn.data.schema import EDGES, QUESTIONS, TableSchema
 from distgnn.data.tables.time_columns import date_columns
@@ -66,19 +67,25 @@ class Survey:
         if self._like is not None:
             return self._saved_schemas(self._like)
         schemas = self._linked_schemas(task)
+        is_alone = not schemas[self.target].links and not is_pointed_to(self.target, schemas)
+        if is_alone and self.sources[self.target].keys.id is None:  # then its id is that of another table
+            self.keys.id_columns[self.target] = None
+            schemas = self._linked_schemas(task)
         self._leave_out_unlinked(schemas)
         self._find_times(schemas)
         if task != "link" and asks_questions(self.sources[self.target], schemas):
             schemas[self.target].role, schemas[self.target].id = QUESTIONS, None
         others = [source for name, source in self.sources.items() if name in schemas and name != self.target]
         for source in others:
-            if holds_other_questions(source, schemas):
+            if holds_other_questions(source, self.sources[self.target], schemas):
                 self.left_out[source.name] = QUESTIONS
                 del schemas[source.name]
         self._leave_out_unlinked(schemas)
         for source in others:
             if source.name in schemas and is_stored_as_edges(source, schemas):
                 schemas[source.name].role = EDGES
+            if source.name in schemas and schemas[source.name].time is None:
+                find_owner(source.name, self.sources, schemas)
         return dict(sorted(schemas.items()))
 
     def _linked_schemas(self, task: str) -> dict[str, TableSchema]:
@@ -104,7 +111,7 @@ class Survey:
             if not schema.has_file:
                 self.sources.pop(name, None)
             elif name in self.sources:
-                for column in filter(None, (schema.id, schema.time, *schema.links)):
+                for column in filter(None, (schema.id, schema.time, *schema.links, *schema.owner_key)):
                     self.sources[name].table.column(column, "the run's schema")
                 _refuse_changes(self.sources[name], schema)
             elif schema.role != QUESTIONS:
@@ -138,6 +145,8 @@ class Survey:
                 schemas[name].time = infer_time(source, schemas[name], is_target, is_parent, may_inherit)
             elif given != "none":
                 schemas[name].time = source.table.column(given, key)
+        if self._config.node_time is None:
+            settle_periods(self.target, sources, schemas)
 
 
 def _refuse_changes(source: Source, saved: TableSchema) -> None:

@@ -1,12 +1,13 @@
 """Which of a database's tables is predicted, what its rows are about, and which task that makes."""
 
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
 from distgnn.data.config import DataConfig
 from distgnn.data.database.folder import Source, name_among
-from distgnn.data.database.keys import Keys
+from distgnn.data.database.keys import COMMON_NAMES, Keys
 from distgnn.data.database.links import Links
 from distgnn.data.database.words import ID_WORDS, ColumnName
 from distgnn.data.encoder.fitting import shortened
@@ -17,6 +18,8 @@ from distgnn.data.tables.roles import ends_by_name, identifiers
 from distgnn.data.tables.splits import split_like
 from distgnn.data.tables.time_columns import date_columns
 from distgnn.errors import ConfigError, suggest
+
+FRAME_INDEX = r"unnamed|index_level_|index$"
 
 
 def target_name(config: DataConfig, sources: Mapping[str, Source]) -> str:
@@ -49,9 +52,9 @@ def label_columns(source: Source, schema: TableSchema, is_needed: bool) -> list[
 
 
 def free_columns(source: Source, schema: TableSchema) -> list[str]:
-    """Those that are no id, time, link or split, nor an index without a name."""
+    """Those that are no id, time, link or split, nor a data frame's index."""
     taken = {schema.id, schema.time, *schema.links, *split_like(source.table)}
-    return [name for name in source.table.names if name not in taken and not name.startswith("unnamed")]
+    return [name for name in source.table.names if name not in taken and not re.match(FRAME_INDEX, name)]
 
 
 def _labels_in(source: Source) -> list[str]:
@@ -87,6 +90,10 @@ class Target:
             linked = [links[end] for end in alike if end in links and name in alike]
             kind = "node" if name in alike else stem_of(name) or name
             links.setdefault(name, linked[0] if linked else f"{kind}_ids" if kind in self._sources else kind)
+        if not links and self._keys.id_columns[self._source.name] is None:
+            taken = [*self._labels, *self._source.keys.links, *date_columns(self._source.head, table.names)]
+            free = free_columns(self._source, TableSchema())
+            links = self._links.needed(self._source, [name for name in free if not table.is_among(name, [*taken])])
         return {name: links[name] for name in table.names if name in links}
 
     def _needed_keys(self, links: Mapping[str, str]) -> list[str]:
@@ -104,7 +111,7 @@ class Target:
         may_ask_about_one = self._labels and date_columns(source.head, table.names)  # its other key is then its own
         if not others or (len(links) + len(unlinked) == 2 and not may_ask_about_one):
             return unlinked
-        return [name for name in unlinked if any(name in names for names in others)]
+        return [name for name in unlinked if name not in COMMON_NAMES and any(name in names for names in others)]
 
     def _given_ends(self) -> list[str | None]:
         table, given = self._source.table, {"data.src": self._config.src, "data.dst": self._config.dst}

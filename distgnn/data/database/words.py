@@ -15,7 +15,8 @@ PEOPLE = "user customer client person member account player contact"
 STAFF = "employee staff worker agent"
 ROLES = {  # the words of a column, and the tables that it then may mean. An empty name is the column's own table.
     "buyer seller owner author sender receiver recipient payer payee follower followee friend host guest reviewer "
-    "editor creator by referrer winner loser borrower lender caller inviter invitee beneficiary": f"{PEOPLE} {STAFF}",
+    "editor creator by referrer winner loser borrower lender caller inviter invitee beneficiary "
+    "holder": f"{PEOPLE} {STAFF}",
     "manager supervisor boss reports rep representative salesperson assignee assigned": f"{STAFF} user person",
     "via carrier": "shipper carrier",
     "home away opponent": "team club",
@@ -24,12 +25,19 @@ ROLES = {  # the words of a column, and the tables that it then may mean. An emp
 ATTRIBUTES = "type status state kind level class category group channel source reason method mode tier gender language"
 
 BIRTH = "dob birth birthday birthdate born dateofbirth"
-CREATION = "created creation create inserted added placed ordered posted occurred event registered signup joined join"
+CREATION = (
+    "created creation create inserted added placed ordered posted booked occurred event registered signup joined join"
+)
 REVISION = "last latest updated update modified edited edit changed synced loaded"
 LATER = (
     "shipped ship shipping delivered delivery due required closed close end ended finish finished completed completion "
     "cancelled canceled cancellation returned return refunded deleted expiry expires expiration resolved paid approved "
-    "until churn churned death died termination terminated left estimated next arrival dropoff checkout"
+    "until churn churned death died termination terminated left estimated next arrival dropoff checkout "
+    "discharged discharge settled settlement cleared answered"
+)
+ENDED = (
+    "closed churned churn cancelled canceled terminated deleted inactive deactivated suspended blocked banned expired "
+    "deceased dead died discontinued defaulted lapsed completed withdrawn"
 )
 
 
