@@ -114,7 +114,8 @@ def filled_with(source: Source, free: list[str], later_dates: list[str]) -> list
     """Those that tell whether one of these dates has been filled in, as a status does of `shipped_at`."""
     found = []
     for date in later_dates:
-        is_filled = flags(words(source.values.spool.column(date)).is_valid())
+        cells = source.values.spool.column(date)
+        is_filled = flags((words(cells) if cells.type == pa.string() else cells).is_valid())
         if is_filled.any() and not is_filled.all():
             found += restating(source, free, is_filled.astype(np.int64), np.ones(len(is_filled), bool))
     return found
