@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 def test_class_weights_and_balanced_seeds_raise_the_rare_classs_recall(tmp_path):
     def recall(name, **options):
-        run = train(None, settings(tmp_path, "status", run__dir=name, train__epochs=2, **options)).run_dir
+        run = train(None, settings(tmp_path, "status", run__dir=name, **options)).run_dir
         return json.loads((run / "details.json").read_text())["test"]["classes"][1]["recall"]
 
     plain = recall("plain")

@@ -34,7 +34,8 @@ def store_of(labels):
     facts = {"labels": labels, "num_classes": classes, "regression": regression, "multilabel": labels.ndim == 2}
     splits = {"train": TRAIN, "valid": VALID, "test": TEST}
     facts["seeds"] = {name: Seeds(nodes[:, None], labels, label_rows=nodes) for name, nodes in splits.items()}
-    return SimpleNamespace(**facts, num_nodes=600, encoding={}, class_names=[str(i) for i in range(classes)])
+    facts["class_names"] = [str(i) for i in range(classes)]
+    return SimpleNamespace(**facts, num_nodes=600, encoding={}, has_questions=False)
 
 
 def task_of(labels, metric=None, **train):
