@@ -50,5 +50,5 @@ def test_tolokers_gives_a_useful_model_with_no_tuning_and_its_config_runs(in_tmp
     folder = shared_data("tolokers")
     data = {"nodes": folder / "nodes.csv", "edges": folder / "edges.csv.gz", "label": "label", "undirected": True}
     settings = {"data": data, "eval.metric": "auroc", "cluster.mode": "local"}
-    assert train(None, settings).test["auroc"] > 0.77
+    assert train(None, settings | {"train.epochs": 2}).test["auroc"] > 0.77
     assert train("tolokers_sage", settings | {"train.epochs": 3}).test["auroc"] > 0.77

@@ -151,7 +151,7 @@ def test_a_users_class_is_built_with_its_args():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"kind": "sag"}, "model.kind is 'sag', but must be gcn, sage, gat or module:Class"),
+        ({"kind": "sag"}, "model.kind is 'sag', but must be tabular, gcn, sage, gat, lightgcn or module:Class"),
         ({"kind": "no_such_module:Net"}, "cannot be imported: No module named"),
         ({"kind": "torch.nn:Nett"}, "cannot be imported"),
         ({"kind": "torch.nn:Linear", "args": {"depth": 2}}, "unexpected keyword argument 'depth'"),
