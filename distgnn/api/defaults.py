@@ -15,6 +15,7 @@ from distgnn.config import Config
 from distgnn.graph import Outline, Store
 from distgnn.nn.config import ModelConfig
 from distgnn.sampling.schedule import steps_for
+from distgnn.training.tasks.metric_names import is_of_lists
 from distgnn.training.tasks.task import Task
 
 MODEL: dict[str, Any] = {
@@ -54,6 +55,12 @@ def choose_data_keys(config: Config, given: Mapping[str, Any], in_memory: Any = 
     has_edge_table = data.edges is not None and data.path is None
     is_raw = has_edge_table if in_memory is None else not isinstance(in_memory, Store)
     is_open = data.reverse is None and not data.undirected and config.train.init_from is None
+    # Links that are not ranked in lists keep GraphSAGE, which learns their direction better from the edges as given.
+    is_for_sage = (
+        config.store_kind == "link" and "model.kind" not in given and not is_of_lists(config.eval.metric or "")
+    )
+    if is_for_sage and not hasattr(in_memory, "edge_types"):
+        return
     if is_raw and is_open and _has_default_model(given) and config.gpu.sampling == "cpu":
         data.reverse = True
 

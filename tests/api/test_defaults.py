@@ -108,7 +108,8 @@ def test_no_held_out_or_own_link_is_seen_through_its_reverse(is_hetero):
         data = HeteroData()
         data["user"].num_nodes = data["shop"].num_nodes = NODES
         data["user", "pays", "shop"].edge_index = torch.tensor(np.stack([np.arange(NODES), PAYEES]))
-    with Run(None, LOCAL | {"train.task": "link", "train.batch_size": 20, "sampler.fanouts": [-1]}, graph=data) as run:
+    keys = {"train.task": "link", "train.batch_size": 20, "sampler.fanouts": [-1]}
+    with Run(None, LOCAL | keys | ({} if is_hetero else {"data.reverse": True}), graph=data) as run:
         spec = run._plan.spec.data
     training = {tuple(pair) for pair in spec.store.splits["train"].tolist()}
     assert spec.store.num_relations == 2
