@@ -32,6 +32,8 @@ def read_tables(request: Request, scratch: Path) -> Contents:
     contents.edges = layout.edges(encoded)
 
     contents.meta["spellings"] = {plain: name for table in layout.tables for plain, name in table.spellings.items()}
+    if any(table.values is not None and table.values.has_decimal_commas for table in tables.values()):
+        contents.meta["decimal_commas"] = True
     for table in layout.tables:
         contents.notes += [f"{table.given}: left out {count:,} {reason}" for reason, count in table.skipped.items()]
     return contents

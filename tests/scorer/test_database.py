@@ -86,7 +86,7 @@ def test_reasons_go_by_the_names_of_tables_keys_and_columns(shop):
     assert {name for kind, table, name in found if (kind, table) == ("neighbor", "orders")} <= orders
 
 
-def test_a_key_that_names_no_row_is_an_error(shop):
+def test_a_key_that_names_no_row_is_an_error_where_no_stored_one_does(shop):
     _, scorer, target, stored, new, _ = shop
     order = new["orders"].to_pylist()[0] | {"customerId": "c001", "productId": 999}
     with pytest.raises(DataError, match=r"add\['orders'\], row 1: productid '999' is not an id of type products"):

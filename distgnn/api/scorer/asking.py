@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Sized
 from dataclasses import replace
+from decimal import Decimal
 from itertools import islice
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -94,7 +96,7 @@ def _listed(given: Any, size: int, most: int) -> list[np.ndarray]:
 
 
 def _is_id(given: Any) -> bool:
-    return isinstance(given, str | int | float | np.number) and not isinstance(given, bool)
+    return isinstance(given, str | int | float | np.number | UUID | Decimal) and not isinstance(given, bool)
 
 
 def _as_text(ids: list[Any]) -> np.ndarray:

@@ -40,7 +40,7 @@ class AddedTables:
         self.tables = Database(reading) if "tables" in reading.store.encoding else TwoTables(reading)
 
     def read(self, add: Any) -> Additions | None:
-        """None if there are no rows."""
+        """None if the rows change nothing."""
         tables = self._rows(add)
         if not tables:
             return None
@@ -50,13 +50,17 @@ class AddedTables:
         for some in new.edges:
             src, dst = numbering.of_ends(some)
             data = some.data | {EDGE_ID: np.arange(next_id, next_id + len(src))}
-            parts.append(Edges(src, dst, data))
+            both = [Edges(src, dst, data)]
             if some.reverse is not None:
-                parts.append(Edges(dst, src, data | some.reverse))
+                both.append(Edges(dst, src, data | some.reverse))
+            has_ends = np.minimum(src, dst) >= 0
+            parts += both if has_ends.all() else [edges.where(has_ends) for edges in both]
             next_id += len(src)
         edges = joined(parts)
         numbers = np.array(list(numbering.nodes), edges.src.dtype)
         changed = np.unique(np.concatenate([edges.src, edges.dst, numbers]))
+        if len(changed) == 0:
+            return None
         return Additions(WithAdded.over(store, self.roomy, numbering.nodes, edges), edges, changed)
 
     def _rows(self, add: Any) -> dict[str, GivenRows]:
@@ -94,18 +98,25 @@ class _Numbering:
 
     def __init__(self, store: Store, room: int, new: NewRows) -> None:
         self._store, self._room, self._unlisted = store, room, new.unlisted
+        self._remedy = ", or give None for no link" if "tables" in store.encoding else ""
         self.nodes: dict[int, NewNode] = {}
         self._numbers: list[dict[str, int]] = [{} for _ in store.node_types]
         for nodes in new.nodes:
             self._add_rows(nodes)
 
     def of_ends(self, edges: NewEdges) -> tuple[np.ndarray, np.ndarray]:
-        ends = [(end, self._store.rows_of(end.ids, end.type)) for end in (edges.src, edges.dst)]
-        for row in np.flatnonzero((ends[0][1] < 0) | (ends[1][1] < 0)).tolist():
+        """-1 for an unknown id that may be so."""
+        ends = [(end, self._known(end)) for end in (edges.src, edges.dst)]
+        for row in range(len(edges.src.ids)):
             for end, numbers in ends:
                 if numbers[row] < 0:
                     numbers[row] = self._of_unstored(end, row, edges)
         return ends[0][1], ends[1][1]
+
+    def _known(self, end: End) -> np.ndarray:
+        """New rows' own ids need no second search in the store."""
+        new = [self._numbers[end.type].get(name, -1) for name in end.ids]
+        return self._store.rows_of(end.ids, end.type) if -1 in new else np.array(new, np.int64)
 
     def _add_rows(self, nodes: NewNodes) -> None:
         stored = self._store.rows_of(nodes.ids, nodes.type)
@@ -120,10 +131,12 @@ class _Numbering:
         name = end.ids[row]
         if name not in self._numbers[end.type]:
             if end.type not in self._unlisted:
+                if end.may_be_unknown:
+                    return -1
                 kind = f" of type {self._store.node_types[end.type].name}" if len(self._numbers) > 1 else ""
                 raise DataError(
                     f"{edges.where(row)}: {end.column} {name[:80]!r} is not an id{kind} in {self._store.name}. "
-                    "Correct it, or add that node's row too."
+                    f"Correct it, or add that node's row too{self._remedy}."
                 )
             self._add(NewNode(name, end.type, self._unlisted[end.type]))
         return self._numbers[end.type][name]

@@ -1,6 +1,6 @@
 """New rows for a run on `data.tables`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,19 +9,22 @@ from distgnn.data.added.encoder import RowEncoder
 from distgnn.data.added.rows import End, NewEdges, NewNodes, NewRows, Reading
 from distgnn.data.answers import ANSWERS
 from distgnn.data.database.graph import Connection, connections_of
+from distgnn.data.database.ids import NO_KEY
 from distgnn.data.database.late_columns import have_labels
-from distgnn.data.database.row_times import UNKNOWN, reachable
+from distgnn.data.database.row_times import UNKNOWN, dating_links, latest_of, link_times
 from distgnn.data.edge_streams import ENCODED, RELATION, TIME
 from distgnn.data.encoder.encoding import width_of
 from distgnn.data.schema import EDGES, NODES, QUESTIONS, TableSchema
 from distgnn.data.tables.given_rows import GivenRows
 from distgnn.data.times import ALWAYS
 from distgnn.errors import DataError
-from distgnn.graph.folder import read_manifest
 
 
 class Database:
-    """A row gives a node with an edge for each key that is not empty, or else one edge."""
+    """A row gives a node with an edge for each key that is not empty, or else one edge.
+
+    A key that names no row gives no edge if its stored column has such keys too. Where it has none, it is a slip.
+    """
 
     def __init__(self, reading: Reading) -> None:
         self._reading, self._store, encoding = reading, reading.store, reading.store.encoding
@@ -34,9 +37,11 @@ class Database:
         if self._answers is not None:  # a question's label is then an input too
             self.names = list(dict.fromkeys([*self.names, self._target]))
             self._encoders[ANSWERS] = RowEncoder(self._answers["features"])
-            self._num_questions = read_manifest(self._store.path)["num_questions"]
+            self._num_questions = reading.manifest["num_questions"]
         bare = [name for name, schema in self._schemas.items() if not schema.has_file]
         self._unlisted = {self._types[name]: np.empty(0, np.float32) for name in bare}
+        links = reading.manifest["links"]
+        self._dangling = {(name, column) for name in links for column in links[name] if links[name][column]["dangling"]}
         # Each dated table comes after those that it has its time from.
         self._dated: dict[str, list[str]] = {}
         for name in self.names if self._store.timed else ():
@@ -47,11 +52,11 @@ class Database:
     def read(self, tables: Mapping[str, GivenRows]) -> NewRows:
         new = NewRows(unlisted=self._unlisted)
         ids = {name: self._ids(name, rows) for name, rows in tables.items() if self._schemas[name].role == NODES}
-        keys = {name: {c: rows.keys(c) for c in self._schemas[name].links} for name, rows in tables.items()}
+        keys = {name: self._keys(name, rows, ids) for name, rows in tables.items()}
         times = _Times(self._reading, self._types, ids, keys)
         for name, inherited_by in self._dated.items():
             if name in tables:
-                times.read(name, self._schemas[name], tables[name], inherited_by)
+                times.read(name, self._schemas, tables, inherited_by)
         for name, given in ids.items():
             rows, encoder = tables[name], self._encoders[name]
             own = times.of_tables.get(name, np.full(rows.count, ALWAYS))
@@ -72,9 +77,9 @@ class Database:
         """Whether the table has times. If it inherits them, note the links by which it does."""
         schema = self._schemas[name]
         if name not in self._dated:
-            links = {c: to for c, to in schema.links.items() if name not in reachable(self._schemas, to)}
-            columns = [] if schema.time else [column for column, to in links.items() if self._find_time(to)]
-            if schema.time or columns:
+            if schema.time or (schema.owner and self._schemas[schema.owner].time and self._find_time(schema.owner)):
+                self._dated[name] = []
+            elif columns := [c for c, to in dating_links(self._schemas, name).items() if self._find_time(to)]:
                 self._dated[name] = columns
         return name in self._dated
 
@@ -82,6 +87,20 @@ class Database:
         """A table without ids goes on counting its rows."""
         column, first = self._schemas[name].id, self._store.node_types[self._types[name]].num_nodes
         return _counted(first, rows.count) if column is None else rows.ids(column)
+
+    def _keys(self, name: str, rows: GivenRows, new_ids: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """By link, with None for an empty key. A word such as NULL is one, unless it is an id."""
+        found = {}
+        for column, parent in self._schemas[name].links.items():
+            found[column] = keys = rows.keys(column)
+            for word in {key for key in keys if key is not None and key.lower() in NO_KEY}:
+                is_stored = self._store.rows_of(np.array([word], object), self._types[parent])[0] >= 0
+                if not is_stored and word not in new_ids.get(parent, ()):
+                    keys[keys == word] = None
+        return found
+
+    def _end(self, table: str, column: str | None, node_type: int, ids: np.ndarray) -> End:
+        return End(node_type, column or "id", ids, (table, column) in self._dangling)
 
     def _edges(self, number: int, connection: Connection, rows: GivenRows, times: "_Times") -> NewEdges:
         name, schema, store = connection.table, self._schemas[connection.table], self._store
@@ -96,12 +115,12 @@ class Database:
             data[TIME] = of_row = times.of_tables.get(name, np.full(rows.count, ALWAYS))[kept]
             for column in connection.ends if name != self._target or schema.role != EDGES else ():
                 if column is not None and schema.links[column] in self._dated:
-                    later = times.of_parents(name, column, schema.links[column])[kept]
-                    data[TIME] = np.where(later == UNKNOWN, data[TIME], np.maximum(data[TIME], later))
+                    parents = times.of_parents(name, column, schema.links[column])[kept]
+                    data[TIME] = link_times(data[TIME], parents, is_dated=True)
             if name == self._target and schema.role == NODES and store.has_questions:  # as `with_own_keys_known` does
                 reverse[TIME] = data[TIME] - ((data[TIME] == of_row) & (of_row != ALWAYS))
         ends = zip(connection.relation[1:], connection.ends, named, strict=True)
-        src, dst = (End(node_type, column or "id", ids[kept]) for node_type, column, ids in ends)
+        src, dst = (self._end(name, column, node_type, ids[kept]) for node_type, column, ids in ends)
         return NewEdges(src, dst, data, reverse, _where(rows, kept))
 
     def _add_answers(self, new: NewRows, rows: GivenRows, fitted: dict[str, Any], times: "_Times") -> None:
@@ -122,7 +141,8 @@ class Database:
             kept = np.flatnonzero(is_known & _are_filled([named]))
             number = store.relation_names.index(f"{ANSWERS}.{name}")
             data = self._blank_edges(number, len(kept)) | {TIME: known_from[kept]}
-            src, dst = End(answers, "id", ids[kept]), End(store.relation_types[number][1], name, named[kept])
+            src = End(answers, "id", ids[kept])
+            dst = self._end(self._target, name, store.relation_types[number][1], named[kept])
             new.edges.append(NewEdges(src, dst, data, None, _where(rows, kept)))
 
     def _blank_edges(self, relation: int, count: int) -> dict[str, np.ndarray]:
@@ -156,24 +176,43 @@ class _Times:
         self._reading, self._types, self.ids, self.keys = reading, types, ids, keys
         self.of_tables: dict[str, np.ndarray] = {}
 
-    def read(self, name: str, schema: TableSchema, rows: GivenRows, inherited_by: list[str]) -> None:
+    def read(
+        self, name: str, schemas: Mapping[str, TableSchema], tables: Mapping[str, GivenRows], inherited_by: list[str]
+    ) -> None:
+        schema, rows = schemas[name], tables[name]
         if schema.time is not None:
             self.of_tables[name] = self._reading.ticks(rows, schema.time)
             return
-        latest = np.max([self.of_parents(name, column, schema.links[column]) for column in inherited_by], axis=0)
-        if (is_undated := (latest == ALWAYS) | (latest == UNKNOWN)).any():
-            raise DataError(
-                f"{rows.spool.where(int(np.argmax(is_undated)))} has its time from {' or '.join(inherited_by)}, which "
-                "names no row that has one. Correct the key, or add that row too."
-            )
-        self.of_tables[name] = latest
+        if inherited_by:
+            times = latest_of([self.of_parents(name, column, schema.links[column]) for column in inherited_by])
+            problem = f"{' or '.join(inherited_by)}, which names no row that has one. Correct the key"
+        else:
+            assert schema.owner is not None
+            time = str(schemas[schema.owner].time)
+            times = self._reading.ticks(rows, time) if time in rows.names else self._of_owners(schema, rows, tables)
+            key = " and ".join(schema.owner_key)
+            problem = f"the row of {schema.owner} with its {key}, which a store does not keep. Give it that {time}"
+        if (times == UNKNOWN).any():
+            where = rows.spool.where(int(np.argmax(times == UNKNOWN)))
+            raise DataError(f"{where} has its time from {problem}, or add that row too if it is new.")
+        self.of_tables[name] = times
+
+    def _of_owners(self, schema: TableSchema, rows: GivenRows, tables: Mapping[str, GivenRows]) -> np.ndarray:
+        """As `owners_times` gives them, where the owners are among this call's rows."""
+
+        def keys(some: GivenRows) -> Iterator[tuple[str, ...]]:
+            return zip(*map(some.keys, schema.owner_key), strict=True)
+
+        latest: dict[tuple[str, ...], int] = {}
+        if schema.owner is not None and schema.owner in tables:
+            for key, time in zip(keys(tables[schema.owner]), self.of_tables[schema.owner].tolist(), strict=True):
+                latest[key] = max(time, latest.get(key, time))
+        return np.array([latest.get(key, UNKNOWN) for key in keys(rows)], np.int64)
 
     def of_parents(self, name: str, column: str, parent: str) -> np.ndarray:
-        """ALWAYS where the key is empty or unknown."""
+        """As `latest_of` takes them."""
         store, keys = self._reading.store, self.keys[name][column]
-        stored = store.rows_of(keys, self._types[parent])
-        times = np.where(stored >= 0, store.row_times[stored], ALWAYS)
+        stored, unstored = store.rows_of(keys, self._types[parent]), {None: ALWAYS}
         if parent in self.ids:
-            new = dict(zip(self.ids[parent], self.of_tables[parent].tolist(), strict=True))
-            times = np.where(stored >= 0, times, [new.get(key, ALWAYS) for key in keys])
-        return times
+            unstored |= zip(self.ids[parent], self.of_tables[parent].tolist(), strict=True)
+        return np.where(stored >= 0, store.row_times[stored], [unstored.get(key, UNKNOWN) for key in keys])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from distgnn.data.tables.time_columns import read_times
 from distgnn.data.times import choose_clock
 from distgnn.graph import Store
 from distgnn.graph.column_names import plain_name
+from distgnn.graph.folder import read_manifest
 
 _MICROSECONDS = pa.timestamp("us")
 
@@ -28,9 +30,12 @@ class NewNodes(NamedTuple):
 
 
 class End(NamedTuple):
+    """With `may_be_unknown`, an id that names no node gives no edge, and else it is an error."""
+
     type: int
     column: str
     ids: np.ndarray
+    may_be_unknown: bool = False
 
 
 class NewEdges(NamedTuple):
@@ -73,7 +78,11 @@ class Reading:
     unknown_nodes: str = "error"
 
     def rows(self, given: Any, name: str) -> GivenRows:
-        return GivenRows(given, name, self.decimal)
+        return GivenRows(given, name, self.decimal, self.manifest.get("decimal_commas", False))
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        return read_manifest(self.store.path)
 
     def ticks(self, rows: GivenRows, column: str, each: str = "row") -> np.ndarray:
         cells, clock = rows.cells(column), self.store.clock

@@ -77,7 +77,8 @@ class TwoTables:
             data[TIME] = self._reading.ticks(rows, self._times.get("column") or "time", "edge")
         names = [self._columns.get(end) or end for end in ("src", "dst")]
         ends = zip(self._store.relation_types[relation], names, strict=True)
-        src, dst = (End(node_type, column, rows.ids(column)) for node_type, column in ends)
+        drops = self._reading.unknown_nodes == "drop"
+        src, dst = (End(node_type, column, rows.ids(column), drops) for node_type, column in ends)
         reverse = None
         if self._is_hetero:
             twin = "{2}__rev_{1}__{0}".format(*name.split("__"))

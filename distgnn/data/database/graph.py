@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distgnn.data.database.row_times import UNKNOWN
+from distgnn.data.database.row_times import UNKNOWN, link_times
 from distgnn.data.edge_streams import EDGE_ID, ENCODED, PERIOD, RELATION, TIME, Edges
 from distgnn.data.schema import EDGES, NODES, Relation, TableSchema
 from distgnn.data.times import ALWAYS
@@ -102,14 +102,12 @@ class RowGraph:
     def _edge_times(
         self, name: str, columns: list[str], rows: np.ndarray, dated: Mapping[str, np.ndarray]
     ) -> np.ndarray:
-        """The row's time, or that of a row that it points to if later. A dated row shows that such a row existed."""
         times = dated[name][rows] if name in dated else np.full(len(rows), ALWAYS)
         if name == self.target and self.schemas[name].role == EDGES:
             return times
         for column in columns:
             if (parent := self.schemas[name].links[column]) in dated:
-                later = dated[parent][self.rows[name][column][rows]]
-                times = np.where((later == UNKNOWN) & (name in dated), times, np.maximum(times, later))
+                times = link_times(times, dated[parent][self.rows[name][column][rows]], name in dated)
         return times
 
     def first_edges(self, name: str) -> np.ndarray:

@@ -15,6 +15,7 @@ from distgnn.data.tables.values import flags
 from distgnn.errors import DataError
 
 EMPTY, DANGLING = -1, -2  # in place of a row
+NO_KEY = (*MISSING, "none")  # in any letter case, unless it is an id
 
 
 class Ids:
@@ -100,4 +101,4 @@ def may_be_keys(cells: pa.ChunkedArray) -> bool:
 
 
 def _is_missing(keys: pa.Array) -> np.ndarray:
-    return flags(pc.is_in(pc.utf8_lower(keys), pa.array([*MISSING, "none"], pa.large_string())))
+    return flags(pc.is_in(pc.utf8_lower(keys), pa.array(NO_KEY, pa.large_string())))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import reduce
 
 import numpy as np
 
@@ -140,18 +141,31 @@ def inherited_times(
     def times_of(name: str) -> np.ndarray | None:
         if name in times:
             return times[name]
-        latest = None
-        for column, parent in schemas[name].links.items():
-            # A customer's last order is not what the customer appeared with.
-            parents = None if name in reachable(schemas, parent) else times_of(parent)
-            if parents is not None:
+        found = []
+        for column, parent in dating_links(schemas, name).items():
+            if (parents := times_of(parent)) is not None:
                 keys = rows[name][column]
-                found = np.where(keys == DANGLING, UNKNOWN, np.append(parents, [ALWAYS, ALWAYS])[keys])
-                latest = found if latest is None else np.maximum(latest, found)
-        times[name] = None if latest is None else np.where(latest == ALWAYS, UNKNOWN, latest)
+                found.append(np.where(keys == DANGLING, UNKNOWN, np.append(parents, [ALWAYS, ALWAYS])[keys]))
+        times[name] = latest_of(found) if found else None
         return times[name]
 
     return {name: ticks for name in schemas if name not in own and (ticks := times_of(name)) is not None}
+
+
+def dating_links(schemas: Mapping[str, TableSchema], name: str) -> dict[str, str]:
+    """Those that may give a row its time. A customer's last order is not what the customer appeared with."""
+    return {column: to for column, to in schemas[name].links.items() if name not in reachable(schemas, to)}
+
+
+def latest_of(parents: list[np.ndarray]) -> np.ndarray:
+    """The times that rows inherit. Each link's are ALWAYS where its key is empty, and UNKNOWN where it names no row."""
+    latest = reduce(np.maximum, parents)
+    return np.where(latest == ALWAYS, UNKNOWN, latest)
+
+
+def link_times(own: np.ndarray, parents: np.ndarray, is_dated: bool) -> np.ndarray:
+    """The row's time, or that of the row that it points to if later. A dated row shows that such a row existed."""
+    return np.where((parents == UNKNOWN) & is_dated, own, np.maximum(own, parents))
 
 
 def dated_too_late(

@@ -37,9 +37,12 @@ def count_rows(given: Any) -> int:
 
 
 class GivenRows(Values):
-    """Columns go by their `plain_name`. `name` stands for the table in messages."""
+    """Columns go by their `plain_name`. `name` stands for the table in messages.
 
-    def __init__(self, given: Any, name: str, decimal: str | None = None) -> None:
+    A few cells cannot show what 1.200 means, so `had_commas` says whether the run's tables had decimal commas.
+    """
+
+    def __init__(self, given: Any, name: str, decimal: str | None = None, had_commas: bool = False) -> None:
         try:
             columns = _columns(given, name)
             names = [plain_name(str(column)) for column, _ in columns]
@@ -55,6 +58,8 @@ class GivenRows(Values):
             raise DataError(f"{name} has two columns called {twice!r}, letter case aside. Rename one.")
         self._cells = dict(zip(names, cells, strict=True))
         super().__init__(_HeldSpool(_HeldTable(name, names, self._batch.schema, decimal), self._batch))
+        if had_commas:
+            self._usual_marks = ["comma"]
 
     def cells(self, column: str) -> pa.Array:
         if column not in self._cells:
@@ -135,5 +140,5 @@ def _array(cells: Any) -> pa.Array:
         cells = cells.tolist()
     try:
         return pa.array(cells, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+    except (pa.ArrowException, OverflowError):
         return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())

@@ -77,6 +77,11 @@ class Values:
         self._units: dict[str, set[str]] = {}
         self._day_first: dict[str, bool | None] = {}
 
+    @property
+    def has_decimal_commas(self) -> bool:
+        """In any column that has been converted."""
+        return "comma" in self._marks.values()
+
     def sample(self, name: str) -> pa.Array:
         """The first cells that are not missing."""
         cells = pa.array([], self.spool.schema.field(name).type)
