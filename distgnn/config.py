@@ -10,6 +10,7 @@ import re
 import types
 import typing
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -261,8 +262,8 @@ def _converted(schema: type, name: str, kind: Any, key: str, given: Any) -> Any:
     rule = "a list of integers, such as 15,10,5" if is_list else names.get(kind, "a mapping")
     require(kind is not str or not isinstance(value, int | float), key, value, "text; in a YAML file, put it in quotes")
     require(kind is not bool or value is None or value in (0, 1) or isinstance(value, str), key, value, rule)
-    if type(value) is kind and kind in (int, float, bool):  # OmegaConf takes 10 ms a key
-        return value
+    if _has_kind(value, kind):  # OmegaConf takes 10 ms a key
+        return copy(value)
     if value is None and getattr(schema, name, "no plain default") is None:
         return None
     try:
@@ -273,6 +274,15 @@ def _converted(schema: type, name: str, kind: Any, key: str, given: Any) -> Any:
         raise ConfigError(
             f"{key} is {str(given) if isinstance(given, Text) else given!r}, but must be {rule}."
         ) from None
+
+
+def _has_kind(value: Any, kind: Any) -> bool:
+    """Whether it plainly needs no conversion, as most values of a saved config."""
+    if kind == list[int]:
+        return type(value) is list and all(type(item) is int for item in value)
+    if typing.get_origin(kind) is dict:
+        return type(value) is dict and not value
+    return type(value) is kind and kind in (int, float, bool)
 
 
 def _parse_yaml(key: str, text: str) -> Any:

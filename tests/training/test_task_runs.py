@@ -109,7 +109,8 @@ def test_a_directed_graph_learns_which_way_its_edges_run():
     src, dst = np.random.default_rng(0).integers(90, size=(2, 1500))
     pairs = np.unique(np.column_stack([src, dst])[(dst - src) % 3 == 1], axis=0)
     data = Dataset(Graph.from_edges(*pairs.T, 90), np.eye(3)[np.arange(90) % 3])
-    train(None, QUICK | {"train.task": "link", "link.dim": 5}, graph=data)
+    by_default = {key: value for key, value in QUICK.items() if key != "model.kind"}
+    train(None, by_default | {"train.task": "link", "link.dim": 5}, graph=data)
     forth, back = np.reshape(predicted(data, pairs=np.concatenate([pairs, pairs[:, ::-1]]))["score"], (2, -1))
     assert np.mean(forth > back + 1) > 0.95
 
