@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from distgnn._console import say
+from distgnn._text import one_line
 from distgnn.api.csv_text import FIRST_RESULTS
 from distgnn.api.listed_ids import Listed
 from distgnn.api.paths import expanded
@@ -24,11 +25,14 @@ from distgnn.api.trained import Trained
 from distgnn.cluster import open_cluster
 from distgnn.config import Overrides, parse_overrides
 from distgnn.data.config import DataConfig
+from distgnn.data.questions import LACKING
 from distgnn.data.tables import column_names
 from distgnn.errors import ConfigError, require, require_choice
+from distgnn.graph import Outline
 from distgnn.graph.store import SPLITS
 from distgnn.sampling.arguments import checked_int
 from distgnn.storage import is_url
+from distgnn.training.tasks.asked import split_rows
 from distgnn.training.tasks.query import Query
 from distgnn.training.workers import Own
 
@@ -112,6 +116,8 @@ def predict(
         say(f"data: {store.name}; {len(store.input_rows):,} nodes")
         rows, pair_rows = listed.node_rows(store, output), listed.pair_rows(store)
         query = replace(query, candidates=listed.candidate_rows(store))
+        if rows is None and pair_rows is None and top_k is None:
+            _explain_missing_rows(store, query)
         if output == "explanations":
             from distgnn.api.scorer.explanations import explanation_columns  # which imports torch
 
@@ -126,6 +132,18 @@ def predict(
             else:
                 append(columns)
     return pa.concat_tables(parts) if path is None else path
+
+
+def _explain_missing_rows(store: Outline, query: Query) -> None:
+    """Where the user has listed nothing, the file may have fewer rows than they expect."""
+    if query.at is not None and len(store.existing(store.seed_types[0], query.at)) == 0:
+        name = store.node_types[store.seed_types[0]].name
+        raise ConfigError(f"No row of {name} had appeared by that time. Give a later at=.")
+    if query.split is not None and store.has_questions and len(split_rows(store, query.split)) == 0:
+        say(f"warning: the target has no {query.split} rows")
+    for note in store.notes if query.at is None else ():
+        if note.endswith(LACKING):
+            say(f"{one_line(note)}, and get no prediction")
 
 
 def _refuse_to_overwrite(out: Path, trained: Trained, *lists: Any) -> None:

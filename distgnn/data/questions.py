@@ -12,6 +12,7 @@ from distgnn.graph.clock import END_OF_TIME, Clock
 from distgnn.graph.store import SPLITS
 
 TRAIN, VALID, TEST = range(len(SPLITS))
+LACKING = "are left out, as they lack a link or a time"  # ends the note that counts such rows of the target
 MOST_LATE_SHARE = 0.2  # of training rows that come after a held-out one, in a split that still follows time
 
 

@@ -48,6 +48,10 @@ class GivenTimes:
             raise DataError(f"{self.name} mixes {units} since 1970. Save all its times in one unit.")
         return found[0]
 
+    def example(self) -> str:
+        first = self.sample()[0]
+        return f"{self.unit_name()} such as {np.datetime64(int(first), 's') if self.is_date else f'{first:.15g}'}"
+
     def unit_name(self) -> str:
         return "dates" if self.is_date else EPOCH_UNITS.get(self.epoch_unit() or 0, "plain numbers")
 
@@ -101,8 +105,8 @@ def _require_one_unit(one: GivenTimes, other: GivenTimes) -> None:
         differ = small.max() > 0 and np.median(large) > 100 * small.max() and (len(units) == 2 or len(small) > 20)
     if differ:
         raise DataError(
-            f"{one.name} has {one.unit_name()} such as {one.sample()[0]:.15g}, but {other.name} has "
-            f"{other.unit_name()} such as {other.sample()[0]:.15g}, so they cannot be compared. Save both in one unit."
+            f"{one.name} has {one.example()}, but {other.name} has {other.example()}, so they cannot be compared. "
+            "Save both in one unit."
         )
 
 

@@ -93,6 +93,7 @@ def test_dates_are_read_as_users_type_them(at):
     ("options", "error", "message"),
     [
         ({"at": "01/02/2024"}, ConfigError, "at is '01/02/2024', but must be a date that can be read in just one way"),
+        ({"at": "1999-01-01"}, ConfigError, "No row of customers had appeared"),
         ({"at": "2024-06-01", "split": "test"}, ConfigError, "left out with at="),
         ({"at": "2024-06-01", "nodes": ["c000", "x"]}, DataError, "entry 2: 'x' is not an id of type customers"),
         ({"questions": pa.table({"productId": [100], "date": ["2024-06-01"]})}, DataError, "but no customerid"),
@@ -151,6 +152,14 @@ def test_the_test_rows_of_other_tables_are_predicted_with_or_without_labels(run,
     is_changed = np.abs(found["score_1"].to_numpy() - test_scores) > 1e-9
     assert is_changed[0]
     assert not is_changed[TEST["customerId"] != TEST["customerId"][0]].any()
+
+
+def test_questions_about_unknown_ids_are_said_to_get_no_prediction(run, capsys):
+    customers, newer = rows(CUSTOMERS, slice(1, None)), {"data.tables": "newer"}
+    write(Path("newer"), SHOP | {"customers": customers})
+    lacking = np.count_nonzero(SHOP["churn"]["customerId"] == "c000")
+    assert len(predict(run.run_dir, None, newer)) == len(CHURN["date"]) - lacking
+    assert f"{lacking} rows of churn are left out, as they lack a link or a time, and get no" in capsys.readouterr().err
 
 
 def test_rows_without_ids_are_named_by_their_keys(tmp_path):

@@ -64,6 +64,8 @@ def test_columns_that_were_kept_up_to_date_are_no_features_unless_listed(tmp_pat
     }
     customers = CUSTOMERS | later | {"job": RNG.choice(["retired", "clerk"], 60), "rooms": RNG.integers(1, 12, 60)}
     assert columns_of(shop(tmp_path, customers=customers), "customers") == ["age", "job", "rooms"]
+    summary = {"customer_id": IDS[::-1]} | {name: later[name][::-1] for name in ("visits", "worth", "state")}
+    assert columns_of(shop(tmp_path / "apart", summary=summary | {"rooms": IDS % 7}), "summary") == ["rooms"]
     listed = shop(tmp_path, "data.schema.customers.features=visits,state", customers=customers)
     assert columns_of(listed, "customers") == ["visits", "state"]
 
@@ -86,6 +88,13 @@ def test_rows_are_dated_through_a_key_of_two_columns(tmp_path):
 def test_the_day_on_which_a_table_was_loaded_does_not_hide_its_history(tmp_path):
     store = shop(tmp_path, customers=CUSTOMERS | {"joined": np.full(60, START + 999)})
     assert sorted(edge[2] for edge in edges_in(store, "orders.customer_id")) == list(map(str, ORDERS["date"]))
+
+
+def test_the_date_of_a_last_order_is_not_taken_for_when_the_customer_appeared(tmp_path):
+    seen = np.full(60, START)
+    np.maximum.at(seen, ORDERS["customer_id"] - 1, ORDERS["date"])
+    with pytest.raises(ConfigError, match=r"earlier than its seen.*data\.schema\.customers\.skip=seen"):
+        shop(tmp_path, customers={"id": IDS, "seen": seen})
 
 
 def test_numbered_days_are_times_and_a_history_by_the_year_is_refused(tmp_path):

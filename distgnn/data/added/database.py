@@ -8,10 +8,11 @@ import numpy as np
 from distgnn.data.added.encoder import RowEncoder
 from distgnn.data.added.rows import End, NewEdges, NewNodes, NewRows, Reading
 from distgnn.data.answers import ANSWERS
+from distgnn.data.database.dating import dating_links, latest_of, link_times
 from distgnn.data.database.graph import Connection, connections_of
 from distgnn.data.database.ids import NO_KEY
 from distgnn.data.database.late_columns import have_labels
-from distgnn.data.database.row_times import UNKNOWN, dating_links, latest_of, link_times
+from distgnn.data.database.row_times import UNKNOWN
 from distgnn.data.edge_streams import ENCODED, RELATION, TIME
 from distgnn.data.encoder.encoding import width_of
 from distgnn.data.schema import EDGES, NODES, QUESTIONS, TableSchema

@@ -15,7 +15,7 @@ from distgnn.data.edge_streams import NEVER
 from distgnn.data.examples import EdgeRows, NodeRows, settle
 from distgnn.data.labels import Labels
 from distgnn.data.node_split import split_mask
-from distgnn.data.questions import settle_questions
+from distgnn.data.questions import LACKING, settle_questions
 from distgnn.data.schema import NODES, QUESTIONS, TableSchema
 from distgnn.data.tables.splits import choose_split_columns
 from distgnn.data.tables.target_rows import TargetRows
@@ -83,7 +83,7 @@ class Examples:
         columns = [] if schema.role == NODES else list(schema.links)
         self.kept = kept = graph.linked_rows(name, columns)
         if lacking := graph.counts[name] - len(kept):
-            contents.notes.append(f"warning: {lacking:,} rows of {name} are left out, as they lack a link or a time")
+            contents.notes.append(f"warning: {lacking:,} rows of {name} {LACKING}")
         ends = [graph.parents(name, column, kept) for column in columns] or [graph.starts[name] + kept]
         times, periods = (None if each is None else each[kept] for each in (times, periods))
         if self._request.task == "link":

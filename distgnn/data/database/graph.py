@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distgnn.data.database.row_times import UNKNOWN, link_times
+from distgnn.data.database.dating import link_times
+from distgnn.data.database.row_times import UNKNOWN
 from distgnn.data.edge_streams import EDGE_ID, ENCODED, PERIOD, RELATION, TIME, Edges
 from distgnn.data.schema import EDGES, NODES, Relation, TableSchema
 from distgnn.data.times import ALWAYS

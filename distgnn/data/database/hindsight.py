@@ -12,6 +12,7 @@ from distgnn.data.database.row_times import UNKNOWN
 from distgnn.data.database.target import free_columns
 from distgnn.data.database.words import ENDED, has_word
 from distgnn.data.encoder.fitting import TrainingRows, restates_label
+from distgnn.data.labels import Labels
 from distgnn.data.tables.values import BadCell, Values, flags, words
 from distgnn.data.times import ALWAYS
 
@@ -20,15 +21,32 @@ LEAST_AGREEING, LEAST_VALUES = 0.9, 4  # the share of its rows, and how many dif
 MOST_STATES = 20
 
 
-def totals(source: Source, free: list[str], graph: RowGraph, sources: Mapping[str, Source]) -> list[str]:
-    """Those that hold the count, sum, mean, maximum or last value of the later rows that point to their row."""
-    count, values = min(COMPARED_ROWS, graph.counts[source.name]), source.values
-    names = [name for name in free if values.kind(name) == "number"]
-    found, columns = set(), dict[str, np.ndarray]()
-    for summary in _summaries(source.name, count, graph, sources) if names else ():
-        columns = columns or {name: _numbers(values, name, np.arange(count)) for name in names}
-        found |= {name for name, column in columns.items() if _agree(column, summary)}
-    return [name for name in names if name in found]
+def kept_up_to_date(
+    source: Source, free: list[str], graph: RowGraph, sources: Mapping[str, Source], last_labels: Labels | None
+) -> list[str]:
+    """Those that show a thing's state at the export. `last_labels` are by row, where questions ask about these rows."""
+    name, schema = source.name, graph.schemas[source.name]
+    subjects = {name: np.arange(min(COMPARED_ROWS, graph.counts[name]))}
+    if schema.time is None and schema.owner is None and len(schema.links) == 1:  # more columns of the same things
+        subjects = {parent: graph.rows[name][column] for column, parent in schema.links.items()} | subjects
+    found = [column for each in subjects.items() for column in _totals(source, free, *each, graph, sources)]
+    if name != graph.target and not subjects.keys().isdisjoint(graph.schemas[graph.target].links.values()):
+        found += _endings(source, free)
+    if last_labels is not None:
+        found += _restating(source, free, last_labels.values, last_labels.known)
+    return [column for column in free if column in found]
+
+
+def _totals(
+    source: Source, free: list[str], parent: str, keys: np.ndarray, graph: RowGraph, sources: Mapping[str, Source]
+) -> Iterator[str]:
+    """Those that hold the count, sum, mean, maximum or last value of what points to `parent`'s rows `keys`."""
+    count, values = min(COMPARED_ROWS, graph.counts[parent]), source.values
+    rows, names = np.flatnonzero((keys >= 0) & (keys < count)), [name for name in free if values.kind(name) == "number"]
+    columns: dict[str, np.ndarray] = {}
+    for summary in _summaries(parent, count, graph, sources) if names else ():
+        columns = columns or {name: _numbers(values, name, rows) for name in names}
+        yield from (name for name, column in columns.items() if _agree(column, summary[keys[rows]]))
 
 
 def _summaries(parent: str, count: int, graph: RowGraph, sources: Mapping[str, Source]) -> Iterator[np.ndarray]:
@@ -83,7 +101,7 @@ def _agree(column: np.ndarray, summary: np.ndarray) -> bool:
     return bool(np.mean(np.abs(column[both] - summary[both]) <= tolerance) >= LEAST_AGREEING)
 
 
-def endings(source: Source, free: list[str]) -> list[str]:
+def _endings(source: Source, free: list[str]) -> list[str]:
     """Those that say whether a row's thing has ended, by their name or by a value. Nothing starts out closed."""
     values, found = source.values, []
     for name in free:
@@ -96,7 +114,7 @@ def endings(source: Source, free: list[str]) -> list[str]:
     return found
 
 
-def restating(source: Source, free: list[str], outcome: np.ndarray, among: np.ndarray) -> list[str]:
+def _restating(source: Source, free: list[str], outcome: np.ndarray, among: np.ndarray) -> list[str]:
     """Those that alone give away an `outcome` by row, in the rows of the mask `among`."""
     values, rows, found = source.values, TrainingRows(among, ~among, list, outcome), []
     for name in free:
@@ -117,5 +135,5 @@ def filled_with(source: Source, free: list[str], later_dates: list[str]) -> list
         cells = source.values.spool.column(date)
         is_filled = flags((words(cells) if cells.type == pa.string() else cells).is_valid())
         if is_filled.any() and not is_filled.all():
-            found += restating(source, free, is_filled.astype(np.int64), np.ones(len(is_filled), bool))
+            found += _restating(source, free, is_filled.astype(np.int64), np.ones(len(is_filled), bool))
     return found

@@ -9,13 +9,13 @@ import numpy as np
 from distgnn._text import with_share
 from distgnn.data.contents import Contents, Request, Timeline
 from distgnn.data.database.columns import choice_for_edges, choice_for_nodes, leave_out, taken_columns
-from distgnn.data.database.composite_keys import owners_times
+from distgnn.data.database.dating import Dating
 from distgnn.data.database.examples import Examples
 from distgnn.data.database.folder import Source
 from distgnn.data.database.graph import RowGraph
-from distgnn.data.database.hindsight import endings, restating, totals
+from distgnn.data.database.hindsight import kept_up_to_date
 from distgnn.data.database.ids import DANGLING, EMPTY, Ids
-from distgnn.data.database.row_times import UNKNOWN, dated_too_late, inherited_times
+from distgnn.data.database.row_times import UNKNOWN
 from distgnn.data.database.survey import Survey
 from distgnn.data.database.target import free_columns
 from distgnn.data.edge_streams import Edges
@@ -23,9 +23,8 @@ from distgnn.data.encoder.fitting import Feature, shortened
 from distgnn.data.encoder.tables import Choice, TableToEncode
 from distgnn.data.schema import EDGES, NODES, QUESTIONS, Schema, TableSchema
 from distgnn.data.tables.layout import Layout
-from distgnn.data.tables.time_columns import read_times
 from distgnn.data.tables.triples import relation_column
-from distgnn.data.times import ALWAYS, choose_clock, given_cuts, with_span
+from distgnn.data.times import ALWAYS, given_cuts, with_span
 from distgnn.errors import ConfigError, DataError
 from distgnn.graph.clock import END_OF_TIME, Clock
 from distgnn.graph.node_ids import joined
@@ -63,7 +62,8 @@ class Database(Layout):
 
     def link(self) -> None:
         rows = {name: self._linked_rows(name) for name in self.schemas}
-        clock, times = self._times(rows)
+        dating = Dating(self.sources, self.schemas, self.target, rows, self.contents, self.request)
+        clock, times = dating.times(self.examples.is_asked_then)
         counts = {name: len(self._ids(name)) for name in self.schemas}
         self.graph = RowGraph(self.schemas, counts, rows, times, self.target)
         self._add_nodes(self.graph)
@@ -97,21 +97,13 @@ class Database(Layout):
         taken = taken_columns(source, schema, columns if name == self.target else [], alike, self.notes)
         timeline = self.contents.timeline
         if source.keys.features is None and timeline is not None and timeline.train_until != END_OF_TIME:
-            later = self._kept_up_to_date(source, [column for column in source.table.names if column not in taken])
+            free = [column for column in source.table.names if column not in taken]
+            later = kept_up_to_date(source, free, graph, self.sources, self.examples.last_labels(graph, name))
             leave_out(source, later, f"filled in later, unless {source.key('features')} lists them", taken, self.notes)
         known, labels = self.examples.known_rows(graph, name)
         if schema.role == EDGES:
             return choice_for_edges(source, taken, known, labels, self.notes)
         return choice_for_nodes(source, taken, known, labels, graph.num_nodes)
-
-    def _kept_up_to_date(self, source: Source, free: list[str]) -> list[str]:
-        """The columns that show a row's state at the export. That of an example's own things tells its future."""
-        found = totals(source, free, self.graph, self.sources)
-        if source.name in self.schemas[self.target].links.values() and source.name != self.target:
-            found += endings(source, free)
-        if (labels := self.examples.last_labels(self.graph, source.name)) is not None:
-            found += restating(source, free, labels.values, labels.known)
-        return [name for name in free if name in found]
 
     def record(self, fitted: Mapping[str, list[Feature]], widths: list[int]) -> None:
         self.contents.schema.widths = widths
@@ -154,54 +146,6 @@ class Database(Layout):
                     f"{with_share(int(dangling), len(rows))} that are not in {parent}"
                 )
         return found
-
-    def _times(self, rows: dict[str, dict[str, np.ndarray]]) -> tuple[Clock | None, dict[str, np.ndarray] | None]:
-        like, target = self.request.like, self.schemas[self.target]
-        needs = {self.target: "row of the target"} if self.examples.is_asked_then else {}
-        dated = {name: time for name in self.sources if (time := self.schemas[name].time) is not None}
-        given = {name: read_times(self.sources[name].values, time, needs.get(name)) for name, time in dated.items()}
-        if not (given if like is None else "time" in like):
-            return None, None
-        try:
-            clock = choose_clock(list(given.values()), like)
-        except DataError as error:
-            remedy = "\nIf one is not its row's time, set data.schema.TABLE.time to another column, or to none."
-            raise DataError(f"{error}{remedy if like is None else ''}") from None
-        times = {name: given.pop(name).ticks(clock) for name in list(given)}
-        too_late = dated_too_late(self.schemas, times, rows)
-        for name in [name for name in too_late if self._is_stamped_at_loading(name, times[name], clock)]:
-            self.notes.append(
-                f"{name}: {dated[name]} is not its time, as all rows got it on one day, after their history"
-            )
-            self.schemas[name].time = None
-            too_late.remove(name)
-            del times[name]
-        inherited = {
-            name: owners_times(self.sources[name], self.sources[schema.owner], schema.owner_key, times[schema.owner])
-            for name, schema in self.schemas.items()
-            if schema.owner is not None and schema.owner in times
-        }
-        askable = {name: schema for name, schema in self.schemas.items() if schema.role != QUESTIONS}
-        inherited |= inherited_times(askable, times | inherited, rows)
-        if target.role == EDGES and self.target not in (*times, *inherited) and self.request.task == "link":
-            self.notes.append(f"warning: {self.target} has no time, so the other tables' times are not used")
-            return None, None
-        self.contents.meta["inherited_times"] = list(inherited)
-        for name, ticks in (times | inherited).items():
-            if unknown := int(np.count_nonzero(ticks == UNKNOWN)):
-                reason = f"have no {dated[name]}" if name in dated else "point to no row that has a time"
-                self.notes.append(f"warning: {name}: {unknown:,} rows {reason}, and their links are left out")
-        for name in too_late:
-            self.notes.append(
-                f"warning: most rows that point to {name} are earlier than its {dated[name]}, and their links count "
-                f"only from then. If its rows were known before, set data.schema.{name}.time=none"
-            )
-        return clock, times | inherited
-
-    def _is_stamped_at_loading(self, name: str, ticks: np.ndarray, clock: Clock) -> bool:
-        if self.request.like is not None or name == self.target or self.sources[name].keys.time is not None:
-            return False
-        return int(ticks.max()) - int(ticks.min()) <= 86_400 * (clock.ticks_per_second or 0)
 
     def _add_nodes(self, graph: RowGraph) -> None:
         target, relations = self.schemas[self.target], [each.relation for each in graph.connections]

@@ -1,20 +1,14 @@
-"""When each row of a database became known."""
+"""Infers which column of a database's table says when its rows became known, and which dates came later."""
 
-from collections import Counter
 from collections.abc import Mapping
-from functools import reduce
-
-import numpy as np
 
 from distgnn.data.database.folder import Source
-from distgnn.data.database.ids import DANGLING
 from distgnn.data.database.target import free_columns
 from distgnn.data.database.words import BIRTH, CREATION, LATER, REVISION, has_word, root_of, table_names
 from distgnn.data.schema import TableSchema
 from distgnn.data.tables.names import TIMES, words_of
 from distgnn.data.tables.time_columns import date_columns, refuse_unread_dates
 from distgnn.data.tables.values import BadCell, Values
-from distgnn.data.times import ALWAYS
 from distgnn.errors import ConfigError
 from distgnn.graph.clock import END_OF_TIME
 
@@ -127,60 +121,6 @@ def _is_later(source: Source, name: str, time: str) -> bool:
         return any((other > own).any() for other, own in pairs)
     except BadCell:
         return True
-
-
-def inherited_times(
-    schemas: Mapping[str, TableSchema], own: Mapping[str, np.ndarray], rows: Mapping[str, Mapping[str, np.ndarray]]
-) -> dict[str, np.ndarray]:
-    """The ticks of the tables that have none of their `own`, but point to some that do. `rows` has each link's.
-
-    A row appears with the latest row that it points to. Where one of those cannot be dated, its time is UNKNOWN.
-    """
-    times: dict[str, np.ndarray | None] = dict(own)
-
-    def times_of(name: str) -> np.ndarray | None:
-        if name in times:
-            return times[name]
-        found = []
-        for column, parent in dating_links(schemas, name).items():
-            if (parents := times_of(parent)) is not None:
-                keys = rows[name][column]
-                found.append(np.where(keys == DANGLING, UNKNOWN, np.append(parents, [ALWAYS, ALWAYS])[keys]))
-        times[name] = latest_of(found) if found else None
-        return times[name]
-
-    return {name: ticks for name in schemas if name not in own and (ticks := times_of(name)) is not None}
-
-
-def dating_links(schemas: Mapping[str, TableSchema], name: str) -> dict[str, str]:
-    """Those that may give a row its time. A customer's last order is not what the customer appeared with."""
-    return {column: to for column, to in schemas[name].links.items() if name not in reachable(schemas, to)}
-
-
-def latest_of(parents: list[np.ndarray]) -> np.ndarray:
-    """The times that rows inherit. Each link's are ALWAYS where its key is empty, and UNKNOWN where it names no row."""
-    latest = reduce(np.maximum, parents)
-    return np.where(latest == ALWAYS, UNKNOWN, latest)
-
-
-def link_times(own: np.ndarray, parents: np.ndarray, is_dated: bool) -> np.ndarray:
-    """The row's time, or that of the row that it points to if later. A dated row shows that such a row existed."""
-    return np.where((parents == UNKNOWN) & is_dated, own, np.maximum(own, parents))
-
-
-def dated_too_late(
-    schemas: Mapping[str, TableSchema], times: Mapping[str, np.ndarray], rows: Mapping[str, Mapping[str, np.ndarray]]
-) -> list[str]:
-    """The tables whose time is after that of most dated rows that point to them, as the date of a migration is."""
-    earlier, total = Counter[str](), Counter[str]()
-    for name, own in times.items():
-        for column, parent in schemas[name].links.items():
-            keys = rows[name][column]
-            some = np.flatnonzero(keys >= 0)[:: 1 + len(keys) // 100_000] if parent in times else ()
-            if len(some):
-                earlier[parent] += int(np.count_nonzero(own[some] < times[parent][keys[some]])) * len(keys) // len(some)
-                total[parent] += len(keys)
-    return [name for name in total if 2 * earlier[name] > total[name]]
 
 
 def reachable(schemas: Mapping[str, TableSchema], start: str) -> set[str]:

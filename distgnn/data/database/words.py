@@ -28,7 +28,7 @@ BIRTH = "dob birth birthday birthdate born dateofbirth"
 CREATION = (
     "created creation create inserted added placed ordered posted booked occurred event registered signup joined join"
 )
-REVISION = "last latest updated update modified edited edit changed synced loaded"
+REVISION = "last latest recent final lastlogin lastseen updated update modified edited edit changed synced loaded"
 LATER = (
     "shipped ship shipping delivered delivery due required closed close end ended finish finished completed completion "
     "cancelled canceled cancellation returned return refunded deleted expiry expires expiration resolved paid approved "
