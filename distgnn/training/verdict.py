@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from distgnn.training.plan import Plan
+if TYPE_CHECKING:  # trainers import this module, and need no library for checkpoints
+    from distgnn.training.plan import Plan
 
 # Validation still improves if the last quarter of the epochs gains this share of the model's lead over guessing.
 NOTABLE_GAIN = 0.01
