@@ -114,6 +114,8 @@ def _split_timed_nodes(contents: Contents, timeline: Timeline, nodes: NodeRows, 
     else:
         config.refuse(["node_time"], "data.split assigns the nodes")
         cuts = given_cuts(config, timeline.clock)
+        if splits is not None and config.split != "random" and config.train_until is None and not nodes.is_asked_then:
+            cuts = np.minimum(cuts, _cuts_between(splits, timeline, notes))
     times = timeline.first_times if by_time or nodes.is_asked_then else None
     split_nodes(contents, labels, splits, config, by_time, times)
     for name, cut in zip(SPLITS, cuts, strict=True):
@@ -135,6 +137,17 @@ def _split_timed_nodes(contents: Contents, timeline: Timeline, nodes: NodeRows, 
             "warning: all nodes are asked after the last edge. If labels tell of later events, set data.train_until "
             "and data.valid_until"
         )
+
+
+def _cuts_between(splits: Mapping[str, np.ndarray], timeline: Timeline, notes: list[str]) -> np.ndarray:
+    """Where each split's nodes all appear after the earlier splits', it starts with its first. Else there is no cut."""
+    times = [timeline.first_times[splits[name]] for name in SPLITS]
+    times = [each[each != END_OF_TIME] for each in times]
+    starts = [np.concatenate(times[later:]).min(initial=END_OF_TIME) for later in (1, 2)]
+    if starts[0] == END_OF_TIME or any((own >= start).any() for own, start in zip(times, starts, strict=False)):
+        return np.full(len(SPLITS), END_OF_TIME)
+    notes.append(f"the split follows time, so training sees only edges before {timeline.clock.shown(starts[0])}")
+    return np.array([*starts, END_OF_TIME])
 
 
 def _split_edges(contents: Contents, request: Request, edges: EdgeRows) -> None:

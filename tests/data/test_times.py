@@ -162,6 +162,13 @@ def test_days_saved_as_numbers_are_times_and_a_duration_does_not_displace_them(t
 
 
 def test_a_named_time_column_is_refused_where_nothing_would_keep_nodes_from_later_edges(tmp_path):
-    nodes = "id,x,label,split\n" + "".join(f"{i},{i % 4},{i % 2},{'train' if i < 20 else 'test'}\n" for i in range(32))
+    nodes = "id,x,label,split\n" + "".join(f"{i},{i % 4},{i % 2},{'train' if i % 3 else 'test'}\n" for i in range(32))
     with pytest.raises(ConfigError, match=r"each would see all edges despite data\.time"):
         prepared(tmp_path, nodes, EDGES, time="t")
+
+
+def test_a_split_that_follows_time_gives_its_cuts(tmp_path):
+    splits = ["train"] * 16 + ["valid"] * 8 + ["test"] * 8
+    nodes = "id,x,label,split\n" + "".join(f"{i},{i % 4},{i % 2},{split}\n" for i, split in enumerate(splits))
+    store = prepared(tmp_path, nodes, EDGES.replace(",t,", ",time,"))
+    assert [set(seeds.times.tolist()) for seeds in store.seeds.values()] == [{16}, {24}, {32}]
