@@ -12,6 +12,8 @@ from distgnn.training.embeddings.optimizer import RowOptimizer
 from distgnn.training.tasks.task import Task
 
 USUAL_WIDTH = 64
+# A third of the steps then have no vectors at all.
+USUAL_DROPOUT = 0.75
 # A kind of node with fewer edges than this per node and relation is one of events, each of which is seen too rarely.
 FEWEST_EDGES = 3
 # So many vectors take 3.8 GB with Adam's state, in memory and in each checkpoint. More must be asked for.
@@ -19,7 +21,7 @@ MOST_UNASKED = 5_000_000
 
 
 def settle_embeddings(config: Config, store: Outline, task: Task, earlier: Saved | None) -> None:
-    """Give `model.embeddings` and `model.embedded` their values, which the run then keeps."""
+    """Give `model.embeddings`, `embedded` and `embedding_dropout` their values, which the run then keeps."""
     model, names = config.model, [kind.name for kind in store.node_types]
     for name in set(model.embedded) - set(names):
         raise ConfigError(
@@ -36,6 +38,10 @@ def settle_embeddings(config: Config, store: Outline, task: Task, earlier: Saved
     if model.embeddings == 0:
         model.embedded = []
         return
+    if model.embedding_dropout is None:
+        # A model of links rests on who its nodes are, and loses more by hidden vectors than new graphs gain.
+        has_layers = model.kind in KINDS and model.kind != "lightgcn" and bool(config.sampler.fanouts)
+        model.embedding_dropout = USUAL_DROPOUT if has_layers and task.reads != "link" else 0.0
     RowOptimizer.of(config.optim)  # which refuses what it cannot follow
     count = sum(kind.num_nodes for kind in store.node_types if kind.name in model.embedded)
     kinds = f" ({', '.join(model.embedded)})" if len(names) > 1 else ""

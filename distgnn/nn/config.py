@@ -43,6 +43,8 @@ class ModelConfig:
     """The width of a [learned vector](models.md#learned-embeddings) for each node, or 0. Default: by the data."""
     embedded: list[str] = field(default_factory=list)
     """The node types that get such vectors. Default: by the data."""
+    embedding_dropout: float | None = None
+    """Each step hides a random share of those vectors, from 0 to twice this. Default: 0.75 or 0, by the model."""
     args: dict[str, Any] = field(default_factory=dict)
     """Further keyword arguments of the model's class."""
 
@@ -57,6 +59,7 @@ class ModelConfig:
         require(self.bases >= 1, "model.bases", self.bases, "at least 1")
         for key in ("dropout", "input_dropout", "attention_dropout"):
             check_probability(f"model.{key}", getattr(self, key))
+        check_probability("model.embedding_dropout", self.embedding_dropout or 0)
         require_choice("model.norm", self.norm, NORMS)
         split_aggregator("model.aggregator", self.aggregator)
         if self.kind == "gat":

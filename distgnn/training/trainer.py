@@ -68,7 +68,7 @@ class Trainer:
         """Run steps `first` to `last`. Only then is anything read back from the device."""
         device, share = self._device, self.share
         if self._batches is None or self.step != first - 1:
-            calls = (device.with_rows(device.start_batch(step, *share), self._features) for step in count(first))
+            calls = (device.with_rows(device.start_batch(step, *share), self._source(step)) for step in count(first))
             self._batches = run_ahead(calls, self._prefetch)
         self._replica.set_training(True)
         self._losses, self._costs = [], Counter()
@@ -81,6 +81,9 @@ class Trainer:
                 self.step = step
             with self._timing("compute"):
                 return Span(torch.stack(self._losses).tolist(), self._costs)
+
+    def _source(self, step: int) -> RowSource:
+        return self._features if self._learned is None else self._learned.in_step(step)
 
     def _step(self, step: int, loaded: Loaded) -> torch.Tensor:
         replica, learned, optim = self._replica, self._learned, self._spec.optim

@@ -1,5 +1,6 @@
 """The row source that puts each node's learned vector after its features."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -23,6 +24,12 @@ class _Read:
     by_node: Tensor
 
 
+@dataclass
+class _StepRows:
+    fetches: bool
+    fetch: Callable[[Array], BatchRows]
+
+
 class LearnedRows:
     """All trainers read together, so one without a batch must call `sit_out`. Without `features`, x is the vectors.
 
@@ -33,8 +40,12 @@ class LearnedRows:
         self._table, self._features, self._trains = table, features, trains
         self.fetches = features is not None and features.fetches
 
-    def fetch(self, nodes: Array) -> BatchRows:
-        wanted = self._table.wanted(nodes.cpu().numpy() if isinstance(nodes, Tensor) else nodes)
+    def in_step(self, step: int) -> RowSource:
+        """The source for a training step, which sees some nodes as if they were new."""
+        return _StepRows(self.fetches, partial(self.fetch, step=step))
+
+    def fetch(self, nodes: Array, step: int | None = None) -> BatchRows:
+        wanted = self._table.wanted(nodes.cpu().numpy() if isinstance(nodes, Tensor) else nodes, step)
         features = None if self._features is None else self._features.fetch(nodes)
         moved = self._table.moved_by(wanted) + (0 if features is None else features.moved)
         return BatchRows(partial(self._read, wanted, features), moved)

@@ -12,6 +12,7 @@ from distgnn._progress import report_progress
 from distgnn._system import available_memory
 from distgnn.errors import RunError
 from distgnn.graph.arrays import slices
+from distgnn.sampling.request import step_key
 from distgnn.training.embeddings.index import RowIndex
 from distgnn.training.embeddings.optimizer import RowOptimizer
 from distgnn.training.group import Group
@@ -19,6 +20,7 @@ from distgnn.training.workers import TrainerSpec
 
 FIRST_DEVIATION = 0.1  # the standard deviation of a new row's numbers
 FIRST_DRAWS = 2**62  # in place of a step's number
+HIDING_DRAWS = 2**34, 2**35  # in place of a hop's number
 
 
 class Wanted(NamedTuple):
@@ -55,6 +57,7 @@ class Embeddings:
         data = spec.data
         self.index, self.width, self._group = RowIndex(data.store, data.embedded), data.embeddings, group
         self._optimizer = None if spec.optim is None else RowOptimizer.of(spec.optim)
+        self._seed, self._dropout = data.seed, spec.model.embedding_dropout or 0
         self._nodes_are_rows = self.index.is_identity and not data.store.timed and group.size == 1
 
         slots = len(range(group.rank, self.index.count, group.size))
@@ -63,10 +66,10 @@ class Embeddings:
         _require_memory(math.prod(shape) * dtype.itemsize * group.hosts.count(group.hosts[group.rank]), group)
         self.held = np.zeros(shape, dtype)
         if self._optimizer is not None:
-            self._draw(data.seed)
+            self._draw()
 
-    def _draw(self, seed: int) -> None:
-        key = _native.draw(_native.stream_key(seed, _native.Stream.dropout), FIRST_DRAWS)
+    def _draw(self) -> None:
+        key = _native.draw(_native.stream_key(self._seed, _native.Stream.dropout), FIRST_DRAWS)
         for part in slices(len(self.held), 1 << 18):
             rows = np.arange(part.start, part.stop) * self._group.size + self._group.rank
             keys = _native.draw_each(key, self.index.keys(rows).view(np.int64))
@@ -75,16 +78,24 @@ class Embeddings:
 
     # A step
 
-    def wanted(self, nodes: np.ndarray) -> Wanted:
-        """It reads no row, so any thread may call it ahead."""
+    def wanted(self, nodes: np.ndarray, step: int | None = None) -> Wanted:
+        """It reads no row, so any thread may call it ahead. In a training `step`, the hidden nodes have none."""
         rows, size = self.index.rows_of(nodes), self._group.size
-        if self._nodes_are_rows:
+        if step is not None and self._dropout > 0:
+            rows = np.where(self._are_hidden(rows, step), -1, rows)
+        elif self._nodes_are_rows:
             return Wanted(rows, [len(rows)], None)
         most = max(1, -(-self.index.count // size))
         by_owner = np.where(rows < 0, -1, rows % size * most + rows // size)
         distinct, places = np.unique(np.append(by_owner, -1), return_inverse=True)
         owners, slots = np.divmod(distinct[1:], most)
         return Wanted(slots, np.bincount(owners, minlength=size).tolist(), places[:-1])
+
+    def _are_hidden(self, rows: np.ndarray, step: int) -> np.ndarray:
+        """The share differs from step to step, since a later graph may have a few new ids or nothing else."""
+        share_key, rows_key = (step_key(self._seed, _native.Stream.dropout, step, draws) for draws in HIDING_DRAWS)
+        share = 2 * self._dropout * share_key / 2**64
+        return _native.draw_each(rows_key, rows) / 2**64 < share
 
     def moved_by(self, wanted: Wanted) -> int:
         """The bytes that a step sends to other hosts and receives from them, for these rows."""

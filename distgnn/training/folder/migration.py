@@ -16,6 +16,7 @@ from distgnn.graph import Outline
 FORMAT_1_VALUES: dict[str, Any] = {
     "link.decoder": "dot",
     "model.embeddings": 0,
+    "model.embedding_dropout": 0.0,
     "sampler.unbiased": False,
 }
 REMOVED_KEYS: tuple[str, ...] = ()
