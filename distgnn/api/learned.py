@@ -29,7 +29,7 @@ def settle_embeddings(config: Config, store: Outline, task: Task, earlier: Saved
         )
     if earlier is not None:
         _follow(config, earlier)
-    has_nothing_else = task.reads != "node" and (model.kind == "lightgcn" or not config.sampler.fanouts)
+    has_nothing_else = task.reads != "node" and _is_shallow(config)
     if not model.embedded:
         is_asked = model.embeddings is not None or (has_nothing_else and model.kind in KINDS)
         model.embedded = [names[i] for i in (_recurring(store) if is_asked else _without_features(config, store))]
@@ -40,12 +40,24 @@ def settle_embeddings(config: Config, store: Outline, task: Task, earlier: Saved
         return
     if model.embedding_dropout is None:
         # A model of links rests on who its nodes are, and loses more by hidden vectors than new graphs gain.
-        has_layers = model.kind in KINDS and model.kind != "lightgcn" and bool(config.sampler.fanouts)
-        model.embedding_dropout = USUAL_DROPOUT if has_layers and task.reads != "link" else 0.0
+        can_do_without = model.kind in KINDS and not _is_shallow(config) and task.reads != "link"
+        model.embedding_dropout = USUAL_DROPOUT if can_do_without else 0.0
     RowOptimizer.of(config.optim)  # which refuses what it cannot follow
     count = sum(kind.num_nodes for kind in store.node_types if kind.name in model.embedded)
     kinds = f" ({', '.join(model.embedded)})" if len(names) > 1 else ""
     say(f"embeddings: {model.embeddings} wide, for {count:,} nodes{kinds}")
+
+
+def reads_vectors_only(config: Config, store: Outline, embedded: list[str]) -> bool:
+    """Whether the model can say nothing about a graph without the learned vectors of these types."""
+    if config.model.kind not in KINDS or not _is_shallow(config) or store.own_widths is None:
+        return False
+    return not any(store.own_widths) and all(kind.name in embedded for kind in store.node_types)
+
+
+def _is_shallow(config: Config) -> bool:
+    """Whether no layer with weights reads a node's neighbours."""
+    return config.model.kind == "lightgcn" or not config.sampler.fanouts
 
 
 def _follow(config: Config, earlier: Saved) -> None:

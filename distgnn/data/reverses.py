@@ -20,9 +20,15 @@ def needs_reverses(contents: Contents) -> bool:
 
 
 def may_get_reverses(contents: Contents, request: Request) -> bool:
-    """Whether `data.reverse` asks for them, or the run whose encoding is applied had them."""
+    """Whether `data.reverse` asks for them, or the run whose encoding is applied had them.
+
+    Links between two kinds of node get them unasked, since their sources would otherwise have no neighbours.
+    """
     if request.like is None:
-        return bool(request.config.reverse) and not _has_all_ways(contents)
+        asked = request.config.reverse
+        if asked is None:
+            asked = request.task == "link" and contents.schema.is_one_way
+        return asked and not _has_all_ways(contents)
     saved = request.like.get("schema")
     return saved is not None and len(saved["relations"]) > saved["num_given_relations"] and not _has_all_ways(contents)
 

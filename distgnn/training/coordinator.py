@@ -35,6 +35,8 @@ T = TypeVar("T")
 
 # A span of steps takes about this long, which keeps the display and metrics.jsonl current.
 SPAN_SECONDS = 1.0
+# Where saving learned vectors takes longer than this, epochs that are not the best spend at most this share on it.
+SLOW_SAVE_SECONDS, SAVING_SHARE = 1.0, 0.1
 
 
 class Coordinator:
@@ -58,6 +60,7 @@ class Coordinator:
 
         self._checkpoint = checkpoint  # the latest
         self._checkpoint_time = time.monotonic()
+        self._seconds_to_save_rows = 0.0
         self._is_saved = False  # whether this process has written a checkpoint of `step`
         self._go_back_to_checkpoint()
 
@@ -154,28 +157,37 @@ class Coordinator:
         self._is_saved = False
 
     def _end_epoch(self) -> None:
-        """Validate if that is due, and write a checkpoint."""
+        """Validate and write a checkpoint, each if it is due."""
         epoch = self._plan.epoch_of(self.step)
         seconds = self._journal.epoch_seconds
         task = self._plan.spec.task
 
         # All calls to workers come first, so that a loss leaves nothing half recorded.
         scored = self._evaluate(task, final=False) if self._plan.validates(epoch) else Scored(task)
-        state = self._state()
+        scores = scored.scores.get("valid", {})
+        is_best = task.metric in scores and self._beats_best(scores[task.metric], scored.tie_break)
+        state = self._state() if is_best or not self._may_skip_checkpoint() else None
         changes = self._workers.weight_changes(self.step)
 
-        scores = scored.scores.get("valid", {})
         self._journal.epoch(self.step, epoch, seconds, scores, repeated=self._is_saved)
-        is_best = task.metric in scores and self._beats_best(scores[task.metric], scored.tie_break)
-        if is_best:
+        if is_best and state is not None:
             gain = self._plan.last_gain(self._best, epoch, scores[task.metric])
             self._best = Best(epoch, scores[task.metric], state.model, scored.task.describe(), scored.tie_break, gain)
             if state.rows is not None:
                 self._best = replace(self._best, rows=state.rows.without_moments())
         self._epoch_unrecorded = False
-        self._write_checkpoint(state, changes, is_best=is_best, tuned=scored.task)
+        if state is not None:
+            self._write_checkpoint(state, changes, is_best=is_best, tuned=scored.task)
         if self._best is not None and self.ended and self.step < self._plan.last_step:
             say(f"stopping early: no better validation since epoch {self._best.gain_epoch} (train.patience)")
+
+    def _may_skip_checkpoint(self) -> bool:
+        """At an epoch's end. One that this step already has calls the epoch unrecorded, and must be replaced."""
+        run, seconds = self._plan.run, self._seconds_to_save_rows
+        is_asked = run.checkpoint_every is not None and self.step % run.checkpoint_every == 0
+        if seconds < SLOW_SAVE_SECONDS or is_asked or self._is_saved:
+            return False
+        return time.monotonic() - self._checkpoint_time < min(seconds / SAVING_SHARE, run.checkpoint_seconds)
 
     def _beats_best(self, score: float, tie_break: float | None) -> bool:
         if self._best is None:
@@ -244,11 +256,13 @@ class Coordinator:
         if latest is not None and latest.step == self.step:
             return replace(state, rows=latest.rows)
         width, write = self._plan.spec.data.embeddings, self._folder.write_shard
-        before = None if latest is None else latest.rows
+        before, started = None if latest is None else latest.rows, time.monotonic()
         try:
-            return replace(state, rows=save_rows(self._workers, self._row_index, width, write, before, self.step > 0))
+            rows = save_rows(self._workers, self._row_index, width, write, before, self.step > 0)
         except NotFinite:
             raise self._diverged(f"The learned vectors are not finite after step {self.step}") from None
+        self._seconds_to_save_rows = time.monotonic() - started
+        return replace(state, rows=rows)
 
     def _load_rows(self, rows: SavedRows | None, shards: ShardFolder) -> int:
         if rows is None or self._row_index is None:
@@ -345,6 +359,7 @@ class Coordinator:
         if self._plan.ends_epoch(self.step) and self._looked_for_hosts_at < self.step:
             self._looked_for_hosts_at = self.step
             if self._workers.can_grow():
+                self._save()
                 self._start_workers()
 
     def _recover(self, loss: WorkerLost) -> None:

@@ -112,7 +112,8 @@ def own_model(in_dim, out_dim):
 
 
 def one_type_of_two(folder):
-    return keys_for(folder) | {"model.kind": "sage", "model.hidden": 8, "model.embedded": ["item"], "train.epochs": 1}
+    model = {"model.kind": "sage", "model.hidden": 8, "model.embedded": ["item"], "model.embedding_dropout": 0.75}
+    return keys_for(folder) | model | {"train.epochs": 1}
 
 
 @pytest.mark.parametrize("case", [timed_edges, an_own_model_with_idle_trainers, one_type_of_two])

@@ -14,6 +14,7 @@ from distgnn.api import learned
 from distgnn.api.saved import read_saved
 from distgnn.errors import ConfigError, DataError, RunError
 from distgnn.nn import GraphSAGE
+from distgnn.training import coordinator
 from distgnn.training.config import OptimConfig
 from distgnn.training.embeddings import table, transfer
 from distgnn.training.embeddings.index import RowIndex
@@ -22,6 +23,7 @@ from distgnn.training.embeddings.optimizer import RowOptimizer
 from distgnn.training.folder.checkpoint import Checkpoint
 from distgnn.training.folder.run_files import checkpoints_in, read_latest
 from distgnn.training.folder.run_folder import RunFolder
+from distgnn.training.group import Group
 from distgnn.training.lr import lr_factor
 from distgnn.training.tasks.task import Step
 from tests.partition.threads import use_threads
@@ -267,3 +269,51 @@ def test_a_table_that_does_not_fit_or_is_not_finite_stops_the_run(keys, monkeypa
     monkeypatch.setattr(table, "available_memory", lambda: 1000)
     with pytest.raises(RunError, match="Add hosts, lower model"):
         train(None, keys)
+
+
+def test_a_model_of_labels_trains_with_none_to_all_of_its_vectors_hidden(tmp_path, keys):
+    old, users = listens(), [f"u{i}" for i in range(USERS)]
+    labels = {"id": users + [f"i{i}" for i in range(ITEMS)], "label": np.arange(USERS + ITEMS) % 2}
+    graph = {
+        "data.edges": write(tmp_path / "e.parquet", {"src": old["user"], "dst": old["item"]}),
+        "data.nodes": write(tmp_path / "n.parquet", labels),
+        "cluster.mode": "local",
+    }
+
+    def rows_read(keys):
+        """In each of 90 steps, and in scoring."""
+        with Run(None, keys) as run:
+            embeddings, nodes = table.Embeddings(run._plan.spec, Group()), np.arange(USERS + ITEMS)
+        return np.array([len(embeddings.wanted(nodes, step).slots) for step in [*range(1, 91), None]]) / len(nodes)
+
+    *steps, scoring = rows_read(graph)
+    assert 20 < steps.count(0) < 40
+    assert 0.9 < max(steps) <= scoring == 1
+    assert rows_read(graph | {"model.embedding_dropout": 0}).min() == rows_read(keys).min() == 1
+
+
+def test_a_model_of_vectors_alone_refuses_a_graph_in_which_it_knows_no_id(trained, tmp_path):
+    renamed = {name: [f"x{text}" for text in column] for name, column in listens().items()}
+    with pytest.raises(DataError, match="none of the run's ids"):
+        predict(trained.run_dir, None, {"data.edges": keys_for(tmp_path, renamed)["data.edges"]}, top_k=3)
+
+
+def test_a_table_that_is_slow_to_save_is_saved_after_the_best_epochs_and_the_last(trained, keys, monkeypatch):
+    monkeypatch.setattr(coordinator, "SLOW_SAVE_SECONDS", 0)
+    monkeypatch.setattr(coordinator, "SAVING_SHARE", 1e-9)
+    result = train(None, keys | {"train.epochs": 8, "run.keep_checkpoints": 99})
+    epochs = [8 * Checkpoint.read(path).step // result.step for path in checkpoints_in(Path(result.run_dir))]
+    assert epochs[-2:] == [trained.best_epoch, 8]
+    assert result.test == trained.test
+    assert saved_table(result.run_dir).tobytes() == saved_table(trained.run_dir).tobytes()
+
+
+def test_ends_that_only_their_ids_tell_apart_get_reverses_and_lightgcn_unless_keys_say_otherwise(tmp_path):
+    def chosen(keys):
+        edges = write(tmp_path / "e.parquet", dict(zip(("src", "dst"), listens().values(), strict=True)))
+        with Run(None, {"data.edges": edges, "train.task": "link", "cluster.mode": "local"} | keys) as run:
+            return run._config.model.kind, run._plan.spec.data.store.num_relations
+
+    assert chosen({}) == ("lightgcn", 2)
+    assert chosen({"data.reverse": False}) == ("lightgcn", 1)
+    assert chosen({"model.embeddings": 0})[0] == "sage"

@@ -35,6 +35,8 @@ def takes_recipe(given: Mapping[str, Any], suits_data: bool) -> bool:
     """A recipe's rates and sizes are for LightGCN, so whoever describes another model gets none of them."""
     if "model.kind" in given:
         return given["model.kind"] == "lightgcn"
+    if given.get("model.embeddings") in (0, "0"):
+        return False
     return suits_data and all(key in KEYS_OF_ANY_MODEL for key in given if key.startswith("model."))
 
 
@@ -66,8 +68,9 @@ def for_triples(store: Outline, given: Mapping[str, Any]) -> dict[str, Any]:
         keys["optim.embedding_lr"] = round(0.3 / min(max(per_node, 7.5), 30), 3)
     keys["train.batch_size"] = _batch_size(store, TRIPLES_BATCH)
     steps = steps_for(len(store.seeds["train"]), keys["train.batch_size"])
-    if steps > STEPS_PER_PASS:  # a validation costs as much as tens of steps, so it comes after 200
-        keys |= {"train.epoch_steps": 200, "train.epochs": max(20, steps // 20), "train.patience": 4}
+    if steps > STEPS_PER_PASS:  # a validation and a checkpoint cost tens of steps, and more with more nodes
+        length = max(200, store.num_nodes // 1000)
+        keys |= {"train.epoch_steps": length, "train.epochs": max(20, 10 * steps // length), "train.patience": 4}
     if "model.layers" not in given and "eval.fanouts" not in given:
         keys["sampler.fanouts"] = []
     return keys | (_shared_softmax(512) if _shares_negatives(given) else {})
