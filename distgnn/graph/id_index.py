@@ -13,6 +13,7 @@ from distgnn.graph.derived import Arrays
 from distgnn.graph.node_ids import text_hashes
 
 PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
+FEW = 4  # integers, which are found faster one by one than by NumPy's calls
 
 # Or an array of Python strings, with None for none. For a few ids, that spares the fixed costs of Arrow's functions.
 Ids: TypeAlias = pa.Array | np.ndarray
@@ -30,12 +31,15 @@ class IdIndex:
         self, ids: pa.Array | None, ranges: list[tuple[int, int]], kept: Callable[[Callable[[], Arrays]], Arrays]
     ) -> None:
         self._ids, self._ranges = ids, ranges
+        self._has_integers = ids is not None and len(ranges) > 0 and pa.types.is_integer(ids.type)
         if ids is not None and ranges:
             self._arrays = kept(self._build)
             self._known = self._arrays["keys"] if self._arrays else self._keys(*ranges[0])
 
     def find(self, ids: Ids) -> np.ndarray:
         """Each id's row, or -1. An integer equals its plain decimal text: 7 is "7", and not "007"."""
+        if self._has_integers and len(ids) <= FEW and isinstance(ids, np.ndarray):
+            return np.array([self._row_of_integer(text) for text in ids], np.int64)
         found = np.full(len(ids), -1)
         if self._ids is None:
             numbers, is_number = _as_integers(ids, pa.int64())
@@ -44,7 +48,7 @@ class IdIndex:
             return found
         if not self._ranges:
             return found
-        if pa.types.is_integer(self._ids.type):
+        if self._has_integers:
             keys, is_number = _as_integers(ids, self._ids.type)
             return np.where(is_number, self._rows_with(keys), -1)
 
@@ -57,6 +61,17 @@ class IdIndex:
             found[waiting[is_same]] = rows[is_same]
             waiting, skipped = waiting[~is_same], skipped + 1
         return found
+
+    def _row_of_integer(self, text: str | None) -> int:
+        known = self._known
+        if not (
+            text and len(known) > 0 and PLAIN_INTEGER.fullmatch(text) and known.item(0) <= int(text) <= known.item(-1)
+        ):
+            return -1
+        place = int(known.searchsorted(known.dtype.type(text)))  # a key of another type would convert all the others
+        if known.item(place) != int(text):
+            return -1
+        return int(self._arrays["rows"][place]) if self._arrays else self._ranges[0][0] + place
 
     def _rows_with(self, keys: np.ndarray, skipped: int = 0) -> np.ndarray:
         """For each key, the row that has it after `skipped` others that do, or -1."""

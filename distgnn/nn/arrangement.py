@@ -137,8 +137,8 @@ class Slots:
             dst_types,
             self._dst_types,
         )
-        slot_counts = np.repeat(np.take(self.per_type, dst_order.types), dst_order.sizes)
-        node_slots = np.cumsum(slot_counts) - slot_counts
+        slot_counts = np.array([self.per_type[kind] for kind in dst_order.types]).repeat(dst_order.sizes)
+        node_slots = slot_counts.cumsum() - slot_counts
         if dst_order.places is not None:
             node_slots = node_slots[dst_order.places]
         share_groups, share_slots = np.arange(len(dst)), node_slots.take(dst) + self._first_slots.take(relations)

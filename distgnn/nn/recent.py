@@ -36,9 +36,10 @@ def recent_means(block: ArrangedBlock, h: Features) -> Tensor:
     table, indptr = table_of(h), block.groups.indptr
     dtype, device = accumulator(table.dtype), table.device
     most = MOST_EDGES if block.fanout < 0 else max(1, min(MOST_EDGES, block.fanout))
-    entries = indptr[1:, None] - 1 - torch.arange(most, device=device)  # the latest first
-    shares = (entries >= indptr[:-1, None]).to(dtype)
-    entries = torch.maximum(entries, indptr[:-1, None])
+    starts = indptr[:-1, None]
+    entries = indptr[1:, None] - torch.arange(1, most + 1, device=device)  # the latest first
+    shares = (entries >= starts).to(dtype)
+    entries = torch.maximum(entries, starts)
     if block.edge_weights is not None:
         shares = shares * block.edge_weights[entries].to(dtype)
 
@@ -49,5 +50,5 @@ def recent_means(block: ArrangedBlock, h: Features) -> Tensor:
 
     num_rows = len(entries) * len(DECAYS)
     sources = block.indices[entries].unsqueeze(1).expand_as(shares).flatten()
-    pattern = Pattern(torch.arange(num_rows + 1, device=device) * most, sources, True, num_rows, block.num_src)
+    pattern = Pattern(torch.arange(0, num_rows * most + 1, most, device=device), sources, True, num_rows, block.num_src)
     return reduce_rows(pattern, h, ("sum",), shares.flatten()).view(len(entries), len(DECAYS) * table.shape[1])

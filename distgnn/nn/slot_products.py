@@ -76,7 +76,8 @@ class SlotProducts:
         per_group = groups.row_groups, groups.indptr, groups.relations, groups.counts
         arrays = _arrays([*per_group, block.indices.int(), block.ages, index.long(), block.dst_order.places])
         arguments = tuple(arrays), (layout.slots, own_widths, codes, block.scheme is not None, ages)
-        return _Products.apply(_Call(block, layout, shared, arguments, operands, composed), *operands.tensors())
+        call, tensors = _Call(block, layout, shared, arguments, operands, composed), operands.tensors()
+        return _Products.apply(call, *tensors) if direct.needs_gradient(*tensors) else _multiply(call, tensors)[0]
 
     def _present(self, block: ArrangedBlock) -> tuple[Present, ...]:
         unit = self.ticks_per_unit
@@ -101,7 +102,28 @@ class _Call(NamedTuple):
 
 
 def _arrays(tensors: Sequence[Tensor | None]) -> list[np.ndarray | None]:
-    return [None if tensor is None else dense_rows(tensor.detach()).numpy() for tensor in tensors]
+    """Only for where no gradient is being recorded, or for integers."""
+    return [None if tensor is None else dense_rows(tensor).numpy() for tensor in tensors]
+
+
+def _multiply(call: _Call, tensors: Sequence[Any]) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """The layer's output, and the weights and factors that its gradient needs."""
+    order, widths, shared = call.block.dst_order, call.layout.widths, call.shared
+    *parameters, edges, table = tensors
+    factors = [table.new_empty(size, width) for size, width in zip(order.sizes, widths, strict=False)]
+    _native.slots.fill(*call.arguments, *_arrays([table, edges]), _arrays(factors), torch.get_num_threads())
+
+    weights = call.layout.weight_rows.multiply(torch.cat([weight.flatten(0, -2) for weight in parameters]))
+    parts, count = weights.split_with_sizes(widths), len(factors)
+    if shared is None:
+        out = weights.new_empty(call.block.num_dst, weights.shape[1])
+    else:
+        sources = table.index_select(0, shared.rows).split(shared.sizes)
+        factors += [rows[:, :width] for rows, width in zip(sources, widths[count:], strict=True)]
+        out = shared.pattern.multiply(torch.cat(list(map(torch.mm, factors[count:], parts[count:]))))
+    for rows, matrix, weight in zip(out.split_with_sizes(order.sizes), factors, parts, strict=False):
+        torch.addmm(rows, matrix, weight, beta=0 if shared is None else 1, out=rows)
+    return out if order.places is None else out.index_select(0, order.places), weights, factors
 
 
 class _Products(torch.autograd.Function):
@@ -109,24 +131,10 @@ class _Products(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: _Call, *tensors: Any) -> Tensor:
-        order, widths, shared = call.block.dst_order, call.layout.widths, call.shared
-        *parameters, edges, table = tensors
-        factors = [table.new_empty(size, width) for size, width in zip(order.sizes, widths, strict=False)]
-        _native.slots.fill(*call.arguments, *_arrays([table, edges]), _arrays(factors), torch.get_num_threads())
-
-        weights = call.layout.weight_rows.multiply(torch.cat([weight.flatten(0, -2) for weight in parameters]))
-        parts, count = weights.split(widths), len(factors)
-        if shared is None:
-            out = weights.new_empty(call.block.num_dst, weights.shape[1])
-        else:
-            sources = table.index_select(0, shared.rows).split(shared.sizes)
-            factors += [rows[:, :width] for rows, width in zip(sources, widths[count:], strict=True)]
-            out = shared.pattern.multiply(torch.cat(list(map(torch.mm, factors[count:], parts[count:]))))
-        for rows, matrix, weight in zip(out.split(order.sizes), factors, parts, strict=False):
-            torch.addmm(rows, matrix, weight, beta=0 if shared is None else 1, out=rows)
+        out, weights, factors = _multiply(call, tensors)
         ctx.call = call
         ctx.save_for_backward(weights, *factors, *tensors)
-        return out if order.places is None else out.index_select(0, order.places)
+        return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

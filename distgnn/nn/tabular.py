@@ -119,11 +119,13 @@ class TabularNet(nn.Module):
 
     def _activated(self, h: Tensor, block: Block, site: int) -> Tensor:
         """The activation, and then dropout, of a row for each dst node."""
-        p, names = self.dropout if self.training else 0, node_names(block)[: block.num_dst]
+        activate = getattr(functional, self.activation)
+        if not self.training or self.dropout == 0:
+            return h.relu_() if self.activation == "relu" else activate(h)
+        names = node_names(block)[: block.num_dst]
         if self.activation == "relu":
-            return Rectifier(p, names, block.key, site)(h)
-        h = getattr(functional, self.activation)(h)
-        return direct.dropout(h, None, names, block.key, site, p) if p > 0 else h
+            return Rectifier(self.dropout, names, block.key, site)(h)
+        return direct.dropout(activate(h), None, names, block.key, site, self.dropout)
 
 
 class _CountingSAGE(SAGEConv):

@@ -77,11 +77,14 @@ class NeighborPicker(Picker):
     def __init__(self, graph: Graph, options: PickOptions, *, replace: bool, pick: str, may_index: bool) -> None:
         require_choice("pick", pick, PICKS)
         self.replace = checked_flag("replace", replace)
+        self._index_only, self._may_index = pick == "index", may_index and pick != "quickselect"
         super().__init__(graph, options)
-        self._index_only = pick == "index"
+
+    def _read(self, graph: Graph) -> None:
+        super()._read(graph)
         self.index: Index | None = None
         stored = self.history.stored
-        if may_index and graph.plain and pick != "quickselect" and not stored.uniform:
+        if self._may_index and graph.plain and not stored.uniform:
             needs_weights = self.gives_weights(stored, fanout=1)
             self.index = load_index(
                 stored, needs_positions=self.needs_positions, needs_weights=needs_weights, threads=self.threads

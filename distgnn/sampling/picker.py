@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -77,10 +78,9 @@ class Picker(ABC):
 
     def __init__(self, graph: Graph, options: PickOptions) -> None:
         require(isinstance(graph, Graph), "graph", type(graph).__name__, "a distgnn.Graph")
-        self.graph = graph
+        self._options = options
         self.unbiased = checked_flag("unbiased", options.unbiased)
         self.threads = usable_cores() if options.threads is None else checked_int("threads", options.threads, 1, 4096)
-        self.host = HostEngine(graph.num_nodes, self.threads)
 
         require_choice("by_time", options.by_time, BY_TIME)
         self.takes_latest = options.by_time == "latest"
@@ -90,12 +90,22 @@ class Picker(ABC):
             argument = "by_time='latest'" if self.takes_latest else "window"
             raise ConfigError(f"{argument} needs a graph with times. Give them in Graph.from_edges(..., times=).")
 
-        names = [options.edge_data] if isinstance(options.edge_data, str) else options.edge_data
-        self._edge_data = {name: graph._edge_array(name, "edge_data") for name in names}
+        self._edge_names = [options.edge_data] if isinstance(options.edge_data, str) else options.edge_data
         self._edge_ids = checked_flag("edge_ids", options.edge_ids)
         self._prob_name = options.prob
-        self.needs_positions = self._edge_ids or len(names) > 0 or options.values is not None
+        self.needs_positions = self._edge_ids or len(self._edge_names) > 0 or options.values is not None
+        self._read(graph)
 
+    def over(self, graph: Graph) -> Picker:
+        """The same rule for another graph with the same kinds of data, under its stored weights."""
+        other = copy.copy(self)
+        other._read(graph)
+        return other
+
+    def _read(self, graph: Graph) -> None:
+        """Set all that depends on the graph."""
+        self.graph, self.host, options = graph, HostEngine(graph.num_nodes, self.threads), self._options
+        self._edge_data = {name: graph._edge_array(name, "edge_data") for name in self._edge_names}
         stored = Weights.load(graph, options.prob, options.mask, options.values, self.threads)
         self.history = WeightHistory(stored, self.threads)
 

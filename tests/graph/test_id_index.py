@@ -29,6 +29,7 @@ def test_the_index_finds_what_a_search_through_all_ids_finds(kind, ranges):
     for asked in (pa.array(ASKED), pa.array(["7", "007", "2"]), pa.array([7, 2, 99, -3]), pa.array([], pa.string())):
         assert index.find(asked).tolist() == np.append(rows, -1)[find(asked, known)].tolist()
     assert index.find(np.array(ASKED, object)).tolist() == index.find(pa.array(ASKED)).tolist()
+    assert [index.find(np.array([one], object))[0] for one in ASKED] == index.find(pa.array(ASKED)).tolist()
 
 
 def test_ids_with_the_same_hash_are_told_apart(monkeypatch):

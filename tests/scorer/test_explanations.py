@@ -32,7 +32,7 @@ def into_each(rng, sources):
 
 
 def by_column(rng, width=4):
-    risk = rng.choice([-1, 1], COUNT) * rng.uniform(0.6, 2, COUNT)
+    risk = rng.choice([-1, 1], COUNT) * rng.uniform(0.1, 2, COUNT)
     label = (risk > 0) != (rng.random(COUNT) < 0.02)  # or the column would be taken for a copy of the label
     nodes = noise(rng, width) | {"Own Risk": risk, "label": np.where(label, "yes", "no")}
     return nodes, into_each(rng, COUNT), np.full(COUNT, "Own Risk"), risk > 0

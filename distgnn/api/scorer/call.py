@@ -211,7 +211,7 @@ class Call:
         """The run's kind of picker, over the changed rows alone."""
         run, rows = self.run, self._changed_rows
         assert self._added is not None
-        picker = run.data.build_sampler(1, as_graph(run.store, self._added.changed, rows))._picker
+        picker = run.picker.over(as_graph(run.store, self._added.changed, rows))
         if PROB in rows.data:
             picker.change_weights([Change(run.step, None, rows.data[PROB].copy())], run.step)
         return picker

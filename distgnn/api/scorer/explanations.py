@@ -146,7 +146,7 @@ class _Explanation:
         is_later = [candidate.kind in (RELATION, NEIGHBOR_COLUMN) for candidate in candidates]
         for place in np.lexsort((-np.abs(effects), is_later)).tolist():
             kind, table, name, _ = candidates[place]
-            if left[kind] > 0 and abs(effects[place]) > ROUNDING * np.abs(effects).max():
+            if left[kind] > 0 and abs(effects[place]) > ROUNDING * np.abs(effects).max(initial=ROUNDING):
                 found.append((kind, table, name, moved, float(effects[place])))
                 left[kind] -= 1
         return found
@@ -161,8 +161,10 @@ class _Explanation:
             answers.append(run.answers(self._call.forward(batch, x), seeds, history))
         moved, scores = run.task.explained(torch.cat(answers).double())
         counts = np.array([len(change) for change in changes], int)
-        sums = np.bincount(np.repeat(np.arange(len(counts)), counts), scores[1:].numpy(), len(counts))
-        return moved, float(scores[0]) - sums / counts
+        starts, changed = np.cumsum(counts) - counts, scores[1:].numpy()
+        if run.task.explains_log_odds:
+            return moved, float(scores[0]) - _mean_chances(changed, starts)
+        return moved, float(scores[0]) - np.add.reduceat(changed, starts) / counts
 
     def _narrowed(self, items: list[T], change: Callable[[list[T]], list[Variant]]) -> list[T]:
         """Of too many to try each, those of the groups that move the score most."""
@@ -231,6 +233,12 @@ class _Explanation:
         for table, relations in self._explainer.of_edges:
             rows = np.concatenate([block.edge_data["features"] for block in self._example.batch.blocks])
             yield from self._columns(NEIGHBOR_COLUMN, table.table, table, rows, partial(_of_edges, relations))
+
+
+def _mean_chances(log_odds: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """The log-odds of each stretch's mean probability. In a mean of log-odds, how sure the model is would dominate."""
+    yes, no = (np.logaddexp.reduceat(-np.logaddexp(0, -signed), starts) for signed in (log_odds, -log_odds))
+    return yes - no
 
 
 def _of_nodes(nodes: np.ndarray, cells: Cells) -> Variant:

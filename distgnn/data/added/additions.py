@@ -1,6 +1,7 @@
 """From the tables of `add=` to numbered nodes and edges."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from distgnn.data.edge_streams import EDGE_ID, Edges
 from distgnn.data.tables.given_rows import GivenRows, count_rows
 from distgnn.errors import ConfigError, DataError, require, suggest
 from distgnn.graph import Store
+from distgnn.graph.arrays import distinct
 from distgnn.graph.clock import END_OF_TIME
 from distgnn.graph.column_names import plain_name
 
@@ -46,7 +48,7 @@ class AddedTables:
             return None
         store, new = self._store, self.tables.read(tables)
         numbering = _Numbering(store, self._room, new)
-        parts, next_id = [self._no_edges()], store.num_edge_ids
+        parts, next_id = [self._no_edges], store.num_edge_ids
         for some in new.edges:
             src, dst = numbering.of_ends(some)
             data = some.data | {EDGE_ID: np.arange(next_id, next_id + len(src))}
@@ -58,7 +60,7 @@ class AddedTables:
             next_id += len(src)
         edges = joined(parts)
         numbers = np.array(list(numbering.nodes), edges.src.dtype)
-        changed = np.unique(np.concatenate([edges.src, edges.dst, numbers]))
+        changed = distinct(np.concatenate([edges.src, edges.dst, numbers]))
         if len(changed) == 0:
             return None
         return Additions(WithAdded.over(store, self.roomy, numbering.nodes, edges), edges, changed)
@@ -88,6 +90,7 @@ class AddedTables:
                 tables[table] = rows
         return tables
 
+    @cached_property
     def _no_edges(self) -> Edges:
         ends, columns = self._store.graph.indices[:0], stored_columns(self._store)
         return Edges(ends, ends, {EDGE_ID: np.empty(0, np.int64)} | {name: rows[:0] for name, rows in columns.items()})

@@ -14,6 +14,8 @@ from distgnn.graph import Store
 from distgnn.graph.clock import END_OF_TIME
 from distgnn.graph.id_index import PLAIN_INTEGER, Ids
 
+_STORE_FIELDS = [each.name for each in fields(Store)]
+
 
 class NewNode(NamedTuple):
     """`features` are its table's own columns. `time` is END_OF_TIME if its row has none."""
@@ -52,7 +54,7 @@ class WithAdded(Store):
     def over(cls, base: Store, roomy: Store, new_nodes: Mapping[int, NewNode], edges: Edges) -> WithAdded:
         """`roomy` is `with_room` of the base."""
         numbers = {(node.type, node.id): number for number, node in new_nodes.items()}
-        same = {each.name: getattr(roomy, each.name) for each in fields(Store)}
+        same = {name: getattr(roomy, name) for name in _STORE_FIELDS}
         return cls(**same, base=base, new_nodes=new_nodes, numbers=numbers, edges=edges)
 
     @property

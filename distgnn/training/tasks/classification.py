@@ -61,6 +61,7 @@ class Classification(NodeTask):
     metric_choices: ClassVar[tuple[str, ...]] = ("accuracy", "auroc", "average_precision", "f1", "precision@K")
     word: ClassVar[str] = "class"
     words: ClassVar[str] = "classes"
+    explains_log_odds: ClassVar[bool] = True
 
     label_type: str = "int64"
     weights: list[float] | None = None

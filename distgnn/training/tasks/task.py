@@ -132,6 +132,7 @@ class Task(ABC):
     kind: ClassVar[str]
     reads: ClassVar[str]
     holds_out_edges: ClassVar[bool] = False
+    explains_log_odds: ClassVar[bool] = False  # whether `explained` gives those
     wording: ClassVar[Wording]
     metric_choices: ClassVar[tuple[str, ...]]
 
