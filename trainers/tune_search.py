@@ -11,7 +11,7 @@ from typing import Any
 
 from ray import tune
 
-from distgnn import open_ray, prepare, train, write_report
+from distgnn import DistGNNError, open_ray, prepare, train, write_report
 
 DEMO = ["config=demo", "train.epochs=5"]
 SPACE = [["optim.lr", "0.0001", "0.01"], ["model.hidden", "16", "64"]]
@@ -39,10 +39,15 @@ def main() -> None:
     space = {key: values for key, *values in arguments.space or SPACE}
     if not all(space.values()):
         parser.error("--try takes a key and its values, as in --try optim.lr 0.001 0.01")
+    if "eval.metric" in space or len(space) < len(arguments.space or SPACE):
+        parser.error("--try takes each key once, and not eval.metric, by which the runs are compared.")
     settings = [each for each in arguments.settings if not each.startswith("config=")]
     config = next((each.removeprefix("config=") for each in arguments.settings if each not in settings), None)
     # The data is read once, and a wrong key ends the search before it starts.
-    data = prepare(config, [*settings, *(f"{key}={values[0]}" for key, values in space.items())])
+    try:
+        data = prepare(config, [*settings, *(f"{key}={values[0]}" for key, values in space.items())])
+    except DistGNNError as error:
+        parser.error(str(error))
     if len(data.splits["valid"]) == 0:
         parser.error("the data has no validation split to choose by. Set data.valid_share.")
 

@@ -31,16 +31,16 @@ def into_each(rng, sources):
     return {"src": IDS[rng.choice(sources, NEIGHBORS * COUNT)], "dst": np.tile(IDS, NEIGHBORS)}
 
 
-def by_column(rng, width=4):
-    risk = rng.choice([-1, 1], COUNT) * rng.uniform(0.1, 2, COUNT)
+def by_column(rng, width=4, margin=0.1):
+    risk = rng.choice([-1, 1], COUNT) * rng.uniform(margin, 2, COUNT)
     label = (risk > 0) != (rng.random(COUNT) < 0.02)  # or the column would be taken for a copy of the label
     nodes = noise(rng, width) | {"Own Risk": risk, "label": np.where(label, "yes", "no")}
     return nodes, into_each(rng, COUNT), np.full(COUNT, "Own Risk"), risk > 0
 
 
 def by_wide_column(rng):
-    """Among too many to try each."""
-    return by_column(rng, width=50)
+    """Among too many to try each. Nearer the boundary, a model with so many columns and so few rows goes by noise."""
+    return by_column(rng, width=50, margin=0.6)
 
 
 def by_marked_neighbor(rng):
