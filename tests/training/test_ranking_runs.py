@@ -160,3 +160,6 @@ def test_ratings_are_learned_as_biases_and_factors(tmp_path):
         "run.dir": tmp_path / "run",
     }
     assert train(None, keys).test["rmse"] < 0.6 * np.outer(users[:, 1], items[:, 1]).std()
+    tested = predict(tmp_path / "run", None, split="test").to_pydict()
+    asked = predict(tmp_path / "run", None, pairs=list(zip(tested["user"], tested["item"], strict=True)))
+    assert np.corrcoef(asked["prediction"], tested["prediction"])[0, 1] > 0.9

@@ -56,11 +56,12 @@ class EdgeTask(NodeTask):
     @classmethod
     def fit(cls, store: Outline, options: Options) -> Self:
         train = store.seeds["train"]
+        has_relations = train.relations is not None and len(forward_relations(store)) > 1
         return replace(
             super().fit(store, options),
             dim=options.link.dim,
             num_features=0 if train.features is None else train.features.shape[1],
-            num_relations=0 if train.relations is None else store.num_relations,
+            num_relations=store.num_relations if has_relations else 0,
             span=None if store.clock is None else store.clock.span,
         )
 
