@@ -62,7 +62,8 @@ class Clock:
         import pyarrow as pa
 
         if self.is_date:
-            return pa.array(np.asarray(ticks, np.int64), pa.timestamp("us"))
+            whole = np.ascontiguousarray(ticks, np.int64)
+            return pa.Array.from_buffers(pa.timestamp("us"), len(whole), [None, pa.py_buffer(whole)])
         return pa.array(ticks if self.ticks_per_unit == 1 else ticks / self.ticks_per_unit)
 
     def shown(self, tick: int) -> str:

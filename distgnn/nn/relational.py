@@ -1,7 +1,8 @@
 """GraphSAGE, GCN and GAT with weights for each relation and node type (after Schlichtkrull et al. 2018)."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,7 @@ from distgnn.nn.description import Description
 from distgnn.nn.edge_inputs import EdgeInputs
 from distgnn.nn.estimates import estimate_reductions, neighbor_weights
 from distgnn.nn.slot_layout import WeightShape
-from distgnn.nn.slot_products import REDUCTIONS, Operands, SlotProducts, has_kernel
+from distgnn.nn.slot_products import REDUCTIONS, Operands, SlotProducts, has_kernel, laid_out_weights
 from distgnn.ops import direct
 from distgnn.ops.arguments import pattern_of
 from distgnn.ops.attention import SLOPE
@@ -25,6 +26,7 @@ from distgnn.ops.primitives import accumulator
 # Large and odd, so that different things are unlikely to get the same name for dropout.
 _NAME_MULTIPLIER = 0x2545F4914F6CDD1D
 _COUNT_WIDTH = 2
+_KEPT_BYTES = 16 << 20  # for each layer
 
 
 class RelationalLayer(nn.Module):
@@ -134,14 +136,22 @@ class RelationalSAGE(RelationalLayer):
         self._description, self._reads_features = description, in_dim is not None
         self._may_fuse = self.pool is None and self.coefficients is None and set(reductions) <= REDUCTIONS
         self._fused: dict[tuple[int, bool], SlotProducts] = {}
+        self._kept: Callable[[Pattern], Tensor] | None = None
+
+    def keep_weights(self) -> None:
+        """For a layer that will never change again: each layout's weights are then put together only once."""
+        weights = [weight.detach() for weight in (self.src_weight, self.edge_weight, self.own_weight, self.bias)]
+        layouts = _KEPT_BYTES // sum(weight.nbytes for weight in weights)
+        self._kept, self._fused = lru_cache(layouts)(partial(laid_out_weights, weights)), {}
 
     def _products(self, block: ArrangedBlock, operands: Operands, is_encoded: bool = False) -> Tensor:
         composed = partial(super()._products, block)
         if not (self._may_fuse and has_kernel(block, operands)):
             return composed(operands)
-        key = table_of(operands.x).shape[1], is_encoded or self._reads_features
+        key = table_of(operands.x).shape[1], is_encoded
         if key not in self._fused:
-            self._fused[key] = self._fuse(*key)
+            fused = self._fuse(key[0], is_padded=is_encoded or self._reads_features)
+            self._fused[key] = fused if is_encoded else replace(fused, kept=self._kept)
         return self._fused[key](block, operands, composed)
 
     def _fuse(self, in_dim: int, is_padded: bool) -> SlotProducts:

@@ -16,6 +16,7 @@ from distgnn.nn.shared_sources import SharedSources, shared_sources
 from distgnn.nn.slot_layout import Layout, Present, WeightShape, lay_out
 from distgnn.ops import direct, primitives
 from distgnn.ops.cpu import dense_rows
+from distgnn.ops.pattern import Pattern
 from distgnn.ops.rows import Rows
 
 REDUCTIONS = {"mean", "sum", "max", "min"}
@@ -55,11 +56,12 @@ def has_kernel(block: ArrangedBlock, operands: Operands) -> bool:
 
 @dataclass(frozen=True)
 class SlotProducts:
-    """`ticks_per_unit` is None unless the kernel is to encode the ages."""
+    """`ticks_per_unit` is None unless the kernel is to encode the ages. `kept` is for weights that never change."""
 
     shape: WeightShape
     reductions: tuple[str, ...]
     ticks_per_unit: int | None
+    kept: Callable[[Pattern], Tensor] | None = None
 
     def __call__(self, block: ArrangedBlock, operands: Operands, composed: Callable[[Operands], Tensor]) -> Tensor:
         """`composed` gives the same in torch's ops, for a derivative of the gradient."""
@@ -76,7 +78,7 @@ class SlotProducts:
         per_group = groups.row_groups, groups.indptr, groups.relations, groups.counts
         arrays = _arrays([*per_group, block.indices.int(), block.ages, index.long(), block.dst_order.places])
         arguments = tuple(arrays), (layout.slots, own_widths, codes, block.scheme is not None, ages)
-        call, tensors = _Call(block, layout, shared, arguments, operands, composed), operands.tensors()
+        call, tensors = _Call(block, layout, shared, arguments, operands, composed, self.kept), operands.tensors()
         return _Products.apply(call, *tensors) if direct.needs_gradient(*tensors) else _multiply(call, tensors)[0]
 
     def _present(self, block: ArrangedBlock) -> tuple[Present, ...]:
@@ -99,6 +101,12 @@ class _Call(NamedTuple):
     arguments: tuple[Any, ...]  # the first of both native functions
     operands: Operands
     composed: Callable[[Operands], Tensor]
+    kept: Callable[[Pattern], Tensor] | None
+
+
+def laid_out_weights(parameters: Sequence[Tensor], weight_rows: Pattern) -> Tensor:
+    """A row for each of a `Layout`'s columns."""
+    return weight_rows.multiply(torch.cat([weight.flatten(0, -2) for weight in parameters]))
 
 
 def _arrays(tensors: Sequence[Tensor | None]) -> list[np.ndarray | None]:
@@ -113,7 +121,8 @@ def _multiply(call: _Call, tensors: Sequence[Any]) -> tuple[Tensor, Tensor, list
     factors = [table.new_empty(size, width) for size, width in zip(order.sizes, widths, strict=False)]
     _native.slots.fill(*call.arguments, *_arrays([table, edges]), _arrays(factors), torch.get_num_threads())
 
-    weights = call.layout.weight_rows.multiply(torch.cat([weight.flatten(0, -2) for weight in parameters]))
+    weight_rows = call.layout.weight_rows
+    weights = laid_out_weights(parameters, weight_rows) if call.kept is None else call.kept(weight_rows)
     parts, count = weights.split_with_sizes(widths), len(factors)
     if shared is None:
         out = weights.new_empty(call.block.num_dst, weights.shape[1])

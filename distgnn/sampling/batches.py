@@ -34,8 +34,8 @@ def merge_picks(picks: list[Picked], places: np.ndarray) -> Picked:
     """One pick from several, where `places` has each node's row among all of theirs."""
     if len(picks) == 1:
         return picks[0]
-    counts = np.concatenate([np.diff(picked.indptr) for picked in picks])
-    starts, counts = (np.cumsum(counts) - counts)[places], counts[places]
+    counts = np.concatenate([picked.indptr[1:] - picked.indptr[:-1] for picked in picks])
+    starts, counts = (counts.cumsum() - counts)[places], counts[places]
     order = entries_of(starts, counts)
     sources = take(np.concatenate([picked.sources for picked in picks]), order)
     # A partition without edges may lack an array, such as LABOR's weights.
@@ -44,7 +44,7 @@ def merge_picks(picks: list[Picked], places: np.ndarray) -> Picked:
         name: take(np.concatenate([picked.entries[name] for picked in picks if name in picked.entries]), order)
         for name in sorted(names)
     }
-    return Picked(read_only(np.concatenate([[0], np.cumsum(counts)])), sources, entries, picks[0].scheme)
+    return Picked(read_only(np.concatenate([[0], counts.cumsum()])), sources, entries, picks[0].scheme)
 
 
 def merge_totals(totals: list[dict[str, np.ndarray]], places: np.ndarray) -> dict[str, np.ndarray]:

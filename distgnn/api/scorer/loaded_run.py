@@ -21,6 +21,7 @@ from distgnn.errors import ConfigError
 from distgnn.graph import Batch, Seeds, Store
 from distgnn.graph.store import whole
 from distgnn.nn.models import accepts_rows
+from distgnn.nn.relational import RelationalSAGE
 from distgnn.training.answers import batch_outputs
 from distgnn.training.device import Device
 from distgnn.training.embeddings.mapped import MappedRows
@@ -88,6 +89,9 @@ class LoadedRun:
         replica.load_state(trained.weights, {})
         replica.set_training(False)
         self.model, self.head = replica.model, replica.head
+        for layer in self.model.modules() if accepts_rows(self.model) else ():
+            if isinstance(layer, RelationalSAGE):
+                layer.keep_weights()
         self.numbers_new_nodes = store is self.added_tables.roomy
 
     def outputs(self, batch: Batch, x: np.ndarray) -> Tensor:

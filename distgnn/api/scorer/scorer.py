@@ -160,4 +160,5 @@ class Scorer:
 
 def _table(parts: Callable[[], Iterable[Columns]]) -> pa.Table:
     with silenced():
-        return pa.concat_tables(map(as_table, parts()))
+        tables = list(map(as_table, parts()))
+    return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
