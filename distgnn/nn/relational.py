@@ -62,6 +62,9 @@ class RelationalLayer(nn.Module):
     def takes_encoders(self) -> bool:
         return self.is_linear and self.coefficients is None
 
+    def zero_count_weights(self) -> None:
+        nn.init.zeros_(self.edge_weight[:, -_COUNT_WIDTH:])
+
     def aggregate(self, block: ArrangedBlock, groups: Block, h: Features, edges: Tensor | None) -> list[Tensor]:
         """For each row of `groups`, each reduction of h and then each reduction of `edges`."""
         raise NotImplementedError

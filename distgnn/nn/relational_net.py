@@ -80,7 +80,12 @@ class RelationalNet(nn.Module):
                 return RelationalGCN(description, self.slots, hidden)
             return RelationalGAT(description, self.slots, hidden, heads, attention_dropout, site=2 * i + 2)
 
-        self.layers = nn.ModuleList(make_layer(i) for i in range(layers))
+        made = [make_layer(i) for i in range(layers)]
+        if not description.timed:
+            # With no ages beside them, counts would start so heavy that they swamp the features and kill the units.
+            for layer in made:
+                layer.zero_count_weights()
+        self.layers = nn.ModuleList(made)
         self.norms = nn.ModuleList(nn.LayerNorm(hidden) for _ in range(layers) if norm == "layer")
         self.output = nn.Linear(hidden, out_dim)
         share = description.closed_share

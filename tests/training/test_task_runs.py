@@ -115,6 +115,15 @@ def test_a_directed_graph_learns_which_way_its_edges_run():
     assert np.mean(forth > back + 1) > 0.95
 
 
+def test_the_counts_of_a_dense_graphs_relations_do_not_swamp_its_features():
+    src, dst = np.random.default_rng(0).integers(150, size=(2, 4000))
+    pairs = np.unique(np.column_stack([src, dst])[(dst - src) % 3 == 1], axis=0)
+    data = Dataset(Graph.from_edges(*pairs.T, 150), np.eye(3)[np.arange(150) % 3])
+    keys = {"train.task": "link", "link.dim": 16, "data.reverse": True, "model.hidden": 32, "optim.lr": 0.01}
+    keys |= {"sampler.fanouts": [10, 10], "train.batch_size": 64, "train.epochs": 2, "cluster.mode": "local"}
+    assert train(None, keys, graph=data).test["auroc"] > 0.75
+
+
 @pytest.mark.parametrize("keeps_statistics", [True, False])
 def test_batch_norm_takes_a_single_row_and_is_otherwise_unchanged(keeps_statistics):
     plain, layer = (torch.nn.BatchNorm1d(2, track_running_stats=keeps_statistics) for _ in range(2))
