@@ -20,6 +20,20 @@ def private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def brief_comparison(request):
+    """Each run ends by fitting a model without the graph. Two steps of that go through all of its code.
+
+    Workers in other processes would take more, so a module that may compare its runs with theirs keeps them all.
+    """
+    tests = [test for test in request.session.items if test.path == request.path]
+    with pytest.MonkeyPatch.context() as patch:
+        if not any(test.get_closest_marker(name) for test in tests for name in ("cluster", "cuda")):
+            for bound in ("FEWEST_STEPS", "MOST_STEPS"):
+                patch.setattr(f"distgnn.training.without_graph.{bound}", 2)
+        yield
+
+
 @pytest.fixture
 def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -166,7 +166,9 @@ def every_op(block, a, b):
 @pytest.mark.heavy
 def test_every_op_compiles_into_one_graph_with_its_backward():
     block, inputs = adjacency("block"), leaves((5, 3), (6, 3))
-    outs = [function(block, *inputs) for function in (torch.compile(every_op, fullgraph=True), every_op)]
+    # Inductor still plans the buffers and checks each op's strides, but builds no C++ for torch's own ops.
+    compiled = torch.compile(every_op, fullgraph=True, options={"fallback_by_default": True})
+    outs = [function(block, *inputs) for function in (compiled, every_op)]
     torch.testing.assert_close(*outs)
     torch.testing.assert_close(*[torch.autograd.grad(out.square().sum(), inputs) for out in outs])
 

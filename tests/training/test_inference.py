@@ -62,4 +62,5 @@ def test_ogb_configs_run_on_their_layout_and_are_scored_by_ogbs_metric(tmp_path,
 
 
 def test_gcn_on_cora_nears_its_published_score():
-    assert train("cora_gcn", {"data.path": shared_data("cora"), "cluster.mode": "local"}).test["accuracy"] > 0.79
+    settings = {"data.path": shared_data("cora"), "cluster.mode": "local", "eval.every": 10}
+    assert train("cora_gcn", settings).test["accuracy"] > 0.79

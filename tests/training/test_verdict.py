@@ -28,6 +28,11 @@ RNG, NODES = np.random.default_rng(0), np.arange(1000)
 X = RNG.normal(size=(1000, 2))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def brief_comparison():
+    """Here the model without the graph takes all its steps."""
+
+
 def ring(labels):
     """Each node hears from the next."""
     return Dataset(Graph.from_edges(NODES, np.roll(NODES, 1)), X, labels)
