@@ -83,7 +83,8 @@ def pyg(folder: str, level: float, seconds: float, batch_size: int = PYG_BATCH, 
     optimizer = torch.optim.Adam(model.parameters(), rate, fused=True)
 
     curve: Curve = []
-    batches, steps, spent = [], 0, 0.0
+    batches: list[Any] = []
+    steps, spent = 0, 0.0
     while _goes_on(curve, level, seconds):
         started = time.perf_counter()
         for _ in range(PYG_STEPS_PER_VALIDATION):

@@ -66,8 +66,8 @@ def for_triples(store: Outline, given: Mapping[str, Any]) -> dict[str, Any]:
     if "optim.lr" not in given:
         per_node = len(store.seeds["train"]) / store.num_nodes
         keys["optim.embedding_lr"] = round(0.3 / min(max(per_node, 7.5), 30), 3)
-    keys["train.batch_size"] = _batch_size(store, TRIPLES_BATCH)
-    steps = steps_for(len(store.seeds["train"]), keys["train.batch_size"])
+    keys["train.batch_size"] = batch_size = _batch_size(store, TRIPLES_BATCH)
+    steps = steps_for(len(store.seeds["train"]), batch_size)
     if steps > STEPS_PER_PASS:  # a validation and a checkpoint cost tens of steps, and more with more nodes
         length = max(200, store.num_nodes // 1000)
         keys |= {"train.epoch_steps": length, "train.epochs": max(20, 10 * steps // length), "train.patience": 4}
