@@ -1,4 +1,4 @@
-"""Rerun benchmarks, and write their tables into the docs and the headline figures into the README.
+"""Rerun benchmarks, and write their tables into docs/benchmarks.md and the headline figures into the README.
 
     python -m benchmarks --dgl PYTHON --pyg PYTHON --data FOLDER     # all of them, which takes hours
     python -m benchmarks step link --dgl PYTHON --pyg PYTHON

@@ -26,8 +26,6 @@ PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted((R
 RUN_ELSEWHERE = {"ops.md", "models.md", "own-models.md", "migrating.md"}
 # tests/api/test_guide.py runs the commands of these as they stand.
 GUIDES = {"guide.md", "two-tables.md"}
-# Its Python is a fragment about a kernel that the reader has yet to write.
-ONLY_COMPILED = {"cuda-kernels.md"}
 # These need a download or a cluster, so only their options, config and keys are checked.
 ONLY_CHECKED = r"python scripts/submit\.py |ray job submit |distgnn .*config=products_sage"
 # These set up a shell or an environment, or are a suite or a benchmark. test_docs.py checks the targets and modules.
@@ -114,16 +112,11 @@ def generated_planetoid(root, name, transform):
 
 
 def python_to_run(page):
-    return [] if page in RUN_ELSEWHERE | ONLY_COMPILED else blocks(PAGES[page], "python")
+    return [] if page in RUN_ELSEWHERE else blocks(PAGES[page], "python")
 
 
 def commands_to_run(page):
     return [line for line in shell_lines(PAGES[page]) if page not in GUIDES and not re.match(NOT_RUN, line)]
-
-
-@pytest.mark.parametrize("page", sorted(ONLY_COMPILED))
-def test_a_pages_fragments_are_python(page):
-    assert [compile(example, page, "exec") for example in blocks(PAGES[page], "python")]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if python_to_run(page) or commands_to_run(page)])

@@ -1,4 +1,8 @@
-"""Gets each host its data. One host, the store host, has the whole store and cuts the others' shipments from it."""
+"""Gets each host its data. One host, the store host, has the whole store and cuts the others' shipments from it.
+
+A host gets its partitions, a fixed cache of the other hosts' rows that its batches will most likely read, and the
+store's outline. The driver gets only the outline. The head is the store host only if no worker has the input.
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial

@@ -1,4 +1,17 @@
-"""Reads a folder in OGB's raw layout, CSV or npz. docs/data.md lists the files."""
+"""Reads a folder in OGB's raw layout. CSV files have no header and may be `.csv.gz` or `.csv`, and ids count from 0.
+
+    CSV                             each line                       in raw/data.npz
+    raw/num-node-list               the node count                  num_nodes_list
+    raw/num-edge-list               the edge count                  num_edges_list
+    raw/edge                        src,dst                         edge_index, [2, edges]
+    raw/node-feat                   a node's features, all finite   node_feat
+    raw/edge-feat, optional         an edge's features              edge_feat
+    raw/node-label                  a label, or several of 0 or 1   node_label, in raw/node-label.npz
+    split/NAME/{train,valid,test}   a node id                       the same CSV files
+
+The splits of OGB's link data sets are pickles, so they are loaded with `weights_only=True`. They are kept even where
+they repeat a training pair, as ogbl-collab's do.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""Checks a folder of arrays against the checksums in its manifest."""
+"""Checks a folder of arrays against the checksums in its manifest.
+
+Every command does. Above 64 MB, only `inspect` always reads all files: the others do so when a file's size or times
+have changed since it was written or last checked.
+"""
 
 import hashlib
 import json

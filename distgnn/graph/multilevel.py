@@ -1,4 +1,14 @@
-"""Multilevel partitioning: merge nodes into clusters, let METIS split those, and refine on the way back."""
+"""Multilevel partitioning: merge nodes into clusters, let METIS split those, and refine on the way back.
+
+Each of these makes a few passes, in order, over the mapped edges:
+
+1. Label propagation forms clusters of at most a sixteenth of a partition. In each round, a node reads 16 of its
+   neighbours and joins the commonest cluster among them. In a directed graph, 8 sampled out-edges stand for the rest.
+2. A sample of the edges makes the graph between the clusters. Both steps repeat while that has over 20,000 nodes.
+3. METIS splits that graph by the sum of the three loads, since pymetis takes only one weight per node.
+4. At each level on the way back, nodes move until every load is within 3% of its mean, the cheapest moves first. Then
+   they move to cut fewer edges, within the same bounds.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,13 @@
-"""Decides which partition owns each node, and with it the node's in-edges. docs/partitioning.md has the methods."""
+"""Decides which partition owns each node, and with it the node's in-edges. docs/cluster.md has the choices.
+
+Three loads are balanced: nodes, in-edges and training nodes, or for links both ends of each training edge. A load's
+imbalance is the largest distance of a partition from the mean, as a share of the mean. A node that alone has over half
+of a partition's share can leave that load uneven. One that exceeds the whole share is not counted in it, so that the
+other loads stay even, and hubs with that many in-edges go to different partitions.
+
+The result is kept in the store's `derived/`. It is the same for any number of threads, and on any hosts with the same
+pymetis and C library, from which METIS takes its random numbers.
+"""
 
 from bisect import bisect_left
 from dataclasses import dataclass

@@ -1,4 +1,61 @@
-"""A prepared data set on disk. docs/formats.md describes the files."""
+"""A prepared data set on disk, in format 3.
+
+It is a folder with `manifest.json` and one file of raw little-endian values in C order for each array. It is written
+under another name, and renamed when complete. A release opens every earlier format. The manifest has:
+
+    format, version     "distgnn-store", 3
+    arrays              each array's `file`, `dtype`, `shape` and `sha256`
+    checksum            that of the manifest itself
+    task, undirected    "node", "link" or "edge"; whether edges run both ways
+    class_names         the classes, or the labels where a node has several
+    encoding            the columns that were read, and all that was fitted, with the features' `bins`. Unless the graph
+                        is plain, `schema` (node types, relations) and `time` (the ticks' unit). For a database,
+                        `tables` (the schema, with each encoder), `target`, `questions` and `target_columns`.
+    own_widths          for each node type, how many of its first features are not made from edges
+    spellings           the columns' names as the user wrote them, where those differ from the plain names
+    name, generated, notes, num_given_edges
+                        where the data came from, what was inferred, and the edges in the input
+    input, keys, masks, rules
+                        the files' sizes and times, the `data` keys, the masks that the features respect, and the
+                        readers' revision
+
+The arrays' checksums, `task`, `undirected`, `class_names` and `encoding` make the fingerprint, by which a run finds its
+store. The same input and keys give the same fingerprint on any host. The arrays are:
+
+    indptr              [nodes + 1] int64: each node's range of in-edges
+    indices             [edges] sources, int32 or from 2^31 nodes on int64. A row has the input's order, then reverses.
+    edge_ids            [edges] places in the input. A reverse has its original's, and a sum of repeats its first one's.
+    relations, times    [edges] int32 and int64, by which each row is then sorted
+    mirrored            [edges] bool, in an undirected graph: whether it is an added reverse
+    edge/NAME           [edges, ...] edge data. `edge/features` has the encoded columns.
+    features            [nodes, width] float32
+    labels              [nodes] int64 or [nodes, labels] int8, with -1 for none; or [nodes] float64, with NaN. They go
+                        by edge id in an edge store and by row for questions, and are absent where there are none.
+    split/NAME          for train, valid and test: sorted labelled nodes, or [edges, 2] int32. Questions have their
+                        nodes in their table's order. `split/rest` has the other edges or questions.
+    split_times/NAME, split_ids/NAME, split_relations/NAME, split_features/NAME
+                        when each example is asked, and for an edge or a question its row, relation and encoded columns
+    question_times      [questions] int64, as given, which `data.test_until` does not change
+    unlabelled_test     a database's test rows without a label, as questions' rows or as nodes
+    target_links        [rows, links] for a target of nodes without ids: the nodes that its keys point to, or -1
+    type_ranges         [n, 3] the type, start and stop of each run of nodes
+    time_range          the first and the last edge's time
+    node_times, first_times, arrivals
+                        when each node is asked; when it appears; the possible dsts in that order
+    row_times           [nodes] in a timed database without `first_times`: when each row appears
+    negatives/NAME      [edges, k] other targets for each edge of the split
+    negative_pairs/NAME [pairs, 2] non-edges for all edges of the split
+    ids                 [rows] integers; or `ids/offsets` [rows + 1] into the UTF-8 of `ids/text`. Without either, a
+                        row's id is its number.
+    input_rows          in a graph that is numbered as a run's was: the rows that its input has, in that order
+
+`derived/` holds degree tables, indexes, partitions and generated edge data. It may be deleted when no run uses it. What
+is damaged there is computed again, and if it cannot be written, each process builds its own copy in memory.
+
+Format 2 has no `edge_ids`, types or times, and float32 labels for regression. Under time cuts it holds a copy of the
+graph for each split: row r is predicted as node r + copy[r] * rows. Format 1 also has no ids, links, copies or
+encoding, and its checksums alone make its fingerprint.
+"""
 
 from __future__ import annotations
 

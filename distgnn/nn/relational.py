@@ -1,4 +1,16 @@
-"""GraphSAGE, GCN and GAT with weights for each relation and node type (after Schlichtkrull et al. 2018)."""
+"""GraphSAGE, GCN and GAT with weights for each relation and node type (after Schlichtkrull et al. 2018).
+
+There is a linear encoder for each node type, then the layers, and a linear output. For node v of type t, a layer is
+
+    sum over r of W_r [aggregate([h_u, e_uv]), 1, log2(1 + count)] + W_t h_v + b_t
+
+over the relations r in which v has earlier edges, `count` of them. e holds the edge's features, its age on a
+logarithmic scale, and a learned mix of the two. GCN sums h_u / sqrt(d_u d_v), with degrees over all relations as of
+v's time, and takes the mean of e. GAT attends by h_v, h_u and e, with a softmax within the relation.
+
+For timed links, the output also holds a sketch of the node's neighbourhood, by which the decoder sees common
+neighbours. It weighs the more, the more often the training edges close triangles.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace

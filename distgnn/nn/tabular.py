@@ -1,4 +1,9 @@
-"""The default model for tables and data in memory, on any kind of graph."""
+"""The default model for tables and data in memory, on any kind of graph.
+
+The first layer takes the mean of the neighbours' bins, and later ones `model.aggregator` and a residual. Each sees the
+logarithm of each relation's count. LayerNorm and the activation follow, and after the last a residual MLP. With
+`sampler.by_time=latest`, the last layer also takes two means in which each earlier time counts less than the next.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -8,6 +8,20 @@ new contiguous ones. Three arguments say where a matrix has entries:
     compressed  which of the two `rows` is
 
 Per-entry indices are int32 or int64. Each function below is its op's shape function, and allocates a kernel's results.
+
+Compose a new op if you can: a function on `Pattern` gets every layout, dtype, device and gradient. A segment reduction
+is an SpMM whose entry e is in column e, and the backward of SpMM is a transposed SpMM and an SDDMM. For a new kernel,
+follow `sddmm` through the same files:
+
+1. This one: the schema, and `empty_sddmm`, which states the meaning and allocates the result.
+2. ops/sparse/kernels/dot.h: the inner loop, entered in table.h and table.cpp. It is compiled for each instruction set,
+   and may use no standard-library template, because the linker could pick the wrong set's copy.
+3. ops/sparse/sddmm.cpp, declared in sparse.h and listed in sources.cmake: share out the work with `parallel_ranges`,
+   and read indices through `EntryReader`, which checks them.
+4. ops/bind/sparse.cpp and cpu.py: check sizes, bind and register. Each other device registers a kernel likewise.
+5. direct.py and gradients.py: its `Primitive`, and the backward.
+6. products.py: the public function, exported from __init__.py.
+7. tests/ops/: a plain twin and a property test, and lines in the gradcheck, opcheck and error tests.
 """
 
 from collections.abc import Callable

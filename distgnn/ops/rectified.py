@@ -1,4 +1,8 @@
-"""A linear layer, ReLU and dropout as one op, where the CPU's kernels are faster than torch's three."""
+"""A linear layer, ReLU and dropout as one op, where the CPU's kernels are faster than torch's three.
+
+That is in float32 with AVX2, for a weight of at most 1,024 by 1,024, with no residual, norm or hook. The backward pass
+multiplies only the outputs that passed.
+"""
 
 from dataclasses import dataclass
 from typing import Any

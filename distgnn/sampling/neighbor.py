@@ -1,4 +1,11 @@
-"""Neighbor sampling (Hamilton, Ying and Leskovec 2017)."""
+"""Neighbor sampling (Hamilton, Ying and Leskovec 2017).
+
+With the index, repeats are drawn again, and after 4 * fanout + 12 draws a scan of the other edges completes the pick,
+which keeps the law exact for skewed weights. Quickselect keeps the edges of lowest Exp(1) / weight. Both follow the
+same law, to about 2^-32 per edge and draw. Weights are held in float32, and a positive one counts as at least 1e-45.
+
+With `prob` and no replacement, `block.edge_weights` holds Des Raj's estimator (1956) of the weighted mean.
+"""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,8 @@
-"""A prefix in a bucket: its objects, and a folder of arrays (`distgnn.graph.folder`) kept under it."""
+"""A prefix in a bucket: its objects, and a folder of arrays (`distgnn.graph.folder`) kept under it.
+
+A folder's manifest goes up last, so a broken upload is never taken for a whole one. A download is checked against the
+manifest's checksums, and appears whole or not at all.
+"""
 
 from __future__ import annotations
 

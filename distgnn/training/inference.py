@@ -1,4 +1,8 @@
-"""Inference, shared among the trainers and limited to what the requested nodes need."""
+"""Inference, shared among the trainers and limited to what the requested nodes need.
+
+It goes layer by layer, with each layer's outputs in an unnamed file. A model without `forward_layer`, and examples at
+times of their own, go batch by batch through all layers.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,10 @@
-"""When a run tries again after losing a worker, and how it puts off SIGTERM until it has a checkpoint."""
+"""When a run tries again after losing a worker, and how it puts off SIGTERM until it has a checkpoint.
+
+Recovery is a resume. The surviving trainer with the highest step hands over its state, which becomes a checkpoint, and
+a new group of workers starts from it in the surviving processes. Several GPUs go back to the last checkpoint instead,
+because a GPU applies a step before its reduction is known to have ended. So do learned vectors, which are lost with
+their trainer.
+"""
 
 import signal
 import threading

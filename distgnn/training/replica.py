@@ -1,4 +1,8 @@
-"""One copy of the model and its optimizer, kept equal to the other trainers' copies."""
+"""One copy of the model and its optimizer, kept equal to the other trainers' copies.
+
+Gradients are summed after the backward pass, not during it: nearly all of that pass goes into the first layer's
+gradient, which comes last.
+"""
 
 import copy
 import random

@@ -1,4 +1,7 @@
-"""What `distgnn inspect` says about a data set. docs/inspect.md explains each line."""
+"""What `distgnn inspect` says about a data set.
+
+Edges and features are read in slices, so memory grows only with the nodes and the held-out examples.
+"""
 
 import os
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""The memory and disk that training needs, on one host and by partition."""
+"""The memory and disk that training needs, on one host and by partition.
+
+The store's sizes are exact, and the others are calculated from the config. A trainer's memory is a rough guide for the
+built-in models on the CPU: 0.4 GB, and four copies of each layer's input and output in a batch that shares no node.
+"""
 
 import numpy as np
 

@@ -1,4 +1,8 @@
-"""Compiles kernels with NVRTC, which needs no GPU and no toolkit, and keeps the results on disk."""
+"""Compiles kernels with NVRTC, which needs no GPU and no toolkit, and keeps the results on disk.
+
+They are keyed by the sources, options, architecture and NVRTC's version. Processes that need the same variant wait for
+one of them to compile it. The folder may be deleted at any time, and need not be writable.
+"""
 
 import hashlib
 import os

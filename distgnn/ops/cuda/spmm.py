@@ -1,4 +1,14 @@
-"""Chooses and launches the SpMM kernels, from sizes alone: nothing is read back from the GPU."""
+"""Chooses and launches the SpMM kernels, from sizes alone: nothing is read back from the GPU.
+
+The shape follows the width, the alignment and the mean degree:
+
+- Where rows are aligned to 4 columns (2 in float64), a lane reads that many in one instruction.
+- In a row more than 4 lanes wide, the lanes copy up to 32 indices and values to shared memory in one read.
+- In a sum or mean more than 32 lanes wide, a lane owns 2 or 4 packs, so one read of the indices serves more columns.
+- In a row at most 16 lanes wide, about one team of lanes for each 4 entries of the mean degree shares the entries.
+- A row longer than a piece, of 128 to 4,096 entries, takes a first launch for its pieces, which the second merges in
+  order. The built-in layers skip the first where a block's fanout keeps its rows short.
+"""
 
 from functools import cache
 from typing import NamedTuple

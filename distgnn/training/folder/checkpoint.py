@@ -1,6 +1,26 @@
-"""A run's whole state, as one safetensors file that names any shards of learned vectors.
+"""A run's whole state in format 2: one safetensors file, which names any shards of learned vectors.
 
-docs/formats.md describes it.
+    model/NAME                  the model's state_dict, in which the task's head starts with `_head.`
+    best/NAME                   the model at the best validation so far
+    optimizer/PARAMETER/KEY     the optimizer's state
+    optimizer/_group.I/KEY      the numbers in an own optimizer's I-th group
+    optimizer/_optimizer/KEY    an own optimizer's state that belongs to no parameter
+    weights.I/prob              the I-th change of edge weights: of those at `weights.I/positions`, or else of all
+    nodes/ids...                for an own model on tables, the store's arrays of ids, up to 64 MB
+
+A name that ends in `:json` holds a value that is no tensor, as the bytes of its JSON. The metadata has `format`
+("distgnn-checkpoint"), `version`, `sha256` (of the state and all tensors) and `state`, which is JSON:
+
+    step, config        the step is also the position in the data, and there is no random state
+    data, encoding      the store's fingerprint and encoding
+    target              the task: its kind, metric, classes or units, and F1's threshold
+    best                the fields of `Best`, without its model
+    due                 whether an epoch's validation is still to come
+    weight_steps        where each change of weights starts
+    rows                the learned vectors, here and in `best`: see shards.py
+
+Format 1 has no `target` and no ids. migration.py gives such a run the defaults that it began with, and takes its target
+from `details.json`, the encoding or the store.
 """
 
 from __future__ import annotations

@@ -1,4 +1,15 @@
-"""The files that hold a checkpoint's learned vectors. docs/formats.md describes them."""
+"""The files that hold a checkpoint's learned vectors, in the folder `embeddings/` beside the checkpoints.
+
+A checkpoint's `rows` describes `count` vectors of `width` and `dtype`: one for each node of `types`, in the order of
+the store `data`. They are cut into shards of `shard_rows`, and three lists name a file of raw little-endian values for
+each shard:
+
+    keys        [n] uint64: a hash of each node's type and id, by which another graph finds its rows
+    vectors     [n, width]
+    moments     [n, k, width]: Adam's two, or SGD's momentum. It is empty at step 0 and in `best`.
+
+A file's name is its SHA-256. It is written before the first checkpoint that names it, and deleted after the last.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,12 @@
 """Runs CUDA kernels on CPU tensors, in a process of its own that is built with AddressSanitizer and UBSan.
 
 Each launch copies its tensors' storages there and back, so a kernel that strays from them fails only its own test.
+
+Each thread is a fiber. Blocks and warps run in a shuffled order, and a thread runs until it must wait, so a missing
+barrier gives a wrong result. Shared memory starts as garbage.
+
+It cannot show speed, races between blocks or streams, the effects of fused multiply-adds, or how a real driver behaves.
+The conversions to and from half precision, and the four-float atomic add, have the host's equivalents in their place.
 """
 
 import ctypes
