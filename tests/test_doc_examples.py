@@ -24,8 +24,8 @@ PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted((R
 
 # tests/ops/test_docs.py and tests/test_recipes.py run the Python of these, and check what they give.
 RUN_ELSEWHERE = {"ops.md", "models.md", "own-models.md", "migrating.md"}
-# tests/api/test_guide.py runs the commands of these as they stand.
-GUIDES = {"guide.md", "two-tables.md"}
+# tests/api/test_guide.py runs the commands of this as they stand.
+GUIDE = "guide.md"
 # These need a download or a cluster, so only their options, config and keys are checked.
 ONLY_CHECKED = r"python scripts/submit\.py |ray job submit |distgnn .*config=products_sage"
 # These set up a shell or an environment, or are a suite or a benchmark. test_docs.py checks the targets and modules.
@@ -116,14 +116,13 @@ def python_to_run(page):
 
 
 def commands_to_run(page):
-    return [line for line in shell_lines(PAGES[page]) if page not in GUIDES and not re.match(NOT_RUN, line)]
+    return [line for line in shell_lines(PAGES[page]) if page != GUIDE and not re.match(NOT_RUN, line)]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if python_to_run(page) or commands_to_run(page)])
 def test_a_pages_examples_run(page, monkeypatch, capsys):
     write_the_readers_files()
-    if page == "predict.md":
-        train_the_readers_runs("a", "b")
+    train_the_readers_runs(*{"predict.md": ["a"], "results.md": ["a", "b"]}.get(page, []))
     if page == "scoring.md":
         assert main(["train", "data.tables=shop", "data.target=churn", *SMALL, "run.dir=runs/churn"]) == 0
     if page == "data.md":

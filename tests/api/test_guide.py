@@ -11,11 +11,13 @@ from distgnn.cli import main
 from tests.api.tables import as_in_the_guide
 from tests.generated_shop import rows, shop, write
 from tests.support import shared_data
-from tests.test_doc_examples import PAGES, shell_lines
+from tests.test_doc_examples import GUIDE, PAGES, shell_lines
+
+FROM_A_FOLDER, FROM_TWO_TABLES = PAGES[GUIDE].split("## With two tables")
 
 
-def run_page(name):
-    for line in shell_lines(PAGES[name]):
+def run_commands(text):
+    for line in shell_lines(text):
         assert main(shlex.split(line)[1:]) == 0, line
 
 
@@ -26,7 +28,7 @@ def test_the_guides_commands_find_who_will_stop_ordering(in_tmp_path):
     write(Path("shop"), tables | known)
     write(Path("shop_in_december"), tables)
     write(Path(), {"asked": {"customerId": customers[:3], "date": np.full(3, june)}})
-    run_page("guide.md")
+    run_commands(FROM_A_FOLDER)
     risk, answers, december = (pyarrow.csv.read_csv(f"{name}.csv") for name in ("risk", "answers", "december"))
     assert risk.column_names == ["customerId", "date", "prediction", "score_0", "score_1"]
     in_june = orders["customerId"][(orders["date"] >= june) & (orders["date"] < june + 30)]
@@ -38,7 +40,7 @@ def test_the_guides_commands_find_who_will_stop_ordering(in_tmp_path):
 
 def test_the_commands_for_two_tables_score_accounts_whose_labels_they_never_saw(tmp_path, in_tmp_path):
     fraud, in_june = as_in_the_guide(tmp_path, 0, labelled=400), as_in_the_guide(tmp_path / "june", 1, labelled=0)
-    run_page("two-tables.md")
+    run_commands(FROM_TWO_TABLES)
     scores = pyarrow.csv.read_csv("scores.csv")
     assert scores.column_names == ["id", "prediction", "score_ok", "score_fraud"]
     assert roc_auc_score(fraud[400:], scores["score_fraud"][400:]) > 0.85
