@@ -210,6 +210,8 @@ def _from_store(request: Request, store: Store) -> Input | Store:
     if request.task == "link" and (store.task == "node" or request.scoring) and not has_all_edges:
         if not request.scoring and config.split != "random":
             config.refuse(["split", "unknown_nodes"], "the edges of a store are split at random")
+        if not request.scoring:
+            config.refuse(["label_delay"], "the edges of a store have no labels")
         return Input(store.path.name, store.fingerprint, partial(read_store, store))
     if store.task != request.task and (
         request.need_labels or (request.scoring and "edge" in (store.task, request.task))

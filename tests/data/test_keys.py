@@ -50,7 +50,7 @@ TRIALS = {
     "quotes": {"quotes": "none"},
     "text_encoding": {"text_encoding": "cp1252"},
     "undirected": {"undirected": True},
-    "reverse": {"reverse": True},
+    "reverse": {"reverse": True, "time": "none"},  # timed edges get their reverses anyway
     "split": {"split": "age"},
     "valid_share": {"valid_share": 0.4},
     "test_share": {"test_share": 0.4},
@@ -62,7 +62,7 @@ TRIALS = {
     "test_until": CUTS | {"test_until": 100},
     "label_delay": {"label_delay": 3},
 }
-NEEDED = {"scale": {"structural": True}, "node_time": {"time": "ts"}}
+NEEDED = {"scale": {"structural": True}, "node_time": {"time": "ts"}, "reverse": {"time": "none"}}
 NEEDED |= dict.fromkeys(("train_until", "valid_until", "test_until"), CUTS)
 
 

@@ -23,7 +23,8 @@ def labels_as_given(store):
     """As `predict` would write them, with None for no label."""
     if store.regression:
         return pa.array(store.labels, from_pandas=True).to_pylist()
-    return choose_task(Options(), store).as_given(pa.array(store.labels, mask=store.labels < 0)).to_pylist()
+    labels = choose_task(Options(), store).as_given(store.labels.clip(0)).to_pylist()
+    return [label if number >= 0 else None for label, number in zip(labels, store.labels, strict=True)]
 
 
 def labelled(tmp_path, column, **keys):

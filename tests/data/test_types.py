@@ -47,7 +47,7 @@ def test_a_bad_cell_in_an_edge_feature_names_the_key_for_edges(tmp_path):
 
 def test_ends_that_share_no_id_are_two_kinds(tmp_path):
     store = prepared(tmp_path, None, "src,dst\n" + "".join(f"u{user},{item}\n" for user, item in PAIRS), "link")
-    assert (counts(store), store.relation_types) == ({"src": 20, "dst": 13}, [(0, 1)])
+    assert (counts(store), store.relation_types) == ({"src": 20, "dst": 13}, [(0, 1), (1, 0)])
     assert store.ids(store.node_types[0].nodes()).to_pylist() == [f"u{user}" for user in range(20)]
     assert (store.types_of(store.splits["train"]) == [0, 1]).all()
 
