@@ -57,16 +57,20 @@ def _peer_step(examples: str, make_layer: Callable[[int, int], Any], sample: pee
 
 
 def link_store(graph: Path) -> Path:
-    """The yardstick graph with 0.002% of its edges held out. The peers keep those."""
-    from benchmarks.stores import yardstick_store
+    """The yardstick graph with 0.002% of its edges held out. The peers keep those.
+
+    It has no weights, since they differ by direction, which would make two undirected edges of each pair.
+    """
+    from distgnn import Dataset, Graph
     from distgnn.data.config import DataConfig
     from distgnn.data.prepare import prepare_store
 
     if manifest := next(graph.glob("link/[!.]*/manifest.json"), None):
         return manifest.parent
     shares: dict[str, Any] = {"valid_share": 1e-5, "test_share": 1e-5}
-    config = DataConfig(str(yardstick_store(graph)), cache=str(graph / "link"), undirected=True, **shares)
-    return prepare_store(config, "link").path
+    config = DataConfig(cache=str(graph / "link"), undirected=True, **shares)
+    data = Dataset(Graph.from_csc(load(graph, "indptr"), load(graph, "indices")), load(graph, "features"))
+    return prepare_store(config, "link", data).path
 
 
 def _schedule(store: Any) -> Any:
