@@ -32,7 +32,7 @@ class Case:
 
 SAMPLED = {"sampler.fanouts": [3, 3]}
 LABOR = SAMPLED | {"sampler.kind": "labor"}
-FILES = {"cora": ["raw"], "tolokers": ["nodes.csv", "edges.csv.gz"], "collegemsg": ["messages.csv.gz"]}
+FILES = {"cora": ["raw"], "tolokers": ["nodes.csv", "edges.csv.gz"]}
 METRICS = {
     "accuracy": "Accuracy",
     "auroc": "AUROC",
@@ -49,7 +49,6 @@ CASES = [
     Case("`cora_sage`, LABOR-0, fanouts 3, 3", "cora", "cora_sage", "accuracy", LABOR, with_pyg=False),
     Case("`tolokers_sage`", "tolokers", "tolokers_sage", "auroc", published="82.4 ± 0.4"),  # Platonov et al. 2023
     Case("`cora_link`", "cora", "cora_link", "auroc", with_pyg=False, published="91.0"),  # Kipf and Welling 2016
-    Case("Collegemsg's timed links with the defaults", "collegemsg", None, "auroc", {"train.task": "link"}, False),
 ]
 
 DNF, POSITION = {"data.target": "driver_dnf"}, {"data.target": "driver_position"}
@@ -78,7 +77,6 @@ def settings_of(case: Case, folder: Path, scratch: Path, threads: int) -> dict[s
         "cora": {"path": folder},
         "tolokers": tables,
         "f1": {"tables": folder},
-        "collegemsg": {"edges": folder / "messages.csv.gz"},
         "ml100k": {**movielens, "time": "none"},
         "umls": {"edges": folder / "triples.csv.gz"},
     }
