@@ -14,6 +14,7 @@ from distgnn.api.run import Run
 from distgnn.api.run_data import store_spec_without_run
 from distgnn.cluster.stores import StoreSpec
 from distgnn.config import Overrides
+from distgnn.data.reverses import has_unasked_reverses
 from distgnn.graph import Store
 
 __all__ = ["Result", "Run", "predict", "prepare", "train"]
@@ -43,9 +44,13 @@ def train(
 
 
 def prepare(config: str | os.PathLike[str] | None = None, overrides: Overrides = None) -> Store:
-    """Return the config's data, as an own model would get it: its `graph`, `features`, `labels` and `splits`."""
+    """Return the config's data, as an own loop takes it: its `graph`, `features`, `labels` and `splits`."""
     resolved, resumed = resolve_config(config, overrides)
-    return store_spec_without_run(resolved, None if resumed is None else resumed.checkpoint).obtain()
+    store = store_spec_without_run(resolved, None if resumed is None else resumed.checkpoint).obtain()
+    if resumed is None and has_unasked_reverses(store, resolved.data):  # an own loop expects the edges as they are
+        resolved.data.reverse = False
+        store = store_spec_without_run(resolved, None).obtain()
+    return store
 
 
 def store_spec_of(config: str | os.PathLike[str] | None, overrides: Overrides) -> StoreSpec:

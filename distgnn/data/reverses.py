@@ -4,9 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from distgnn.data.config import DataConfig
 from distgnn.data.contents import Contents, Request
 from distgnn.data.draws import Purpose, draw
 from distgnn.data.edge_streams import Edges
+from distgnn.graph import Store
 
 
 def needs_reverses(contents: Contents) -> bool:
@@ -31,6 +33,15 @@ def may_get_reverses(contents: Contents, request: Request) -> bool:
         return asked and not _has_all_ways(contents)
     saved = request.like.get("schema")
     return saved is not None and len(saved["relations"]) > saved["num_given_relations"] and not _has_all_ways(contents)
+
+
+def has_unasked_reverses(store: Store, config: DataConfig) -> bool:
+    """Whether the store of this edge table has reverses only as `may_get_reverses` gives them unasked."""
+    if config.edges is None or config.path is not None or config.reverse is not None:
+        return False
+    is_one_way = store.encoding.get("columns", {}).get("kinds", {}).get("is_one_way", False)
+    has_other_reason = store.timed or store.undirected or store.num_relations != 2
+    return store.task == "link" and is_one_way and not has_other_reason
 
 
 def is_symmetric(edges: Iterable[Edges]) -> bool:

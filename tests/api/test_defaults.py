@@ -90,6 +90,14 @@ def test_an_own_model_and_an_own_loop_get_the_edges_as_they_are(tables):
     assert prepare(None, tables | {"data.reverse": True}).relation_names == ["edge", "rev_edge"]
 
 
+def test_links_between_ends_that_share_no_id_get_reverses_in_a_run_but_not_for_an_own_loop(tmp_path):
+    edges = write(tmp_path / "edges.parquet", {"src": np.arange(NODES) % 40, "dst": 1000 + PAYEES})
+    keys = LOCAL | {"train.task": "link", "data.edges": edges}
+    assert prepare(None, keys).relation_types == [(0, 1)]
+    with Run(None, keys) as run:
+        assert run._plan.spec.data.store.relation_types == [(0, 1), (1, 0)]
+
+
 def test_edges_that_are_listed_both_ways_get_no_reverses():
     both = np.append(np.arange(NODES), PAYEES), np.append(PAYEES, np.arange(NODES))
     store = prepare_store(DataConfig(reverse=True), own=Dataset(Graph.from_edges(*both), BALANCES, MARKED))
