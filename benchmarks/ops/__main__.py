@@ -22,7 +22,7 @@ from benchmarks.ops import matrices
 
 
 class Case(NamedTuple):
-    workload: str  # a function of workloads.py
+    workload: str  # a function of workloads.py or bridges.py
     matrix: str  # a name for matrices.load
     width: int
     variant: str = ""
@@ -60,6 +60,9 @@ SUITES = {
         [Case("softmax", SLICE, heads, order) for order in ("sorted", "unsorted") for heads in (1, 8)], ("torch", "pyg")
     ),
     "bridge": Suite([Case("gcn_step", ARXIV_SIZE, 256, form) for form in ("edge_index", "sparse CSR")]),
+    "dgl-bridge": Suite(
+        [Case("dgl_step", ARXIV_SIZE, 256, model) for model in ("GCN", "GraphSAGE-pool")], ("torch", "dgl")
+    ),
     "segment": reductions("segment"),
     "scatter": reductions("scatter"),
     "widths": Suite(products(ARXIV_SIZE, WIDTHS), by_width=True),

@@ -1,12 +1,11 @@
 """Each piece of work, written once for distgnn and once for each way that a peer offers to do it.
 
 A workload yields `(name, call)` for the given side. Whatever it does before yielding is set-up and is not timed.
-The side "torch" stands for torch, SciPy and PyG in this project's environment, and "pyg" for PyG with pyg-lib.
+The side "torch" stands for torch, SciPy, PyG and DGL in this project's environment, and "pyg" for PyG with pyg-lib.
 """
 
 import time
 from collections.abc import Callable, Iterator
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ import torch
 from torch import Tensor
 
 from benchmarks import harness
-from benchmarks.ops import matrices
+from benchmarks.ops import bridges, matrices
 
 Calls = Iterator[tuple[str, Callable[[], Any]]]
 TORCH_NAMES = {"sum": "sum", "mean": "mean", "max": "amax"}
@@ -163,36 +162,6 @@ def softmax(side: str, adj: Any, heads: int, order: str) -> Calls:
         yield "pyg-lib" if side == "pyg" else "PyG by offsets", lambda: utils.softmax(scores, ptr=indptr)
 
 
-def gcn_step(side: str, adj: Any, hidden: int, form: str) -> Calls:
-    """A step of OGB's full-graph GCN for ogbn-arxiv: 3 layers, cached normalisation, BatchNorm, dropout 0.5, Adam."""
-    from torch_geometric.nn import GCNConv
-
-    x, labels = features(adj.shape[0], 128), torch.arange(adj.shape[0]) % 40
-    torch.manual_seed(0)
-    convs = torch.nn.ModuleList(GCNConv(a, b, cached=True) for a, b in pairwise([128, hidden, hidden, 40]))
-    norms = torch.nn.ModuleList(torch.nn.BatchNorm1d(hidden) for _ in range(2))
-    optimizer = torch.optim.Adam([*convs.parameters(), *norms.parameters()], 0.01)
-    edges = torch.stack([torch.tensor(adj.indices).long(), entry_rows(adj)])
-    if form == "sparse CSR":
-        edges = torch.sparse_csr_tensor(torch.tensor(adj.indptr).long(), edges[0], torch.ones(adj.nnz), adj.shape)
-    if side == "distgnn":
-        from distgnn.nn import pyg
-
-        pyg.accelerate(convs)
-
-    def step() -> Any:
-        optimizer.zero_grad()
-        h = x
-        for conv, norm in zip(convs, norms, strict=False):
-            h = torch.nn.functional.dropout(norm(conv(h, edges)).relu(), 0.5)
-        logits = convs[-1](h, edges)
-        torch.nn.functional.cross_entropy(logits, labels).backward()
-        optimizer.step()
-        return logits.detach()
-
-    yield {"distgnn": side, "torch": "PyG", "pyg": "PyG with pyg-lib"}[side], step
-
-
 def _fingerprint(result: Any) -> float:
     """A number that two sides share if they did the same work. Peers give -inf or NaN for empty rows."""
     if result is None:
@@ -217,6 +186,7 @@ def run(side: str, cases: list[list[Any]], graph: str | None, seconds: float) ->
     """For each case, each of the side's calls with its median time in ms and its fingerprint."""
     results = []
     for workload, matrix, width, variant in cases:
-        calls = globals()[workload](side, matrices.load(matrix, graph), width, variant)
+        function = globals().get(workload) or getattr(bridges, workload)
+        calls = function(side, matrices.load(matrix, graph), width, variant)
         results.append({name: _time(call, seconds) for name, call in calls})
     return results
