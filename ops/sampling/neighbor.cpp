@@ -2,7 +2,7 @@
 #include <array>
 #include <numeric>
 
-#include "sampling/scan.h"
+#include "sampling/race.h"
 
 namespace distgnn {
 namespace {
@@ -31,30 +31,6 @@ void with_picks(i64* out, Row row, i64 fanout, const Use& use) {
   if (fanout == 10) return use(list, std::integral_constant<i64, 10>{});
   if (fanout <= 32) return use(list, fanout);
   use(PickSet(list, fanout), fanout);
-}
-
-// The edge weights of the `count` edges at `picks`, which a race has just picked. It drew them in order of rank.
-void weigh_race(const RowScan& scan, Row row, const i64* picks, i64 count, DrawWeigher weigher, float* out) {
-  const auto order = [&](i64 j) { return race_order(scan.ranks[picks[j] - row.begin], j); };
-  const auto weigh = [&](u32 j) { out[j] = weigher.next(scan.weights[picks[j] - row.begin]); };
-  constexpr i64 kFew = 32;
-  if (count > kFew) {
-    Buffer<i64> sorted(count);
-    for (i64 j = 0; j < count; ++j) sorted[j] = order(j);
-    std::sort(sorted.data(), sorted.data() + count);
-    for (i64 turn = 0; turn < count; ++turn) weigh(static_cast<u32>(sorted[turn]));
-    return;
-  }
-  // Counting has no branch to mispredict, so for few items it beats a sort.
-  i64 orders[kFew];
-  u32 by_turn[kFew];
-  for (i64 j = 0; j < count; ++j) orders[j] = order(j);
-  for (i64 j = 0; j < count; ++j) {
-    i64 turn = 0;
-    for (i64 other = 0; other < count; ++other) turn += orders[other] < orders[j];
-    by_turn[turn] = static_cast<u32>(j);
-  }
-  for (i64 turn = 0; turn < count; ++turn) weigh(by_turn[turn]);
 }
 
 template <class Id>
@@ -103,7 +79,7 @@ class NeighborPick {
       const i64 eligible = scan.load_weights(request_.weights);
       if (takes_all(eligible)) return keep_whole_row(chunk, row, scan, eligible, request_.want_weights);
       i64* out = chunk.room(fanout_);
-      const i64 count = draw_by_scan(chunk.nodes[i], row, scan, fanout_, out);
+      const i64 count = draw_by_scan(key_of(chunk.nodes[i]), replace_, row, scan, fanout_, out);
       if (request_.want_weights) {
         const DrawWeigher weigher(total_weight(scan), eligible, fanout_);
         weigh_race(scan, row, out, count, weigher, chunk.room_for_weights(count));
@@ -227,7 +203,7 @@ class NeighborPick {
         weight = 0;
       }
       i64* out = picks.out + picks.count;
-      const i64 count = draw_by_scan(node, row, scan, fanout_ - picks.count, out);
+      const i64 count = draw_by_scan(key_of(node), replace_, row, scan, fanout_ - picks.count, out);
       if (weights) weigh_race(scan, row, out, count, weigher, weights + picks.count);
       for (i64 j = 0; j < count; ++j) {
         out[j] = slots.begin + (std::lower_bound(edges.data(), edges.data() + slots.size, out[j]) - edges.data());
@@ -257,27 +233,6 @@ class NeighborPick {
         for (i64 e = begin; e < end; ++e) out[e] = weigher.next(weights[e]);
       }
     }
-  }
-
-  // Draws `count` positions by the weights in `scan`, of which enough are positive.
-  i64 draw_by_scan(Id node, Row row, RowScan& scan, i64 count, i64* out) const {
-    if (count == 0) return 0;
-    const u64 node_key = key_of(node);
-    if (!replace_) {
-      scan.each([key = race_key(node_key), ranks = scan.ranks, weights = scan.weights](i64 i) {
-        ranks[i] = neighbor_rank(key, static_cast<u32>(i), weights[i]);
-      });
-      return scan.keep_lowest(count, out);
-    }
-    Buffer<double> sums(row.size);
-    double total = 0;
-    for (i64 i = 0; i < row.size; ++i) sums[i] = total += scan.weights[i];
-    const double* last = std::lower_bound(sums.data(), sums.data() + row.size, total);
-    for (i64 j = 0; j < count; ++j) {
-      const double point = unit53(draw64(node_key, j)) * total;
-      out[j] = row.begin + (std::upper_bound<const double*>(sums.data(), last, point) - sums.data());
-    }
-    return count;
   }
 
   void load_indexed_sources(Chunk<Id>& chunk) const {
