@@ -77,6 +77,10 @@ class ArrangedBlock(Block):
     src_order: TypeOrder
     dst_order: TypeOrder
 
+    def by_group(self) -> Block:
+        """The same entries, with a row for each group."""
+        return replace(self, indptr=self.groups.indptr, degrees=self.groups.counts, relations=None)
+
     def _map(self, convert: Callable[[Array], Array]) -> ArrangedBlock:
         return ArrangedBlock(
             **self._converted(convert),
@@ -116,7 +120,8 @@ class Slots:
     def arrange(self, block: Block) -> ArrangedBlock:
         """`block` holds NumPy arrays, as does the result."""
         dst_types, dst_order = self._by_type(block.dst_nodes)
-        groups, (_, src_order) = self._groups(block, dst_types, dst_order), self._by_type(block.src_nodes)
+        _, src_order = self._by_type(block.src_nodes)
+        groups = self._groups(block, dst_types, dst_order)
         return ArrangedBlock(
             **block._converted(lambda array: array), groups=groups, src_order=src_order, dst_order=dst_order
         )

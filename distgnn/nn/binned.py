@@ -53,11 +53,13 @@ def codes_of(encoders: Sequence[Binned], block: Block, x: Features, width: int) 
     if not (has_kernel and direct.on_plain_cpu(table)) or direct.needs_gradient(table):
         return composed_codes(encoders, block, x, width)
 
-    index, types, places = (x.index if isinstance(x, Rows) else torch.arange(len(x))).numpy(), _src_types(block), None
+    index = (x.index if isinstance(x, Rows) else torch.arange(len(x))).numpy()
+    types, places = _src_types(block), None
     if isinstance(x, Rows) and block.src_times is not None and block.num_src > 0:  # a node may come at many times
         index, places = _distinct(index, len(table))
-        types, of_src_nodes = np.empty(len(index), np.int32), types
-        types[places] = of_src_nodes
+        distinct_types = np.empty(len(index), np.int32)
+        distinct_types[places] = types
+        types = distinct_types
     codes, out = [_native_code(encoder) for encoder in encoders], table.new_empty(len(index), width)
     rows = dense_rows(table.detach()).numpy()
     _native.slots.encode_bins(rows, index.astype(np.int64), types, codes, _SPAN, out.numpy(), torch.get_num_threads())

@@ -11,6 +11,13 @@ ACTIVATIONS = ("relu", "elu", "gelu")
 NORMS = ("none", "layer")
 AGGREGATORS = ("mean", "sum", "max", "min", "std", "var")
 MOST_EMBEDDINGS = 65536
+# The keys that only some of the built-in kinds read.
+KINDS_BY_KEY = {
+    "aggregator": ["sage", "tabular"],
+    "edge_weight": ["gcn"],
+    "heads": ["gat"],
+    "attention_dropout": ["gat"],
+}
 
 
 @dataclass
@@ -65,15 +72,17 @@ class ModelConfig:
         if self.kind == "gat":
             rule = f"a multiple of model.heads, {self.heads}"
             require(self.hidden % self.heads == 0, "model.hidden", self.hidden, rule)
-        for key, kind, *others in (
-            ("aggregator", "sage", "tabular"),
-            ("edge_weight", "gcn"),
-            ("heads", "gat"),
-            ("attention_dropout", "gat"),
-        ):
-            value = getattr(self, key)
-            ignored = self.kind in KINDS and self.kind not in (kind, *others) and value != getattr(ModelConfig, key)
-            require(not ignored, f"model.{key}", value, f"left out with model.kind={self.kind}: only {kind} uses it")
+        for key, kinds in KINDS_BY_KEY.items():
+            if self.kind in KINDS and self.kind not in kinds:
+                value, rule = getattr(self, key), f"left out with model.kind={self.kind}: only {kinds[0]} uses it"
+                require(value == getattr(ModelConfig, key), f"model.{key}", value, rule)
+
+
+def check_layer_options(norm: str, activation: str, dropout: float, input_dropout: float) -> None:
+    require_choice("norm", norm, NORMS)
+    require_choice("activation", activation, ACTIVATIONS)
+    check_probability("dropout", dropout)
+    check_probability("input_dropout", input_dropout)
 
 
 def check_probability(key: str, p: float) -> None:

@@ -42,7 +42,7 @@ def aggregate_neighbors(block: Block, x: Tensor, reduce: str = "mean") -> Tensor
     return estimate_reductions(merge_relations(block), x, (reduce,))[0]
 
 
-def neighbour_mean(block: Block, x: Features) -> Tensor:
+def neighbor_mean(block: Block, x: Features) -> Tensor:
     if block.edge_weights is None:
         return reduce_rows(pattern_of(block), x, ("mean",))
     return reduce_rows(pattern_of(block), x, ("sum",), block.edge_weights.to(accumulator(table_of(x).dtype)))
@@ -81,7 +81,7 @@ def _unweighted(block: Block, x: Features, reductions: tuple[str, ...]) -> dict[
 def _weighted(block: Block, x: Features, reductions: tuple[str, ...]) -> dict[str, Tensor]:
     parts = {}
     if "mean" in reductions or "sum" in reductions:
-        parts["mean"] = neighbour_mean(block, x)
+        parts["mean"] = neighbor_mean(block, x)
     if "sum" in reductions:
         parts["sum"] = _scaled(parts["mean"], _degrees(block, accumulator(parts["mean"].dtype)))
     if "var" in reductions or "std" in reductions:

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from distgnn.graph.batch import Block
 from distgnn.nn.aggregate import Features, dst_rows, table_of
-from distgnn.nn.estimates import neighbour_mean
+from distgnn.nn.estimates import neighbor_mean
 from distgnn.nn.gcn import GCNConv
 from distgnn.nn.models import accepts_rows
 from distgnn.nn.own_entries import aggregate_with_own
@@ -25,8 +25,9 @@ def narrowed(model: Any) -> ForwardLayer:
 
     That layer is linear and has few outputs, so each node is projected once, and its edges read short rows.
     """
-    if not accepts_rows(model) or len(model.layers) < 2 or not _can_narrow(last := model.layers[-1]):
+    if not accepts_rows(model) or len(model.layers) < 2 or not _can_narrow(model.layers[-1]):
         return model.forward_layer
+    last = model.layers[-1]
     weight = last.weight if isinstance(last, GCNConv) else torch.cat(last.weight.detach().chunk(2, dim=1))
 
     def forward_layer(i: int, block: Block, x: Features) -> Tensor:
@@ -45,8 +46,8 @@ def _can_narrow(layer: nn.Module) -> bool:
 
 
 def _aggregate(layer: SAGEConv | GCNConv, block: Block, x: Features) -> Tensor:
-    table = table_of(x)
     if isinstance(layer, GCNConv):
         return aggregate_with_own(block, x, "normalised")
-    as_source, as_own = (Rows(half, x.index) if isinstance(x, Rows) else half for half in table.chunk(2, dim=1))
-    return neighbour_mean(block, as_source) + dst_rows(block, as_own)
+    halves = table_of(x).chunk(2, dim=1)
+    as_source, as_own = (Rows(half, x.index) if isinstance(x, Rows) else half for half in halves)
+    return neighbor_mean(block, as_source) + dst_rows(block, as_own)

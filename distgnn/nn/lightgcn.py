@@ -49,12 +49,14 @@ class LightGCN(nn.Module):
         require(layers >= 0, "layers", layers, "at least 0")
         widths = [in_dim - embeddings] if node_types is None else [kind.num_features for kind in node_types]
         self.learned_only = embeddings > 0 and not any(widths)
-        self.in_dim, self.out_dim, self.embeddings = embeddings if self.learned_only else in_dim, out_dim, embeddings
-        self.hops, self.layers = layers, nn.ModuleList(LightConv() for _ in range(max(layers, 1)))
+        self.in_dim = embeddings if self.learned_only else in_dim
+        self.out_dim, self.embeddings, self.hops = out_dim, embeddings, layers
+        self.layers = nn.ModuleList(LightConv() for _ in range(max(layers, 1)))
         self.of_rows = nn.Identity() if embeddings in (0, out_dim) else nn.Linear(embeddings, out_dim, bias=False)
         self.of_features = nn.ModuleDict({str(i): nn.Linear(width, out_dim) for i, width in enumerate(widths) if width})
-        for parameter in self.of_features.parameters() if embeddings > 0 else ():
-            nn.init.zeros_(parameter)  # or the features would drown the small first rows
+        if embeddings > 0:
+            for parameter in self.of_features.parameters():
+                nn.init.zeros_(parameter)  # or the features would drown the small first rows
         self._ranges = None if node_types is None or len(node_types) == 1 else [kind.ranges for kind in node_types]
 
     def forward(self, blocks: Sequence[Block], x: Features) -> Tensor:
@@ -89,9 +91,9 @@ class LightGCN(nn.Module):
         parts = [self.of_rows(x[:, -self.embeddings :])] if self.embeddings > 0 else []
         for number, linear in self.of_features.items():
             mapped = linear(x[:, : linear.in_features])
-            parts.append(
-                mapped if self._ranges is None else mapped * _among(block.src_nodes, self._ranges[int(number)])
-            )
+            if self._ranges is not None:
+                mapped = mapped * _among(block.src_nodes, self._ranges[int(number)])
+            parts.append(mapped)
         return sum(parts[1:], parts[0])
 
 

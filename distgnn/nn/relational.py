@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from distgnn.graph.batch import Block
+from distgnn.nn.activation import NAME_MULTIPLIER, node_names
 from distgnn.nn.aggregate import Features, dst_rows, gathered, reduce_rows, table_of
 from distgnn.nn.arrangement import ArrangedBlock, Slots, TypeOrder
 from distgnn.nn.config import split_aggregator
@@ -35,8 +36,6 @@ from distgnn.ops.attention import SLOPE
 from distgnn.ops.pattern import Pattern
 from distgnn.ops.primitives import accumulator
 
-# Large and odd, so that different things are unlikely to get the same name for dropout.
-_NAME_MULTIPLIER = 0x2545F4914F6CDD1D
 _COUNT_WIDTH = 2
 _KEPT_BYTES = 16 << 20  # for each layer
 
@@ -111,7 +110,7 @@ class RelationalLayer(nn.Module):
     def _messages(self, block: ArrangedBlock, x: Features, edges: Tensor | None) -> Tensor:
         """A row for each group."""
         dtype = accumulator(table_of(x).dtype)
-        groups = replace(block, indptr=block.groups.indptr, degrees=block.groups.counts, relations=None)
+        groups = block.by_group()
         parts = self.aggregate(block, groups, x, self.edge_inputs(block, dtype) if edges is None else edges)
         log_counts = (groups.degrees.to(dtype) + 1).log2()
         counts = torch.stack([torch.ones_like(log_counts), log_counts], dim=1)
@@ -129,12 +128,9 @@ class RelationalLayer(nn.Module):
         if self.coefficients is not None and groups.share_coefficients is not None:
             with_one = functional.pad(self.coefficients.flatten(), (0, 1), value=1)
             shares = with_one.index_select(0, groups.share_coefficients).unsqueeze(1)
-        filled = Pattern(groups.share_slots, groups.share_groups, False, sum(sizes), num_groups).multiply(
-            messages, shares
-        )
-        return [
-            part.view(nodes, slots * width) for part, (nodes, slots) in zip(filled.split(sizes), shapes, strict=True)
-        ]
+        to_slots = Pattern(groups.share_slots, groups.share_groups, False, sum(sizes), num_groups)
+        parts = to_slots.multiply(messages, shares).split(sizes)
+        return [part.view(nodes, slots * width) for part, (nodes, slots) in zip(parts, shapes, strict=True)]
 
 
 class RelationalSAGE(RelationalLayer):
@@ -163,11 +159,11 @@ class RelationalSAGE(RelationalLayer):
         composed = partial(super()._products, block)
         if not (self._may_fuse and has_kernel(block, operands)):
             return composed(operands)
-        key = table_of(operands.x).shape[1], is_encoded
-        if key not in self._fused:
-            fused = self._fuse(key[0], is_padded=is_encoded or self._reads_features)
-            self._fused[key] = fused if is_encoded else replace(fused, kept=self._kept)
-        return self._fused[key](block, operands, composed)
+        in_dim = table_of(operands.x).shape[1]
+        if (in_dim, is_encoded) not in self._fused:
+            fused = self._fuse(in_dim, is_padded=is_encoded or self._reads_features)
+            self._fused[in_dim, is_encoded] = fused if is_encoded else replace(fused, kept=self._kept)
+        return self._fused[in_dim, is_encoded](block, operands, composed)
 
     def _fuse(self, in_dim: int, is_padded: bool) -> SlotProducts:
         types, relations, edges = self._description.node_types, self._description.relations, self.edge_inputs
@@ -222,9 +218,8 @@ class RelationalGAT(RelationalLayer):
         relations = block.groups.relations.index_select(0, entry_groups)
 
         def terms(vectors: Tensor, of_relations: Tensor, nodes: Tensor) -> Tensor:
-            return Pattern(of_relations, nodes, False, len(vectors), block.num_src).dots(
-                vectors.to(by_head.dtype), by_head
-            )
+            pairs = Pattern(of_relations, nodes, False, len(vectors), block.num_src)
+            return pairs.dots(vectors.to(by_head.dtype), by_head)
 
         scores = terms(self.attention_dst, block.groups.relations, block.groups.dst).index_select(0, entry_groups)
         scores = scores + terms(self.attention_src, relations, block.indices)
@@ -257,16 +252,11 @@ def join_types(parts: list[Tensor], order: TypeOrder) -> Tensor:
     return rows if order.places is None else rows.index_select(0, order.places)
 
 
-def node_names(block: Block) -> Tensor:
-    """`[num_src]`: for dropout, a number for each (node, time) that is the same in any batch."""
-    return block.src_nodes if block.src_times is None else block.src_times * _NAME_MULTIPLIER + block.src_nodes
-
-
 def _edge_names(block: Block) -> Tensor:
     names = node_names(block).long().index_select(0, pattern_of(block).entry_rows())
     for part in (block.src_nodes.index_select(0, block.indices), block.relations, block.ages):
         if part is not None:
-            names = names * _NAME_MULTIPLIER + part
+            names = names * NAME_MULTIPLIER + part
     return names
 
 

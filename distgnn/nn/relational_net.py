@@ -7,9 +7,10 @@ from torch import Tensor, nn
 
 from distgnn.errors import require, require_choice
 from distgnn.graph.batch import Block
+from distgnn.nn.activation import activated, node_names
 from distgnn.nn.aggregate import Features, check_features, dst_rows, gathered, through_layers
 from distgnn.nn.arrangement import ArrangedBlock, Slots
-from distgnn.nn.config import ACTIVATIONS, NORMS, check_probability
+from distgnn.nn.config import check_layer_options, check_probability
 from distgnn.nn.description import Description
 from distgnn.nn.relational import (
     RelationalGAT,
@@ -17,12 +18,10 @@ from distgnn.nn.relational import (
     RelationalLayer,
     RelationalSAGE,
     join_types,
-    node_names,
     split_by_type,
 )
 from distgnn.nn.sketch import Sketch
 from distgnn.ops import direct
-from distgnn.ops.rectified import Rectifier
 
 
 class RelationalNet(nn.Module):
@@ -55,13 +54,10 @@ class RelationalNet(nn.Module):
         super().__init__()
         self.activation = activation or ("elu" if kind == "gat" else "relu")
         require_choice("kind", kind, ("gcn", "sage", "gat"))
-        require_choice("norm", norm, NORMS)
-        require_choice("activation", self.activation, ACTIVATIONS)
+        check_layer_options(norm, self.activation, dropout, input_dropout)
         for name, number in {"hidden": hidden, "layers": layers, "bases": bases, "heads": heads}.items():
             require(number >= 1, name, number, "at least 1")
         require(kind != "gat" or hidden % heads == 0, "heads", heads, f"a divisor of hidden, {hidden}")
-        check_probability("dropout", dropout)
-        check_probability("input_dropout", input_dropout)
         check_probability("attention_dropout", attention_dropout)
         self.widths = [node_type.num_features for node_type in description.node_types]
         require(in_dim >= max(self.widths), "in_dim", in_dim, f"at least the widest type's {max(self.widths)} features")
@@ -115,13 +111,10 @@ class RelationalNet(nn.Module):
             h = h + dst_rows(block, x)
         if self.norms:
             h = self.norms[i](h)
-        activate = getattr(nn.functional, self.activation)
         if i == len(self.layers) - 1:
-            return self.output(activate(h))
-        p, names, site = self.dropout if self.training else 0, node_names(block)[: block.num_dst], 2 * i + 1
-        if self.activation == "relu":
-            return Rectifier(p, names, block.key, site)(h)
-        return direct.dropout(activate(h), None, names, block.key, site, p) if p > 0 else activate(h)
+            return self.output(getattr(nn.functional, self.activation)(h))
+        p = self.dropout if self.training else 0
+        return activated(h, self.activation, p, node_names(block)[: block.num_dst], block.key, site=2 * i + 1)
 
     def _first_layer(self, block: ArrangedBlock, x: Features) -> Tensor:
         if self.training and self.input_dropout > 0:

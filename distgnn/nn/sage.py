@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from distgnn.nn.aggregate import Features, check_features, dst_rows, gathered, project_first
 from distgnn.nn.config import split_aggregator
-from distgnn.nn.estimates import estimate_reductions, neighbour_mean
+from distgnn.nn.estimates import estimate_reductions, neighbor_mean
 from distgnn.nn.own_entries import aggregate_with_own
 from distgnn.nn.relation_rows import merge_relations
 from distgnn.nn.whole_graph import as_block
@@ -39,8 +39,9 @@ class SAGEConv(nn.Module):
             neighbours = x if self.pool is None else self.pool(gathered(x)).relu()
             both = torch.cat([*estimate_reductions(block, neighbours, self.reductions), dst_rows(block, x)], dim=1)
         elif project_first(block, x, self.in_dim, self.out_dim):
-            x, (of_neighbours, of_own) = gathered(x), self.weight.chunk(2, dim=1)
-            out = neighbour_mean(block, linear(x, of_neighbours)) + linear(dst_rows(block, x), of_own, self.bias)
+            x = gathered(x)
+            of_neighbours, of_own = self.weight.chunk(2, dim=1)
+            out = neighbor_mean(block, linear(x, of_neighbours)) + linear(dst_rows(block, x), of_own, self.bias)
             return out if _then is None else _then(out)
         else:
             # One product writes both halves, so nothing is concatenated and x gets one gradient, not two.

@@ -49,7 +49,8 @@ def shared_sources(
         if (nodes - np.count_nonzero(is_used)) * width <= ROW_COST * len(chosen) + CALL_COST:
             continue
         distinct, numbers = np.flatnonzero(is_used), np.empty(block.num_src, np.int64)
-        numbers[distinct] = np.arange(total, total := total + len(distinct))
+        numbers[distinct] = np.arange(total, total + len(distinct))
+        total += len(distinct)
         relations.append(relation)
         rows.append(distinct if is_small else index.numpy().take(distinct))
         dst.append(groups.dst.numpy().take(chosen))

@@ -1,13 +1,11 @@
 """Sketches of neighbourhoods, by which a decoder can tell whether two nodes have neighbours in common."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor, nn
 
 from distgnn.nn.aggregate import Features, dst_rows, gathered
 from distgnn.nn.arrangement import ArrangedBlock
-from distgnn.nn.estimates import neighbour_mean
+from distgnn.nn.estimates import neighbor_mean
 from distgnn.ops.pattern import Pattern
 
 OWN_SHARE = 0.25  # without it, the sketches of a bipartite graph's two sides would have nothing in common
@@ -35,8 +33,7 @@ class Sketch(nn.Module):
 
     def forward(self, block: ArrangedBlock, sketches: Tensor) -> Tensor:
         """From `[num_src, width]` to `[num_dst, width]`."""
-        groups = block.groups
-        means = neighbour_mean(replace(block, indptr=groups.indptr, degrees=groups.counts, relations=None), sketches)
+        groups, means = block.groups, neighbor_mean(block.by_group(), sketches)
         each = torch.arange(len(means), dtype=groups.dst.dtype, device=means.device)
         sums = Pattern(groups.dst, each, False, block.num_dst, len(means)).multiply(means)
         return sums + OWN_SHARE * dst_rows(block, sketches)

@@ -92,7 +92,9 @@ def lay_out(
         columns.add(np.array([shape.bias_row(kind)]))
         for each in by_type[kind]:
             slot, _, width = shape.relations[each.relation]
-            width, ages = 0 if each.relation in projected else width, each.ages
+            if each.relation in projected:
+                width = 0
+            ages = each.ages
             slots[each.relation] = (matrix, columns.count - start, width, ages.start, len(ages), int(each.is_single))
             _add_slot(columns, shape, slot, width, each)
         widths.append(columns.count - start)
@@ -106,7 +108,9 @@ def lay_out(
 
 class _Columns:
     def __init__(self) -> None:
-        self.count, self._columns, self._rows = 0, list[np.ndarray](), list[np.ndarray]()
+        self.count = 0
+        self._columns: list[np.ndarray] = []
+        self._rows: list[np.ndarray] = []
 
     def add(self, rows: np.ndarray, columns: np.ndarray | None = None) -> None:
         """New columns for these rows of weights: one each, or else as `columns` says, which counts from 0 and rises."""

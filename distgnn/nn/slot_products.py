@@ -78,7 +78,8 @@ class SlotProducts:
         per_group = groups.row_groups, groups.indptr, groups.relations, groups.counts
         arrays = _arrays([*per_group, block.indices.int(), block.ages, index.long(), block.dst_order.places])
         arguments = tuple(arrays), (layout.slots, own_widths, codes, block.scheme is not None, ages)
-        call, tensors = _Call(block, layout, shared, arguments, operands, composed, self.kept), operands.tensors()
+        call = _Call(block, layout, shared, arguments, operands, composed, self.kept)
+        tensors = operands.tensors()
         return _Products.apply(call, *tensors) if direct.needs_gradient(*tensors) else _multiply(call, tensors)[0]
 
     def _present(self, block: ArrangedBlock) -> tuple[Present, ...]:
@@ -132,7 +133,9 @@ def _multiply(call: _Call, tensors: Sequence[Any]) -> tuple[Tensor, Tensor, list
         out = shared.pattern.multiply(torch.cat(list(map(torch.mm, factors[count:], parts[count:]))))
     for rows, matrix, weight in zip(out.split_with_sizes(order.sizes), factors, parts, strict=False):
         torch.addmm(rows, matrix, weight, beta=0 if shared is None else 1, out=rows)
-    return out if order.places is None else out.index_select(0, order.places), weights, factors
+    if order.places is not None:
+        out = out.index_select(0, order.places)
+    return out, weights, factors
 
 
 class _Products(torch.autograd.Function):

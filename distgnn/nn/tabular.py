@@ -1,9 +1,4 @@
-"""The default model for tables and data in memory, on any kind of graph.
-
-The first layer takes the mean of the neighbours' bins, and later ones `model.aggregator` and a residual. Each sees the
-logarithm of each relation's count. LayerNorm and the activation follow, and after the last a residual MLP. With
-`sampler.by_time=latest`, the last layer also takes two means in which each earlier time counts less than the next.
-"""
+"""The default model for tables and data in memory, on any kind of graph."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,19 +7,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from distgnn.errors import require, require_choice
+from distgnn.errors import require
 from distgnn.graph.batch import Block
+from distgnn.nn.activation import activated, node_names
 from distgnn.nn.aggregate import Features, check_features, dst_rows, gathered, through_layers
 from distgnn.nn.arrangement import Slots
 from distgnn.nn.binned import Binned, codes_of
-from distgnn.nn.config import ACTIVATIONS, NORMS, check_probability
+from distgnn.nn.config import check_layer_options
 from distgnn.nn.description import Description
 from distgnn.nn.recent import RecentMeans
-from distgnn.nn.relational import RelationalSAGE, node_names, uniform
+from distgnn.nn.relational import RelationalSAGE, uniform
 from distgnn.nn.relational_net import arranged
 from distgnn.nn.sage import SAGEConv
 from distgnn.ops import direct
-from distgnn.ops.rectified import Rectifier
 
 _NO_BINS: dict[str, list[float]] = {"column": [], "low": [], "high": [], "mean": []}
 _LOG_DEGREE_OFFSET = 4  # brings the logarithms of usual degrees near 0
@@ -56,12 +51,9 @@ class TabularNet(nn.Module):
         aggregator: str = "mean,max",
     ) -> None:
         super().__init__()
-        require_choice("norm", norm, NORMS)
-        require_choice("activation", activation, ACTIVATIONS)
-        for name, number in {"hidden": hidden, "bases": bases}.items():
-            require(number >= 1, name, number, "at least 1")
-        check_probability("dropout", dropout)
-        check_probability("input_dropout", input_dropout)
+        require(hidden >= 1, "hidden", hidden, "at least 1")
+        require(bases >= 1, "bases", bases, "at least 1")
+        check_layer_options(norm, activation, dropout, input_dropout)
         self.in_dim, self.hidden, self.activation = in_dim, hidden, activation
         self.dropout, self.input_dropout, self.residual = dropout, input_dropout, residual
         self.slots = None if description.plain else Slots(description, bases)
@@ -73,9 +65,8 @@ class TabularNet(nn.Module):
         of_codes = replace(description, node_types=tuple(kind._replace(num_features=e.width) for kind, e in coded))
 
         def make_layer(i: int) -> nn.Module:
-            width, reductions = (
-                (hidden, aggregator) if i > 0 else (self.code_width, "mean" if layers > 1 else aggregator)
-            )
+            width = self.code_width if i == 0 else hidden
+            reductions = "mean" if i == 0 and layers > 1 else aggregator
             if self.slots is None:
                 return _CountingSAGE(width, hidden, reductions)
             if i == 0:
@@ -124,13 +115,9 @@ class TabularNet(nn.Module):
 
     def _activated(self, h: Tensor, block: Block, site: int) -> Tensor:
         """The activation, and then dropout, of a row for each dst node."""
-        activate = getattr(functional, self.activation)
         if not self.training or self.dropout == 0:
-            return h.relu_() if self.activation == "relu" else activate(h)
-        names = node_names(block)[: block.num_dst]
-        if self.activation == "relu":
-            return Rectifier(self.dropout, names, block.key, site)(h)
-        return direct.dropout(activate(h), None, names, block.key, site, self.dropout)
+            return h.relu_() if self.activation == "relu" else getattr(functional, self.activation)(h)
+        return activated(h, self.activation, self.dropout, node_names(block)[: block.num_dst], block.key, site)
 
 
 class _CountingSAGE(SAGEConv):
