@@ -10,7 +10,7 @@ from distgnn.nn.aggregate import Features, check_features, gathered
 from distgnn.nn.config import check_probability
 from distgnn.nn.own_entries import own_entries
 from distgnn.nn.relation_rows import merge_relations
-from distgnn.nn.whole_graph import as_block, with_fresh_key
+from distgnn.nn.whole_graph import as_block, dropout_key
 from distgnn.ops import direct
 from distgnn.ops.arguments import Adjacency
 from distgnn.ops.attention import attention
@@ -46,15 +46,15 @@ class GATConv(nn.Module):
         self.bias = nn.Parameter(torch.zeros(heads * out_dim if concat else out_dim))
 
     def forward(self, adj: Adjacency, x: Features) -> Tensor:
-        drops = self.training and self.dropout > 0
-        block = with_fresh_key(adj) if drops and isinstance(adj, Tensor) else merge_relations(as_block(adj))
+        block = merge_relations(as_block(adj))
         check_features(block, x, self.in_dim)
         joined = linear(gathered(x), self.weight)
         h = joined.view(block.num_src, self.heads, self.out_dim)
         pattern, counts = own_entries(block, h, "counts")
         shares = attention(pattern, linear(joined, self._term_weights()).to(counts.dtype), counts)
-        if drops:
-            shares = direct.dropout(shares, None, _edge_names(block, pattern), block.key, self.site, self.dropout)
+        if self.training and self.dropout > 0:
+            names = _edge_names(block, pattern)
+            shares = direct.dropout(shares, None, names, dropout_key(block), self.site, self.dropout)
         out = pattern.multiply(h, shares)
         return (out.flatten(1) if self.concat or self.heads == 1 else out.mean(1)) + self.bias.to(out.dtype)
 

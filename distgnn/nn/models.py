@@ -21,7 +21,7 @@ from distgnn.nn.lightgcn import LightGCN
 from distgnn.nn.relational_net import RelationalNet
 from distgnn.nn.sage import SAGEConv
 from distgnn.nn.tabular import TabularNet
-from distgnn.nn.whole_graph import as_block, with_fresh_key
+from distgnn.nn.whole_graph import as_block, dropout_key
 from distgnn.ops import direct
 from distgnn.ops.arguments import Adjacency
 from distgnn.ops.rectified import Rectifier
@@ -66,20 +66,20 @@ class _Stack(nn.Module):
     def forward(self, blocks: Sequence[Block] | Adjacency, x: Features) -> Tensor:
         """Return `[blocks[-1].num_dst, out_dim]`. `blocks` has a block per layer, or is one whole graph."""
         if isinstance(blocks, Block | Tensor):
-            whole = with_fresh_key(blocks) if self.training and isinstance(blocks, Tensor) else as_block(blocks)
-            blocks = [whole] * len(self.layers)
+            blocks = [as_block(blocks)] * len(self.layers)
         return through_layers(self, blocks, x)
 
     def forward_layer(self, i: int, block: Block, x: Features) -> Tensor:
         """Apply layer i and all that follows it before the next, from the block's src nodes to its dst nodes."""
         block = as_block(block)
         if i == 0 and self.training and self.input_dropout > 0:
-            x = ops.dropout(gathered(x), self.input_dropout, block.src_nodes, block.key)
+            x = ops.dropout(gathered(x), self.input_dropout, block.src_nodes, dropout_key(block))
         layer = self.layers[i]
         if i == len(self.layers) - 1:
             return layer(block, x)
         p, site = self.dropout if self.training else 0, 2 * i + 1
-        rectifier = Rectifier(p, block.dst_nodes, block.key, site) if self.activation == "relu" else None
+        key = dropout_key(block) if p > 0 else block.key
+        rectifier = Rectifier(p, block.dst_nodes, key, site) if self.activation == "relu" else None
         # A hook on the layer must see its own output, so that keeps the two apart.
         fusable = type(layer) in (SAGEConv, GCNConv) and not (layer._forward_hooks or layer._backward_hooks)
         if rectifier and fusable and not (self.skips or self.norms):
@@ -92,7 +92,7 @@ class _Stack(nn.Module):
         if rectifier:
             return rectifier(h)
         h = getattr(nn.functional, self.activation)(h)
-        return direct.dropout(h, None, block.dst_nodes, block.key, site, p) if p > 0 else h
+        return direct.dropout(h, None, block.dst_nodes, key, site, p) if p > 0 else h
 
 
 class GraphSAGE(_Stack):

@@ -1,13 +1,13 @@
 """A whole graph as one block."""
 
-from dataclasses import replace
-
 import torch
-from torch import Tensor
 
 from distgnn.graph.batch import Block
 from distgnn.ops import direct, primitives
 from distgnn.ops.arguments import Adjacency, pattern_of, stored_values
+
+# The key of a block that was made from a matrix, which does not say which step this is.
+NO_STEP = 2**63 - 1
 
 
 def as_block(adj: Adjacency) -> Block:
@@ -39,12 +39,13 @@ def as_block(adj: Adjacency) -> Block:
         indices=cols,
         src_nodes=torch.arange(n, dtype=primitives.index_dtype(n), device=cols.device),
         degrees=indptr.diff().int(),
+        key=NO_STEP,
         values=values,
         weighted_degrees=from_others,
         loop_values=loop_values,
     )
 
 
-def with_fresh_key(adj: Tensor) -> Block:
-    """`as_block`, with a dropout key from torch's generator: a bare matrix does not say which step this is."""
-    return replace(as_block(adj), key=int(torch.randint(2**63 - 1, ())))
+def dropout_key(block: Block) -> int:
+    """The block's key, or for a whole graph a new one from torch's generator on each call."""
+    return int(torch.randint(NO_STEP, ())) if block.key == NO_STEP else block.key

@@ -76,12 +76,15 @@ def test_blocks_layer_by_layer_and_the_whole_graph_agree(model):
     torch.testing.assert_close(run(model, SEEDS)[0], whole[SEEDS])
 
 
-def test_a_bare_matrix_gets_new_masks_on_each_call(model):
-    assert not torch.allclose(model(GRAPH.adj(), X), model(GRAPH.adj(), X))
+def test_a_whole_graph_gets_new_masks_on_each_call_unless_it_has_a_key(model):
+    block = nn.as_block(GRAPH.adj())
+    for whole in (GRAPH.adj(), block, [block] * len(model.layers)):
+        assert not torch.allclose(model(whole, X), model(whole, X))
+    assert torch.equal(model(replace(block, key=0), X), model(replace(block, key=0), X))
 
 
 def test_layers_that_share_a_block_have_different_masks():
-    model, block = build(kind="gcn", layers=4), nn.as_block(GRAPH.adj())
+    model, block = build(kind="gcn", layers=4), replace(nn.as_block(GRAPH.adj()), key=1)
     for layer in model.layers:
         torch.nn.init.constant_(layer.bias, 100.0)
     first, second = (model.forward_layer(i, block, randn(30, 8)) == 0 for i in (1, 2))
