@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from distgnn._console import say
+from distgnn.api.code_digests import code_digests, edited
 from distgnn.api.defaults import choose_data_keys
 from distgnn.api.first_weights import first_weights
 from distgnn.api.learned import settle_embeddings
@@ -73,7 +74,7 @@ class Run:
             own, has_graph = Own(model, loss, optimizer), graph is not None
             self._config, resumed = resolve_config(config, overrides, self._stack, own, has_graph, self._latest_in)
             folder = None if self._config.run.dir is None else self._lock(self._config.run.dir)
-            self._resumed = self._starting_point(folder, resumed)
+            self._resumed, self._is_told_to_resume = self._starting_point(folder, resumed), resumed is not None
             self._open(folder, resolve_own(self._config, own), graph, given_keys(config, overrides, own))
 
     def _latest_in(self, location: str) -> Checkpoint | None:
@@ -126,6 +127,8 @@ class Run:
             task.check(store)
             task = take_defaults(config, store, task, given)
             settle_embeddings(config, store, task, earlier)
+        code = code_digests([own.model, own.loss, own.optimizer, task])
+        self._notice_edits(code)
         _introduce(task, store, config.train.batch_size)
         spec = resolve_spec(config, store, device, own, task)
         initial = first_weights(spec, earlier)
@@ -146,11 +149,24 @@ class Run:
             initial=initial,
             initial_rows=None if earlier is None or earlier.rows is None else (earlier.rows, earlier.shards),
             ids=ids_to_save(config, store),
+            code=code,
         )
         self.last_step = min(self._plan.last_step, config.run.max_steps or self._plan.last_step)
         saved = self._folder.read_result()
         if saved is not None and saved["step"] == self.step and self._has_ended():
             self._conclude(saved)
+
+    def _notice_edits(self, code: dict[str, str]) -> None:
+        """A command that is run again after an edit means a new experiment. `resume=` may follow a mended bug."""
+        if self._resumed is None or not (names := ", ".join(edited(self._resumed.checkpoint.code, code))):
+            return
+        folder = self._resumed.location
+        if not self._is_told_to_resume:
+            raise RunError(
+                f"{folder} holds another run: {names} has been edited since.\n"
+                f"Choose another run.dir, or go on with the edited code by resume={folder}."
+            )
+        say(f"warning: {names} has been edited since step {self.step:,}, and the run goes on with the new code")
 
     @cached_property
     def graph(self) -> Graph:

@@ -179,7 +179,7 @@ class Coordinator:
         if state is not None:
             self._write_checkpoint(state, changes, is_best=is_best, tuned=scored.task)
         if self._best is not None and self.ended and self.step < self._plan.last_step:
-            say(f"stopping early: no better validation since epoch {self._best.gain_epoch} (train.patience)")
+            say(_why_it_stops(self._best))
 
     def _may_skip_checkpoint(self) -> bool:
         """At an epoch's end. One that this step already has calls the epoch unrecorded, and must be replaced."""
@@ -289,6 +289,7 @@ class Coordinator:
             target=(tuned or spec.task).describe(),
             ids=self._plan.ids,
             rows=state.rows,
+            code=self._plan.code,
         )
         self._folder.write_checkpoint(checkpoint, is_best=is_best, keep=self._plan.run.keep_checkpoints)
         self._checkpoint = checkpoint
@@ -387,6 +388,15 @@ class Coordinator:
             self._go_back_to_checkpoint()
             self._journal.go_back(self.step)
         say(f"going on from step {self.step:,} (retry {self._retries.used} of {self._retries.limit})")
+
+
+def _why_it_stops(best: Best) -> str:
+    if best.gain_epoch == best.epoch:
+        return f"stopping early: no better validation since epoch {best.epoch} (train.patience)"
+    return (
+        f"stopping early: epoch {best.epoch} is the best, but validation has gained no more than train.tolerance "
+        f"since epoch {best.gain_epoch} (train.patience)"
+    )
 
 
 def _costs_of(spans: list[Span]) -> dict[str, float]:

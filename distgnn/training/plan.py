@@ -26,6 +26,7 @@ class Plan:
     initial: Arrays | None = None
     initial_rows: tuple[SavedRows, ShardFolder] | None = None
     ids: Arrays = field(default_factory=dict)  # for the checkpoints
+    code: dict[str, str] = field(default_factory=dict)  # likewise
 
     @property
     def last_step(self) -> int:

@@ -14,6 +14,7 @@ A name that ends in `:json` holds a value that is no tensor, as the bytes of its
     step, config        the step is also the position in the data, and there is no random state
     data, encoding      the store's fingerprint and encoding
     target              the task: its kind, metric, classes or units, and F1's threshold
+    code                digests of the user's own functions, by name
     best                the fields of `Best`, without its model
     due                 whether an epoch's validation is still to come
     weight_steps        where each change of weights starts
@@ -91,6 +92,7 @@ class Checkpoint:
     target: dict[str, Any] | None = None
     ids: Arrays = field(default_factory=dict)
     rows: SavedRows | None = None
+    code: dict[str, str] = field(default_factory=dict)
 
     @property
     def shard_files(self) -> set[str]:
@@ -117,6 +119,7 @@ class Checkpoint:
                 "encoding": self.encoding,
                 "target": self.target,
                 "rows": self.rows,
+                "code": self.code,
             },
             default=asdict,
         )
@@ -147,6 +150,7 @@ class Checkpoint:
             target=state.get("target"),
             ids=part("nodes"),
             rows=_with_rows(state)["rows"],
+            code=state.get("code", {}),
         )
 
 
