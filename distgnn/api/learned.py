@@ -5,7 +5,7 @@ import numpy as np
 from distgnn._console import say
 from distgnn.api.saved import Saved
 from distgnn.config import Config
-from distgnn.errors import ConfigError, require, suggest
+from distgnn.errors import ConfigError, DataError, require, suggest
 from distgnn.graph import Outline
 from distgnn.nn.config import KINDS
 from distgnn.training.embeddings.optimizer import RowOptimizer
@@ -48,11 +48,15 @@ def settle_embeddings(config: Config, store: Outline, task: Task, earlier: Saved
     say(f"embeddings: {model.embeddings} wide, for {count:,} nodes{kinds}")
 
 
-def reads_vectors_only(config: Config, store: Outline, embedded: list[str]) -> bool:
-    """Whether the model can say nothing about a graph without the learned vectors of these types."""
+def require_more_than_vectors(config: Config, store: Outline, embedded: list[str]) -> None:
+    """For a graph in which no node has a learned vector. `embedded` are the types that had them."""
     if config.model.kind not in KINDS or not _is_shallow(config) or store.own_widths is None:
-        return False
-    return not any(store.own_widths) and all(kind.name in embedded for kind in store.node_types)
+        return
+    if not any(store.own_widths) and all(kind.name in embedded for kind in store.node_types):
+        raise DataError(
+            "This graph has none of the run's ids, and its model knows nodes by their ids alone, so all scores "
+            "would be equal. Check how the ids are spelled, or train with model.embeddings=0 for such graphs."
+        )
 
 
 def _is_shallow(config: Config) -> bool:

@@ -13,12 +13,12 @@ import numpy as np
 
 from distgnn._console import progress, say
 from distgnn.api.first_weights import misfit
-from distgnn.api.learned import reads_vectors_only
+from distgnn.api.learned import require_more_than_vectors
 from distgnn.api.prediction_graph import Chosen
 from distgnn.api.resolve import prediction_spec
 from distgnn.api.trained import Trained
 from distgnn.cluster import Cluster
-from distgnn.errors import ConfigError, DataError, Unrecovered, WorkerLost
+from distgnn.errors import ConfigError, Unrecovered, WorkerLost
 from distgnn.graph import Seeds
 from distgnn.graph.arrays import id_dtype
 from distgnn.graph.folder import under
@@ -153,11 +153,8 @@ class Predictor:
         if (rows := self._trained.rows) is not None:
             index = RowIndex(self.store, rows.types)
             known = load_rows(workers, index, rows, self._trained.shards)
-            if known == 0 and reads_vectors_only(self._trained.config, self.store, rows.types):
-                raise DataError(
-                    "This graph has none of the run's ids, and its model knows nodes by their ids alone, so all scores "
-                    "would be equal. Check how the ids are spelled, or train with model.embeddings=0 for such graphs."
-                )
+            if known == 0:
+                require_more_than_vectors(self._trained.config, self.store, rows.types)
             if unseen := index.count - known:
                 say(f"{unseen:,} nodes are new, so they have no learned vector: their features and neighbours decide")
         workers.change_weights(self._weight_changes, step)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 import torch
 
-from distgnn import Run, predict, train
+from distgnn import Run, Scorer, predict, train
 from distgnn.api import learned
 from distgnn.api.saved import read_saved
 from distgnn.errors import ConfigError, DataError, RunError
@@ -294,8 +294,11 @@ def test_a_model_of_labels_trains_with_none_to_all_of_its_vectors_hidden(tmp_pat
 
 def test_a_model_of_vectors_alone_refuses_a_graph_in_which_it_knows_no_id(trained, tmp_path):
     renamed = {name: [f"x{text}" for text in column] for name, column in listens().items()}
+    other = {"data.edges": keys_for(tmp_path, renamed)["data.edges"]}
     with pytest.raises(DataError, match="none of the run's ids"):
-        predict(trained.run_dir, None, {"data.edges": keys_for(tmp_path, renamed)["data.edges"]}, top_k=3)
+        predict(trained.run_dir, None, other, top_k=3)
+    with pytest.raises(DataError, match="none of the run's ids"):
+        Scorer(trained.run_dir, other)
 
 
 def test_a_table_that_is_slow_to_save_is_saved_after_the_best_epochs_and_the_last(trained, keys, monkeypatch):

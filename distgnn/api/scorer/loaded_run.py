@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from distgnn.api.first_weights import misfit
+from distgnn.api.learned import require_more_than_vectors
 from distgnn.api.prediction_graph import Chosen
 from distgnn.api.resolve import prediction_spec
 from distgnn.api.trained import Trained
@@ -69,7 +70,11 @@ class LoadedRun:
 
         self.device = Device(spec, partitions=None)  # type: ignore[arg-type]
         self._load_model(spec, trained)
-        self.learned = None if trained.rows is None else MappedRows(trained.rows, trained.shards, self.store)
+        self.learned: MappedRows | None = None
+        if trained.rows is not None:
+            self.learned = MappedRows(trained.rows, trained.shards, self.store)
+            if not self.learned.knows_any():
+                require_more_than_vectors(config, self.store, trained.rows.types)
         self.reads_features = self.learned is None or not getattr(self.model, "learned_only", False)
         self._slots = getattr(self.model, "slots", None) if accepts_rows(self.model) else None
         # A user's model may keep something between its layers.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from distgnn.graph import Outline
+from distgnn.graph.arrays import slices
 from distgnn.training.embeddings.index import KeyIndex, RowIndex, id_keys
 from distgnn.training.folder.shards import SavedRows, ShardFolder
 
@@ -36,6 +37,13 @@ class MappedRows:
         if store.fingerprint != self._saved.data:
             rows[rows >= 0] = self._by_key.rows_of(self._index.keys(rows[rows >= 0]))
         return self._vectors_of(rows)
+
+    def knows_any(self) -> bool:
+        """Whether some node of the store has a saved vector."""
+        if self._index.store.fingerprint == self._saved.data:
+            return True
+        keys = (self._index.keys(np.arange(part.start, part.stop)) for part in slices(self._index.count, 1 << 16))
+        return any((self._by_key.rows_of(some) >= 0).any() for some in keys)
 
     def of_ids(self, node_type: str, ids: pa.Array) -> np.ndarray:
         return self._vectors_of(self._by_key.rows_of(id_keys(node_type, ids)))
