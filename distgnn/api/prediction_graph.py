@@ -61,7 +61,7 @@ class PredictionGraph:
                     "Leave that out, or name the run's store with data.path."
                 )
             return Chosen(store, self._changes if is_own else [])
-        if split is None and task.holds_out_edges:
+        if split is None and (task.holds_out_edges or read_manifest(own.path).get("has_delayed_edges")):
             return self._with_held_out_edges(own)
         return Chosen(own, self._changes)
 
@@ -132,6 +132,7 @@ class PredictionGraph:
             from_store.append(self._encoded(stored))
         if self._changes:  # only the input gives the same edge ids again, and earlier formats have none
             return from_input if "edge_ids" in manifest["arrays"] and keys.path != str(place) else []
-        if (keys.edges or keys.tables) and keys.path is None:  # a table also has the edges after the last time cut
+        # Only the input has held-out edges' own times, and only a table the edges after the last time cut.
+        if own.timed or ((keys.edges or keys.tables) and keys.path is None):
             return from_input + from_store
         return from_store + from_input

@@ -135,7 +135,7 @@ def predict(
 
 
 def _explain_missing_rows(store: Outline, query: Query) -> None:
-    """Where the user has listed nothing, the file may have fewer rows than they expect."""
+    """Where the user has listed nothing, the file may have fewer predictions than they expect."""
     if query.at is not None and len(store.existing(store.seed_types[0], query.at)) == 0:
         name = store.node_types[store.seed_types[0]].name
         raise ConfigError(f"No row of {name} had appeared by that time. Give a later at=.")

@@ -17,12 +17,14 @@ from distgnn.cluster.earlier_stores import agrees_with, was_made_from
 from distgnn.cluster.store_users import keep_for_run, prune_earlier_versions, prune_frames
 from distgnn.cluster.trained_on import TrainedOn, Verdict
 from distgnn.data.config import DataConfig
+from distgnn.data.contents import Request
 from distgnn.data.draws import id_hashes
-from distgnn.data.prepare import RULES, cache_folder, input_files, prepare_like, prepare_store
+from distgnn.data.prepare import RULES, cache_folder, input_files, prepare_like, prepare_store, was_prepared_from
 from distgnn.errors import ConfigError, DataError
 from distgnn.graph import Outline, Store
 from distgnn.graph.checksums import verify
 from distgnn.graph.folder import read_manifest
+from distgnn.graph.store import VERSION
 from distgnn.storage import Bucket, is_url
 from distgnn.storage.manifest import MANIFEST, Damaged, damaged, parse_manifest
 
@@ -123,6 +125,9 @@ class StoreSpec:
             if manifest.get("rules") == RULES or isinstance(self.own, Store):
                 return None
             store = self._open(place)
+            if manifest["version"] == VERSION:
+                request = Request(self._on_disk().absolute(), self.task, like=self.warm, ids=self.ids)
+                return store if was_prepared_from(store.path, request, self.own) else None
             return store if not self.trained_on.changed_keys(self.config) and was_made_from(store, self.own) else None
 
         verdict = self.trained_on.judge_input(manifest, str(place), self.config)

@@ -77,9 +77,10 @@ class TrainedOn:
         present = [path for path in inputs if path.exists()]
         if not inputs or present != inputs:  # nothing can be read
             return if_in_place if _are_untouched(_table_files(present), stamps) else Verdict.UNKNOWN
+        if manifest["version"] == VERSION and config.path is None:
+            return Verdict.SAME if stamps == _stamps(_table_files(inputs)) else Verdict.UNKNOWN
         if manifest.get("rules") == RULES:
-            is_same = config.path is None and stamps == _stamps(_table_files(inputs))
-            return Verdict.SAME if is_same else Verdict.UNKNOWN
+            return Verdict.UNKNOWN
         if not stamps:  # made from another store
             return if_in_place
 

@@ -65,6 +65,22 @@ class Answers(NamedTuple):
     delay: int
 
 
+class Unasked(NamedTuple):
+    """The target's rows that lack a link or a time, and so are no questions.
+
+    Attributes:
+        rows: Their places in the table.
+        keys: The text of each of their keys, which may be empty.
+        times: Ticks, or END_OF_TIME for none.
+        is_test: Whether the split would have tested on them.
+    """
+
+    rows: np.ndarray
+    keys: list[pa.Array]
+    times: np.ndarray
+    is_test: np.ndarray
+
+
 @dataclass
 class Questions:
     """The rows of a database's target, in its order. `settle_questions` fills in what a reader leaves open.
@@ -87,6 +103,7 @@ class Questions:
     in_graph: bool = False
     asked_at: np.ndarray | None = None
     answers: Answers | None = None
+    unasked: Unasked | None = None
 
 
 class Links(NamedTuple):

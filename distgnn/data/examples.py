@@ -11,7 +11,16 @@ from distgnn.data.draws import Purpose, deal, deal_to_each, draw
 from distgnn.data.edge_streams import NEVER
 from distgnn.data.labels import Labels
 from distgnn.data.node_split import split_mask, split_nodes
-from distgnn.data.times import ALWAYS, GivenTimes, choose_clock, given_cuts, periods_of, time_cuts, with_span
+from distgnn.data.times import (
+    ALWAYS,
+    GivenTimes,
+    choose_clock,
+    given_cuts,
+    periods_of,
+    time_between,
+    time_cuts,
+    with_span,
+)
 from distgnn.errors import ConfigError
 from distgnn.graph.clock import END_OF_TIME
 from distgnn.graph.store import SPLITS
@@ -140,14 +149,14 @@ def _split_timed_nodes(contents: Contents, timeline: Timeline, nodes: NodeRows, 
 
 
 def _cuts_between(splits: Mapping[str, np.ndarray], timeline: Timeline, notes: list[str]) -> np.ndarray:
-    """Where each split's nodes all appear after the earlier splits', it starts with its first. Else there is no cut."""
+    """A split ends where the later ones' nodes begin to appear, or if no time tells them apart, where those end."""
     times = [timeline.first_times[splits[name]] for name in SPLITS]
-    times = [each[each != END_OF_TIME] for each in times]
-    starts = [np.concatenate(times[later:]).min(initial=END_OF_TIME) for later in (1, 2)]
-    if starts[0] == END_OF_TIME or any((own >= start).any() for own, start in zip(times, starts, strict=False)):
-        return np.full(len(SPLITS), END_OF_TIME)
-    notes.append(f"the split follows time, so training sees only edges before {timeline.clock.shown(starts[0])}")
-    return np.array([*starts, END_OF_TIME])
+    times = [np.sort(each[each != END_OF_TIME]) for each in times]
+    valid_until = time_between(times[:2], times[2:])
+    train_until = min(time_between(times[:1], times[1:]), valid_until)
+    if train_until < END_OF_TIME:
+        notes.append(f"the split follows time, so training sees only edges before {timeline.clock.shown(train_until)}")
+    return np.array([train_until, valid_until, END_OF_TIME])
 
 
 def _split_edges(contents: Contents, request: Request, edges: EdgeRows) -> None:

@@ -1,7 +1,6 @@
 """Splits the labelled nodes for training, validation and test."""
 
 from collections.abc import Mapping
-from itertools import combinations
 
 import numpy as np
 
@@ -36,8 +35,9 @@ def split_nodes(
     elif by_time and config.train_until is None:  # the shares have set the cuts
         splits, shares = dict(given), (0.0, 0.0)
     else:
-        splits, shares = dict(given), config.shares("node", [name for name in SPLITS if known[given[name]].any()])
-        if config.valid_share is None and (contents.has_own_recipes or len(given["train"]) < FEWEST_TO_SPARE):
+        splits = _without_overlap(contents, given, known)
+        shares = config.shares("node", [name for name in SPLITS if known[splits[name]].any()])
+        if config.valid_share is None and (contents.has_own_recipes or len(splits["train"]) < FEWEST_TO_SPARE):
             shares = 0.0, shares[1]
     if given is None or config.split == "random" or times is None or not any(shares):
         latest = None
@@ -73,10 +73,19 @@ def split_nodes(
     if unused := int((known & ~(masks["train"] | masks["valid"] | masks["test"])).sum()):
         contents.notes.append(f"{unused:,} labelled nodes are in no split")
     contents.notes += [f"warning: the {name} split has no labelled node" for name in SPLITS if not masks[name].any()]
-    for one, other in combinations(SPLITS, 2):
-        if shared := int((masks[one] & masks[other]).sum()):
-            overlap = f"the {one} and {other} splits overlap in {shared:,} nodes"
-            contents.notes.append(f"warning: {overlap}, which inflates scores")
+
+
+def _without_overlap(contents: Contents, given: Mapping[str, np.ndarray], known: np.ndarray) -> dict[str, np.ndarray]:
+    """A node that several splits have goes to the latest, so that none is scored on what it was fitted to."""
+    splits, (is_later, is_disputed) = {}, np.zeros((2, contents.num_nodes), bool)
+    for name in reversed(SPLITS):
+        nodes = given[name]
+        is_disputed[nodes[is_later[nodes]]] = True
+        splits[name] = nodes[~is_later[nodes]]
+        is_later[nodes] = True
+    if disputed := int((is_disputed & known).sum()):
+        contents.notes.append(f"warning: splits overlap in {disputed:,} nodes; each went to the later one")
+    return {name: splits[name] for name in SPLITS}
 
 
 def split_mask(contents: Contents, name: str) -> np.ndarray:

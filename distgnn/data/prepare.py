@@ -34,7 +34,7 @@ from distgnn.graph import Store
 from distgnn.graph.folder import read_manifest, write_folder
 from distgnn.storage.manifest import MANIFEST
 
-RULES = 8  # raise it when the same input and keys come to give another store, so that cached ones are not reused
+RULES = 9  # raise it when the same input and keys come to give another store, so that cached ones are not reused
 # The keys of an encoding that say what each feature stands for. The others only scale it.
 MEANING_KEYS = ("column", "kind", "categories", "gaps", "width", "columns", "structural", "undirected", "signatures")
 
@@ -103,6 +103,13 @@ def prepare_like(
     config = replace(config.absolute(), undirected=encoding.get("undirected", config.undirected))
     request = Request(config, encoding.get("task", "node"), need_labels=False, like=encoding, scoring=True, ids=ids)
     return _open(request, own, masks, show_notes=True)
+
+
+def was_prepared_from(path: Path, request: Request, own: Any) -> bool:
+    """Whether this store in the cache is what `own` data gave, under the rules of the release that prepared it."""
+    manifest = read_manifest(path)
+    request, source = _locate(replace(request, masks=tuple(manifest.get("masks") or ())), own)
+    return isinstance(source, Input) and path.name == _name_in_cache(request, source, [], manifest["rules"])
 
 
 def cache_folder(config: DataConfig) -> Path:
@@ -275,14 +282,7 @@ def _require_outside(config: DataConfig, inputs: list[str]) -> None:
 def _cached(request: Request, source: Input) -> Path:
     """Other rules, keys or input get another folder, so no store is overwritten that a run was trained on."""
     cache, stamp = cache_folder(request.config), source.stamp()
-    ids = (
-        None
-        if request.ids is None
-        else [str(request.ids.type), hashlib.sha256(id_hashes(request.ids).data).hexdigest()]
-    )
-    asked = [request.config.given(), request.task, request.like, request.scoring, request.masks, ids]
-    label = re.sub(r"[^A-Za-z0-9_-]", "_", source.label)[:60]
-    path = cache / f"{label}-{_digest([RULES, source.identity, asked])[:12]}-{_digest(stamp)[:8]}"
+    path = cache / _name_in_cache(request, source, stamp, RULES)
     if path.exists():
         return path
     try:
@@ -298,6 +298,15 @@ def _cached(request: Request, source: Input) -> Path:
     except OSError as error:
         raise DataError(f"{path} cannot be written: {error.strerror}. Set data.cache to another folder.") from None
     return path
+
+
+def _name_in_cache(request: Request, source: Input, stamp: list[tuple[str, int, int, int]], rules: int) -> str:
+    ids = None
+    if request.ids is not None:
+        ids = [str(request.ids.type), hashlib.sha256(id_hashes(request.ids).data).hexdigest()]
+    asked = [request.config.given(), request.task, request.like, request.scoring, request.masks, ids]
+    label = re.sub(r"[^A-Za-z0-9_-]", "_", source.label)[:60]
+    return f"{label}-{_digest([rules, source.identity, asked])[:12]}-{_digest(stamp)[:8]}"
 
 
 def _digest(value: Any) -> str:

@@ -10,6 +10,7 @@ from distgnn.data.edge_streams import RELATION, TIME, Edges
 from distgnn.graph.arrays import id_dtype
 from distgnn.graph.clock import END_OF_TIME
 from distgnn.graph.folder import FolderWriter
+from distgnn.graph.node_ids import to_arrays
 
 
 def write_questions(store: FolderWriter, contents: Contents, questions: Questions, end_time: int) -> None:
@@ -27,6 +28,13 @@ def write_questions(store: FolderWriter, contents: Contents, questions: Question
             store.add(f"split_features/{name}", questions.features[rows])
     if questions.times is not None:
         store.add("question_times", questions.times)
+    if (unasked := questions.unasked) is not None:
+        store.add("unasked/rows", unasked.rows)
+        store.add("unasked/times", unasked.times)
+        store.add("unasked/is_test", unasked.is_test)
+        for number, keys in enumerate(unasked.keys):
+            for name, array in to_arrays(keys).items():
+                store.add(f"unasked/{number}/{name}", array)
 
 
 def own_keys(contents: Contents) -> list[int]:

@@ -6,14 +6,13 @@ from distgnn.data.config import CUT_KEYS, DataConfig
 from distgnn.data.contents import Contents, Questions, Request
 from distgnn.data.draws import Purpose, deal_to_each, draw, id_hashes
 from distgnn.data.edge_streams import NEVER
-from distgnn.data.times import deal_by_time, given_cuts, periods_of
+from distgnn.data.times import MOST_LATE_SHARE, deal_by_time, given_cuts, periods_of
 from distgnn.errors import DataError
 from distgnn.graph.clock import END_OF_TIME, Clock
 from distgnn.graph.store import SPLITS
 
 TRAIN, VALID, TEST = range(len(SPLITS))
 LACKING = "are left out, as they lack a link or a time"  # ends the note that counts such rows of the target
-MOST_LATE_SHARE = 0.2  # of training rows that come after a held-out one, in a split that still follows time
 
 
 def settle_questions(contents: Contents, request: Request, questions: Questions) -> None:
@@ -36,6 +35,15 @@ def settle_questions(contents: Contents, request: Request, questions: Questions)
         questions.periods = _split(contents, config, questions, labels.known)
     if timeline is not None:
         _set_times(contents, config, questions)
+
+
+def start_of_test(questions: Questions) -> int:
+    """The time from which on all settled questions are test rows, or END_OF_TIME if the split does not go by time."""
+    times, periods = questions.times, questions.periods
+    if times is None or periods is None:
+        return END_OF_TIME
+    start = int(times[periods == TEST].min(initial=END_OF_TIME))
+    return END_OF_TIME if (times[periods < TEST] >= start).any() else start
 
 
 def _split(contents: Contents, config: DataConfig, questions: Questions, is_labelled: np.ndarray) -> np.ndarray:

@@ -18,6 +18,8 @@ ALWAYS = np.iinfo(np.int64).min  # the time of an edge that has always been ther
 MICRO = 10**6
 MOST_TICKS = 2**62  # so that the difference of two times fits
 MOST_TIMES = 1 << 24  # default cuts come from this many times, evenly spaced in the input
+MOST_LATE_SHARE = 0.2  # of examples that are out of order, in a split that still follows time
+FEWEST_TO_EXCUSE = 10  # examples in a split. Fewer may be nearly in order by chance.
 EPOCH_UNITS = {1: "seconds", 10**3: "milliseconds", 10**6: "microseconds", 10**9: "nanoseconds"}
 EPOCH_SECONDS = (3e8, 4.2e9)  # about 1980 to 2100
 
@@ -147,6 +149,22 @@ def time_cuts(config: DataConfig, task: str, clock: Clock, times: np.ndarray, no
 def periods_of(times: np.ndarray, cuts: np.ndarray) -> np.ndarray:
     """The place in SPLITS of each time's split, or NEVER. A missing time is after all cuts."""
     return np.searchsorted(cuts, times, side="right").astype(np.int8)
+
+
+def time_between(earlier: list[np.ndarray], later: list[np.ndarray]) -> int:
+    """The time at which the `later` splits start, or END_OF_TIME if they do not follow the others. Each is sorted.
+
+    A node's first edge comes some while after the date by which it was split, so a few may be on the wrong side.
+    """
+    earlier, later = [times for times in earlier if len(times)], [times for times in later if len(times)]
+    if not earlier or not later:
+        return END_OF_TIME
+    starts = np.unique(np.concatenate(later))
+    too_late = np.max([1 - np.searchsorted(times, starts) / len(times) for times in earlier], axis=0)
+    too_early = np.max([np.searchsorted(times, starts) / len(times) for times in later], axis=0)
+    misplaced = too_late + too_early
+    allowed = MOST_LATE_SHARE if min(map(len, earlier + later)) >= FEWEST_TO_EXCUSE else 0
+    return int(starts[misplaced.argmin()]) if misplaced.min() <= allowed else END_OF_TIME
 
 
 def deal_by_time(times: np.ndarray, shares: tuple[float, float]) -> np.ndarray | None:

@@ -195,7 +195,9 @@ def _write_schema(
 
 def _write_nodes(store: FolderWriter, contents: Contents, request: Request) -> None:
     if request.need_labels and not split_mask(contents, "train").any():
-        raise DataError(f"{contents.name} has no labelled training node. Check its labels and its split.")
+        raise DataError(
+            f"{contents.name} has no labelled training node outside valid and test. Check labels and split."
+        )
     for name in SPLITS:
         store.add(f"split/{name}", np.flatnonzero(split_mask(contents, name)).astype(id_dtype(contents.num_nodes)))
 
@@ -264,6 +266,8 @@ def _delayed(stream: Iterable[Edges], contents: Contents, task: str, known_from:
             if task == "edge":  # a row in no split is no answer to anything
                 periods = np.where(periods == NEVER, 0, periods)
             periods = np.where(data[TIME] >= contents.timeline.horizon, NEVER, periods)
+            if (data[TIME] < known_from[periods]).any():
+                contents.meta["has_delayed_edges"] = True
             data[TIME] = np.maximum(data[TIME], known_from[periods])
         yield Edges(src, dst, data)
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from distgnn.graph.clock import Clock
 from distgnn.graph.derived import Derived, derived_folder
+from distgnn.graph.folder import under
 from distgnn.graph.graph import Graph
 from distgnn.graph.seeds import Seeds
 from distgnn.storage.manifest import damaged
@@ -159,6 +160,11 @@ class Outline:
         return self._arrays.get("unlabelled_test", np.empty(0, np.int64))
 
     @property
+    def unasked(self) -> dict[str, np.ndarray]:
+        """The arrays that describe the target's rows which are no questions. Empty where there are none."""
+        return under("unasked/", self._arrays)
+
+    @property
     def target_links(self) -> np.ndarray:
         """Of a target of nodes that has no ids, `[rows, links]`: the nodes that each row's keys point to, or -1."""
         return self._arrays["target_links"]
@@ -197,8 +203,18 @@ class Outline:
 
     @property
     def node_times(self) -> np.ndarray:
-        """Of a timed node store, when each node is asked: at its own time, or its split's cut, or else `end_time`."""
+        """Of a timed node store, when each node is asked in its split: at its own time, or else at the split's cut."""
         return self._arrays["node_times"]
+
+    @property
+    def asks_nodes_at_own_times(self) -> bool:
+        """Whether the examples are nodes whose `first_times` say when to ask, and not just when they appeared."""
+        if self.task != "node" or "first_times" not in self._arrays:
+            return False
+        if self.has_questions:
+            return bool(self.encoding["questions"]["in_graph"] and self.encoding["questions"]["timed"])
+        is_from_arrays = "columns" not in self.encoding
+        return is_from_arrays or self.encoding["time"].get("node_column") is not None
 
     @property
     def first_times(self) -> np.ndarray:

@@ -11,6 +11,7 @@ under another name, and renamed when complete. A release opens every earlier for
     encoding            the columns that were read, and all that was fitted, with the features' `bins`. Unless the graph
                         is plain, `schema` (node types, relations) and `time` (the ticks' unit). For a database,
                         `tables` (the schema, with each encoder), `target`, `questions` and `target_columns`.
+    has_delayed_edges   whether `times` has some held-out edges later than they were, so that no earlier split sees them
     own_widths          for each node type, how many of its first features are not made from edges
     spellings           the columns' names as the user wrote them, where those differ from the plain names
     name, generated, notes, num_given_edges
@@ -37,6 +38,8 @@ store. The same input and keys give the same fingerprint on any host. The arrays
                         when each example is asked, and for an edge or a question its row, relation and encoded columns
     question_times      [questions] int64, as given, which `data.test_until` does not change
     unlabelled_test     a database's test rows without a label, as questions' rows or as nodes
+    unasked/            the target's rows that lack a link or a time: their `rows`, `times` and `is_test`, and under
+                        `0/` and `1/` their keys, like `ids`
     target_links        [rows, links] for a target of nodes without ids: the nodes that its keys point to, or -1
     type_ranges         [n, 3] the type, start and stop of each run of nodes
     time_range          the first and the last edge's time

@@ -131,7 +131,7 @@ def test_a_table_that_stays_is_read_as_it_was_in_training(tmp_path):
     assert predicted("run", {"data.edges": config["data.edges"]}).equals(predicted("run"))
 
 
-def test_time_cuts_hold_in_predictions_unless_the_edges_are_named_again(tmp_path, capsys):
+def test_time_cuts_hold_in_the_predictions_of_a_split_and_in_no_others(tmp_path):
     rng = np.random.default_rng(0)
     nodes, edges = (table.append_column("day", pa.array(100 * rng.random(len(table)))) for table in (NODES, EDGES))
     files = write(tmp_path / "timed", nodes, edges)
@@ -140,11 +140,10 @@ def test_time_cuts_hold_in_predictions_unless_the_edges_are_named_again(tmp_path
     wanted = TRUTH.status[test.index] == "fraud"
     assert result.test["average_precision"] == pytest.approx(sk.average_precision_score(wanted, test))
     whole = predicted("run", {"data.edges": files["data.edges"]}).score_fraud
-    assert "see only the edges" not in capsys.readouterr().err
-    cut = predicted("run").score_fraud
-    assert f"{len(cut) - len(test)} nodes see only the edges before" in capsys.readouterr().err
+    np.testing.assert_allclose(predicted("run").score_fraud, whole, atol=1e-5)
     np.testing.assert_allclose(whole[test.index], test, atol=1e-5)
-    assert not np.allclose(whole, cut, atol=1e-3)
+    cut = predicted("run", split="train").score_fraud
+    assert not np.allclose(whole[cut.index], cut, atol=1e-3)
 
 
 def test_the_predictions_of_f1_use_its_threshold_also_for_several_labels(tmp_path):

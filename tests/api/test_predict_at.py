@@ -154,12 +154,37 @@ def test_the_test_rows_of_other_tables_are_predicted_with_or_without_labels(run,
     assert not is_changed[TEST["customerId"] != TEST["customerId"][0]].any()
 
 
-def test_questions_about_unknown_ids_are_said_to_get_no_prediction(run, capsys):
-    customers, newer = rows(CUSTOMERS, slice(1, None)), {"data.tables": "newer"}
-    write(Path("newer"), SHOP | {"customers": customers})
-    lacking = np.count_nonzero(SHOP["churn"]["customerId"] == "c000")
-    assert len(predict(run.run_dir, None, newer)) == len(CHURN["date"]) - lacking
-    assert f"{lacking} rows of churn are left out, as they lack a link or a time, and get no" in capsys.readouterr().err
+@pytest.mark.parametrize("split", [None, "test"])
+def test_questions_about_unknown_ids_keep_their_rows_without_a_prediction(run, split, capsys, monkeypatch):
+    monkeypatch.setattr("distgnn.training.tasks.nodes.TABLE_NUMBERS", 8 * 50)  # several passes
+    churn = CHURN | {"split": split_of(CHURN["date"])}
+    whole = predict(run.run_dir, split=split)
+    is_changed = np.isin(churn["customerId"], [churn["customerId"][0], TEST["customerId"][-1]])
+    churn["customerId"] = np.where(is_changed, "gone", churn["customerId"])
+    newer = {"data.tables": write(Path("newer"), SHOP | {"churn": churn})}
+    found, expected = (
+        predict(run.run_dir, None, newer, split=split),
+        rows(churn, churn["split"] == (split or churn["split"])),
+    )
+    assert found.schema == whole.schema
+    assert found["customerId"].to_pylist() == expected["customerId"].tolist()
+    assert found["date"] == whole["date"]
+    scores = np.where(expected["customerId"] == "gone", np.nan, whole["score_1"])
+    np.testing.assert_allclose(found["score_1"].to_numpy(), scores, atol=1e-12)
+    assert found["prediction"].null_count == np.isnan(scores).sum() > 0
+    assert f"{is_changed.sum()} rows of churn are left out, as they lack a link" in capsys.readouterr().err
+
+
+def test_the_latest_questions_are_test_rows_whatever_their_keys(tmp_path):
+    keys = [str(100 + i % 3) for i in range(58)] + ["007", None]
+    sold = {"productId": keys, "date": day(np.arange(60) // 3 * 30), "label": np.arange(60) % 2}
+    tables = {name: SHOP[name] for name in ("customers", "products", "orders")} | {"sold": sold}
+    folder = train(None, keys_for(tmp_path, tables, "sold") | {"run.max_steps": 1}).run_dir
+    lines = predict(folder, "test.csv", split="test").read_text().replace('"', "").splitlines()
+    assert [line.split(",")[0] for line in lines[1:]] == [*keys[1 - len(lines) : -1], ""]
+    assert lines[-2] == f"007,{sold['date'][-1]},,,"
+    vectors = predict(folder, split="test", output="embeddings")["embedding"].to_pylist()
+    assert np.isnan(vectors).all(1).tolist() == [False] * (len(lines) - 3) + [True] * 2
 
 
 def test_rows_without_ids_are_named_by_their_keys(tmp_path):

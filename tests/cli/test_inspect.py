@@ -53,13 +53,14 @@ def test_each_fault_of_a_split_is_warned_of_once():
     features[:, 1], features[:-1, 2] = 7, 0
     splits = {"train": np.arange(130), "test": np.arange(120, 300)}
     store = store_of(labels, splits, features=features, valid_share=0)
-    for opened in (store, replace(store, notes=[])):  # a store of an earlier release has no notes
-        assert sorted(warnings_of(opened)) == [
-            "1 of 4 features are the same for all nodes: number 1",
-            "classes that are scored but have no training node: 3, 4",
-            "the train and test splits overlap in 10 nodes, which inflates scores",
-            "the valid split has no labelled node",
-        ]
+    faults = [
+        "1 of 4 features are the same for all nodes: number 1",
+        "classes that are scored but have no training node: 2, 3, 4",
+        "the valid split has no labelled node",
+    ]
+    assert set(warnings_of(store)) == {*faults, "splits overlap in 10 nodes; each went to the later one"}
+    assert len(warnings_of(store)) == 4
+    assert sorted(warnings_of(replace(store, notes=[]))) == faults  # a store of an earlier release has no notes
 
 
 def test_a_rare_positive_class_and_a_split_of_one_class_are_warned_of():

@@ -203,12 +203,12 @@ def test_labels_that_may_be_classes_or_amounts_need_a_choice(tmp_path):
 
 
 @pytest.mark.parametrize("masks", ["train_mask,val_mask,test_mask", "train,valid,test"])
-def test_mask_columns_are_a_split_and_their_overlap_is_reported(tmp_path, masks):
+def test_mask_columns_are_a_split_and_a_node_in_two_goes_to_the_later(tmp_path, masks):
     nodes = f"id,label,{masks},fold_2\n0,0,1,0,0,1\n1,1,1,0,1,0\n2,0,0,1,0,2\n"
     store = prepared(tmp_path, nodes, PAIR)
-    assert [rows.tolist() for rows in store.splits.values()] == [[0, 1], [2], [1]]
+    assert [rows.tolist() for rows in store.splits.values()] == [[0], [2], [1]]
     assert store.encoding["features"] == []
-    assert any("train and test splits overlap" in note for note in store.notes)
+    assert any("splits overlap in 1 nodes" in note for note in store.notes)
 
 
 @pytest.mark.parametrize(

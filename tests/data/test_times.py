@@ -172,3 +172,20 @@ def test_a_split_that_follows_time_gives_its_cuts(tmp_path):
     nodes = "id,x,label,split\n" + "".join(f"{i},{i % 4},{i % 2},{split}\n" for i, split in enumerate(splits))
     store = prepared(tmp_path, nodes, EDGES.replace(",t,", ",time,"))
     assert [set(seeds.times.tolist()) for seeds in store.seeds.values()] == [{16}, {24}, {32}]
+
+
+@pytest.mark.parametrize(
+    ("stretches", "late_node", "cuts"),
+    [
+        ([["train"], ["valid"], ["test"]], 3, [20, 40, 71]),
+        ([["train", "valid"], ["train", "valid"], ["test"]], None, [40, 40, 60]),
+        ([["train"], ["valid", "test"], ["valid", "test"]], None, [20, 60, 60]),
+        ([["train", "valid", "test"]] * 3, None, [60, 60, 60]),
+    ],
+)
+def test_a_split_that_follows_time_only_in_part_is_cut_where_it_does(tmp_path, stretches, late_node, cuts):
+    splits = [names[i % len(names)] for names in stretches for i in range(20)]
+    nodes = {"id": list(range(60)), "label": [i // 2 % 2 for i in range(60)], "split": splits}
+    times = [70 if i == late_node else i for i in range(60)]
+    store = prepared(tmp_path, nodes, {"src": nodes["id"], "dst": nodes["id"], "time": times}, src="src", dst="dst")
+    assert [set(seeds.times.tolist()) for seeds in store.seeds.values()] == [{cut} for cut in cuts]

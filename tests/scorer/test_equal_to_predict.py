@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 import torch
 
+from distgnn import predict
 from distgnn.errors import ConfigError, DataError
 from distgnn.nn import aggregate_neighbors
 from tests.scorer.runs import NODES, Case, Trained, assert_same_rows
@@ -120,6 +121,13 @@ def test_summed_undirected_edges_take_repeats_and_refuse_what_is_unclear(tmp_pat
         run.scorer.score(["u1"], add=run.new)
     run.new["edges"] = pa.concat_tables([run.new["edges"][:4], run.stored["edges"][:2]])
     assert_same_rows(run.scorer.score(run.ids(True), add=run.new), run.predict(True, nodes=run.ids(True)))
+
+
+@pytest.mark.parametrize("keys", [LINK, EDGE], ids=["links", "edges"])
+def test_timed_edges_that_were_held_out_at_random_count_from_their_own_times(keys, tmp_path):
+    run = Trained(Case(keys | {"data.split": "random"}, None, "time" if keys is LINK else "time label"), tmp_path)
+    pairs, anew = pairs_of(run.stored["edges"]), {"data.edges": str(tmp_path / "stored-edges.parquet")}
+    assert_same_rows(run.scorer.score(pairs, at=50), predict(run.path, None, anew, pairs=pairs, at=50))
 
 
 def test_the_best_links_are_those_of_predict(run):

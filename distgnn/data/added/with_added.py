@@ -65,19 +65,6 @@ class WithAdded(Store):
     def first_times(self) -> Any:
         return _ByNode(self._own_times)
 
-    @property
-    def node_times(self) -> Any:
-        """A rebuilt store has no splits, and so no cuts."""
-        has_column = self.encoding["time"].get("node_column") is not None or "columns" not in self.encoding
-
-        def of(nodes: np.ndarray) -> np.ndarray:
-            if not (has_column and "first_times" in self._arrays):
-                return np.full(len(nodes), self.end_time)
-            times = self._own_times(nodes)
-            return np.where(times == END_OF_TIME, self.end_time, times)
-
-        return _ByNode(of)
-
     def existing(self, node_type: int, at: int | None = None) -> np.ndarray:
         """In order of number."""
         known = self.edges if at is None else self.edges.where(self.edges.data[TIME] <= at)

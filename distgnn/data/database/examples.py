@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pyarrow as pa
 
 from distgnn.data.config import CUT_KEYS
-from distgnn.data.contents import Contents, Questions, Request
+from distgnn.data.contents import Contents, Questions, Request, Unasked
 from distgnn.data.database.folder import Source
 from distgnn.data.database.graph import RowGraph
+from distgnn.data.database.ids import keys_in_rows
 from distgnn.data.database.late_columns import fit_answers, read_answers
 from distgnn.data.database.roles import is_pointed_to
 from distgnn.data.database.target import label_columns
@@ -15,7 +17,7 @@ from distgnn.data.edge_streams import NEVER
 from distgnn.data.examples import EdgeRows, NodeRows, settle
 from distgnn.data.labels import Labels
 from distgnn.data.node_split import split_mask
-from distgnn.data.questions import LACKING, settle_questions
+from distgnn.data.questions import LACKING, TEST, settle_questions, start_of_test
 from distgnn.data.schema import NODES, QUESTIONS, TableSchema
 from distgnn.data.tables.splits import choose_split_columns
 from distgnn.data.tables.target_rows import TargetRows
@@ -93,6 +95,20 @@ class Examples:
             questions = Questions(np.column_stack(ends), times, labels, periods, in_graph=schema.role != QUESTIONS)
             settle_questions(contents, self._request, questions)
             self.is_training[kept] = questions.periods == 0
+            if lacking and self._source is not None:
+                questions.unasked = self._unasked(graph, self._source, questions, columns)
+
+    def _unasked(self, graph: RowGraph, source: Source, questions: Questions, links: list[str]) -> Unasked:
+        rows = np.setdiff1d(np.arange(graph.counts[self.name]), self.kept, assume_unique=True)
+        keys = [keys_in_rows(source, column, rows) for column in links]
+        if not links:
+            keys = [self._contents.all_ids().take(graph.starts[self.name] + rows).cast(pa.large_string())]
+        dated = (graph.times or {}).get(self.name)
+        times = np.full(len(rows), END_OF_TIME) if dated is None else dated[rows]
+        given = self._rows.periods
+        if given is not None and (given == TEST).any():
+            return Unasked(rows, keys, times, given[rows] == TEST)
+        return Unasked(rows, keys, times, (times >= start_of_test(questions)) & (times != END_OF_TIME))
 
     def _settle_links(self, graph: RowGraph, links: EdgeRows) -> None:
         settle(self._contents, self._request, NodeRows(), links, None)

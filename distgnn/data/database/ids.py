@@ -82,6 +82,17 @@ def key_text(table: Table, batch: pa.RecordBatch | pa.Table, column: str) -> pa.
     return id_column(table, batch.filter(is_filled), column).take(pa.array(np.cumsum(is_filled) - 1, mask=~is_filled))
 
 
+def keys_in_rows(source: Source, column: str, rows: np.ndarray) -> pa.Array:
+    """As text, which is empty for no key. `rows` are sorted."""
+    parts, start = [pa.array([], pa.large_string())], 0
+    for batch in source.values.spool.batches([column, PLACE]):
+        some = rows[slice(*np.searchsorted(rows, [start, start + len(batch)]))] - start
+        keys = key_text(source.table, batch.take(some), column).fill_null("")
+        parts.append(pc.if_else(_is_missing(keys), "", keys))
+        start += len(batch)
+    return pa.concat_arrays(parts)
+
+
 def row_hashes(source: Source, columns: list[str]) -> np.ndarray:
     """Bits for each row, which are the same wherever these columns have the same keys."""
     parts = [np.empty(0, np.uint64)]

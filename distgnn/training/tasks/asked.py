@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from distgnn.graph import Outline, Seeds
+from distgnn.graph.clock import END_OF_TIME
 from distgnn.training.tasks.query import Columns, Query
 
 
@@ -42,10 +43,9 @@ def asked_times(store: Outline, query: Query, nodes: np.ndarray) -> np.ndarray |
         return np.full(len(nodes), query.at)
     if query.times is not None:
         return query.times
-    if store.task == "node" and not store.has_questions:
-        return store.node_times[nodes[:, 0]]
-    if store.task == "node" and _targets_are_timed_nodes(store):
-        return store.first_times[nodes[:, 0]]
+    if store.asks_nodes_at_own_times:
+        own = store.first_times[nodes[:, 0]]
+        return np.where(own == END_OF_TIME, store.end_time, own)
     return np.full(len(nodes), store.end_time)
 
 
@@ -53,7 +53,7 @@ def key_columns(store: Outline, query: Query, seeds: Seeds) -> Columns:
     """Each seed's keys and time, under the names that the target's table gave them."""
     columns, time = ids_under_own_names(store, seeds.nodes), _names(store)[1]
     if store.has_questions:  # the time at which an order is asked again must not pose as the order's own
-        has_time = time is not None and not (_targets_are_timed_nodes(store) and query.at is not None)
+        has_time = time is not None and not (store.asks_nodes_at_own_times and query.at is not None)
     else:
         has_time = seeds.edge_ids is not None or (store.task == "node" and query.times is not None)
     times = store.own_times(seeds) if has_time else None
@@ -84,11 +84,6 @@ def _names(store: Outline) -> tuple[list[str], str | None]:
     if store.task == "node":
         return ["id"], times.get("node_column")
     return [columns.get(end) or end for end in ("src", "dst")], times.get("column")
-
-
-def _targets_are_timed_nodes(store: Outline) -> bool:
-    questions = store.encoding["questions"]
-    return bool(store.task == "node" and questions["in_graph"] and questions["timed"])
 
 
 def _in_order(groups: list[Seeds]) -> Seeds:

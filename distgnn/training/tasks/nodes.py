@@ -79,7 +79,7 @@ class NodeTask(Task):
             if is_at_own_times and earlier > 0:
                 say(
                     f"{earlier:,} {'rows' if store.has_questions else 'nodes'} see only the edges before their own "
-                    "time or their split's cut, as in training. To ask at another time, give at=."
+                    "time, as in training. To ask at another time, give at=."
                 )
             return self.answer_columns(seeds, partial(key_columns, store, query), query, predictor)
         if query.split is not None:
@@ -100,6 +100,16 @@ class NodeTask(Task):
         self, seeds: Seeds, keys_of: Callable[[Seeds], Columns], query: Query, predictor: Predictor
     ) -> Iterator[Columns]:
         """For seeds that are more than a node: each one's keys, and what the query asks of it."""
+        parts = self._answered(seeds, keys_of, query, predictor)
+        if seeds.edge_ids is None or query.split not in (None, "test") or not predictor.store.unasked:
+            return parts
+        from distgnn.training.tasks.unasked import with_unasked_rows  # which imports pyarrow
+
+        return with_unasked_rows(parts, predictor.store, seeds.edge_ids, query.split)
+
+    def _answered(
+        self, seeds: Seeds, keys_of: Callable[[Seeds], Columns], query: Query, predictor: Predictor
+    ) -> Iterator[Columns]:
         hidden = query.output == "embeddings"
         rows_per_pass = max(1, TABLE_NUMBERS // max(self.num_outputs, LAYER_WIDTH if hidden else 8))
         with progress("writing", len(seeds)) as bar:
