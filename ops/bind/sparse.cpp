@@ -14,6 +14,7 @@
 #include <string>
 
 #include "sparse/rectified.h"
+#include "sparse/row_order.h"
 
 namespace nb = nanobind;
 
@@ -270,6 +271,7 @@ void bind_sparse(nb::module_& parent) {
         "new_indptr"_a, "new_cols"_a, "new_rows"_a.none(), "weights"_a, "threads"_a);
   m.def("sort_rows", checked_sort_rows);
   m.def("coalesce", checked_coalesce);
+  m.def("row_orders_found", row_orders_found);
   m.def("dropout", checked_dropout, "x"_a, "gate"_a.none(), "nodes"_a, "key"_a, "site"_a, "p"_a, "out"_a, "threads"_a);
   m.def("rectified_linear", checked_rectified_linear);
   m.def("rectified_x_gradient", checked_rectified_x_gradient);

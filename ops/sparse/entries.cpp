@@ -92,6 +92,12 @@ const i64* EntryReader::cols(i64 begin, i64 end) {
   return cols_;
 }
 
+void EntryReader::copy_cols(i64 begin, i64 end, i64* out) const {
+  const i64 n = end - begin;
+  const i64* cols = read(*pattern_.cols, order_, begin, n, n, pattern_.num_cols, "column", out);
+  if (cols != out) std::copy_n(cols, n, out);
+}
+
 WeightReader::WeightReader(const Product& product, const std::optional<Index>& order)
     : product_(product),
       order_(order),

@@ -22,6 +22,8 @@ class EntryReader {
 
   const i64* rows(i64 begin, i64 end);
   const i64* cols(i64 begin, i64 end);
+  // Those columns alone, with none after them. The pattern must have cols.
+  void copy_cols(i64 begin, i64 end, i64* out) const;
 
  private:
   const Pattern& pattern_;

@@ -11,6 +11,7 @@ target_sources(_native PRIVATE
   ${sparse}/own_entries.cpp
   ${sparse}/rectified.cpp
   ${sparse}/rectified_gradients.cpp
+  ${sparse}/row_order.cpp
   ${sparse}/runtime.cpp
   ${sparse}/sddmm.cpp
   ${sparse}/shift_rows.cpp

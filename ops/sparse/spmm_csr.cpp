@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "sparse/entries.h"
+#include "sparse/ordered_rows.h"
 
 namespace distgnn::sparse {
 namespace {
@@ -83,11 +84,16 @@ class RowReducer {
 
   // Reduces `rows` rows, with at most kWindow entries in all, into the target's rows from `at` on.
   void reduce(const i64* indptr, i64 rows, const Target& target, i64 at) {
+    reduce(indptr, rows, plain_ ? kCounting.data() : entries_.cols(indptr[0], indptr[rows]), target, at);
+  }
+
+  // The same with their columns already read.
+  void reduce(const i64* indptr, i64 rows, const i64* cols, const Target& target, i64 at) {
     const Dense& x = product_.x;
     const Slots& slots = target.slots;
     RowRun run{};
     run.first = indptr[0];
-    run.cols = plain_ ? kCounting.data() : entries_.cols(indptr[0], indptr[rows]);
+    run.cols = cols;
     const void* sources = advance(x.data, plain_ ? indptr[0] * x.stride * size_of(x.dtype) : 0);
     weights_.read(indptr[0], indptr[rows]);
     run.x_stride = x.stride;
@@ -154,6 +160,24 @@ std::vector<i64> reduce_short_rows(const Product& product, const std::optional<I
   });
   std::sort(long_rows.begin(), long_rows.end());
   return long_rows;
+}
+
+// The same, taking the rows in an order.
+std::vector<i64> reduce_ordered_rows(const Product& product, const RowOrder& rows, const std::vector<Tile>& tiles,
+                                     const Target& target, int threads) {
+  const i64* indptr = product.pattern.indptr;
+  const i64 out_bytes = target.slots.size * product.x.columns() * target.element_size;
+  const i64 value_bytes = product.values ? product.values->entry_stride * accumulator_size(product.x.dtype) : 0;
+  const auto announce = [&](i64 row) {
+    prefetch_items(target.out, out_bytes, row, row + 1);
+    if (product.values) prefetch_items(product.values->data, value_bytes, indptr[row], indptr[row + 1]);
+  };
+  parallel_places(rows, threads, [&](i64 from, i64 to) {
+    RowReducer reducer(product, std::nullopt, tiles);
+    const auto visit = [&](i64 row, const i64* cols) { reducer.reduce(indptr + row, 1, cols, target, row); };
+    OrderedRows(product.pattern, rows).walk(from, to, announce, visit);
+  });
+  return rows_longer_than_a_window(product.pattern);
 }
 
 // The statistics of one column over the pieces merged so far.
@@ -260,7 +284,9 @@ void spmm_csr(const Product& product, const std::optional<Index>& order, int thr
     prepare_random_reads(x.data, product.pattern.num_cols, x.stride * size_of(x.dtype), product.pattern.entries);
 
   const std::vector<Tile> tiles = plan_tiles(product, target.slots);
-  const std::vector<i64> long_rows = reduce_short_rows(product, order, tiles, target, threads);
+  const auto rows = order ? nullptr : row_order(product.pattern, x.columns() * size_of(x.dtype), threads);
+  const std::vector<i64> long_rows = rows ? reduce_ordered_rows(product, *rows, tiles, target, threads)
+                                          : reduce_short_rows(product, order, tiles, target, threads);
   if (!long_rows.empty()) reduce_long_rows(product, order, tiles, long_rows, target, threads);
 
   if (order && product.arg) {
