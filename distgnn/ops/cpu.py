@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack
 
 from distgnn import _native
 from distgnn.ops import primitives
 
 IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
+
+_CODES = {name: code for code, name in enumerate(primitives.REDUCTIONS)}
 
 
 def _shortcut(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -25,7 +26,7 @@ def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def call(function: Callable[..., Any], *args: Any) -> Any:
-    return function(*[to_dlpack(arg) if isinstance(arg, Tensor) else arg for arg in args], torch.get_num_threads())
+    return function(*args, torch.get_num_threads())
 
 
 def dense_rows(x: Tensor) -> Tensor:
@@ -51,7 +52,7 @@ def spmm(
     with_arg: bool,
 ) -> tuple[Tensor, Tensor]:
     out, arg = primitives.empty_spmm(rows, cols, compressed, num_rows, values, x, reduce, with_arg)
-    codes = [primitives.REDUCTIONS.index(name) for name in reduce.split(",")]
+    codes = [_CODES[name] for name in reduce.split(",")]
     wanted = arg if arg.shape[1] else None
     call(_native.sparse.spmm, _rows(rows, compressed), cols, compressed, values, dense_rows(x), codes, out, wanted)
     return out, arg
@@ -68,10 +69,16 @@ def product(
     short_rows: bool,
 ) -> Tensor:
     """`spmm`'s sum, shaped like x, which may lack the dimension of heads."""
-    out = x.new_empty((num_rows, *x.shape[1:]))
-    x = dense_rows(x if x.dim() == 3 else x.unsqueeze(1))
-    sums, codes = out.view(num_rows, 1, *x.shape[1:]), [primitives.REDUCTIONS.index("sum")]
-    call(_native.sparse.spmm, _rows(rows, compressed), cols, compressed, values, x, codes, sums, None)
+    return reduce_rows(_rows(rows, compressed), cols, compressed, num_rows, values, x, "sum")
+
+
+def reduce_rows(
+    rows: Tensor, cols: Tensor | None, compressed: bool, num_rows: int, values: Tensor | None, x: Tensor, reduce: str
+) -> Tensor:
+    """One of `spmm`'s reductions, shaped like x. The rows of x may have any shape, and values may be `[E]`."""
+    _, *row_shape = x.shape
+    out, threads = x.new_empty(num_rows, *row_shape), torch.get_num_threads()
+    _native.sparse.spmm(rows, cols, compressed, values, dense_rows(x), (_CODES[reduce],), out, None, threads)
     return out
 
 
@@ -84,15 +91,15 @@ def sddmm(rows: Tensor, cols: Tensor | None, compressed: bool, a: Tensor, b: Ten
 
 @_kernel
 def edge_softmax(rows: Tensor, compressed: bool, num_rows: int, scores: Tensor) -> Tensor:
-    result = primitives.empty_edge_softmax(rows, compressed, num_rows, scores)
-    rows, x, out = _rows(rows, compressed), scores.contiguous().unsqueeze(1), result.unsqueeze(1)
+    out = primitives.empty_edge_softmax(rows, compressed, num_rows, scores)
+    rows, x = _rows(rows, compressed), scores.contiguous()
     limits = torch.finfo(x.dtype)
     # The clamps matter only in a row of -inf: they make its terms 0 / tiny, where they would be NaN.
-    top = spmm(rows, None, compressed, num_rows, None, x, "max", False)[0][:, 0].clamp_(min=limits.min)
+    top = reduce_rows(rows, None, compressed, num_rows, None, x, "max").clamp_(min=limits.min)
     call(_native.sparse.shift_rows, rows, compressed, x, top, False, out)
-    total = spmm(rows, None, compressed, num_rows, None, out.exp_(), "sum", False)[0][:, 0].clamp_(min=limits.tiny)
+    total = reduce_rows(rows, None, compressed, num_rows, None, out.exp_(), "sum").clamp_(min=limits.tiny)
     call(_native.sparse.shift_rows, rows, compressed, out, total, True, out)
-    return result
+    return out
 
 
 @_kernel
@@ -112,8 +119,8 @@ def sort_rows(rows: Tensor, num_rows: int, dtype: torch.dtype) -> tuple[Tensor, 
 @_kernel
 def dropout(x: Tensor, gate: Tensor | None, nodes: Tensor, key: int, site: int, p: float) -> Tensor:
     out = primitives.empty_dropout(x, gate, nodes, key, site, p)
-    gate = None if gate is None else dense_rows(gate.unsqueeze(1))
-    call(_native.sparse.dropout, dense_rows(x.unsqueeze(1)), gate, nodes, key, site, p, out.unsqueeze(1))
+    gate = None if gate is None else dense_rows(gate)
+    call(_native.sparse.dropout, dense_rows(x), gate, nodes, key, site, p, out)
     return out
 
 

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import _C, Tensor
 from torch._C._functorch import is_legacy_batchedtensor
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 from torch.nn import Parameter
 
 from distgnn.ops import cpu, primitives
@@ -20,16 +21,21 @@ Kernels = Mapping[str, Callable[..., Any]]
 KERNELS: dict[str, Kernels] = {"cpu": cpu.IMPLEMENTATIONS, "cuda": dispatch.IMPLEMENTATIONS}
 
 
+def watched() -> bool:
+    """Whether anything traces or transforms the ops."""
+    return bool(
+        is_compiling()
+        or _C._len_torch_dispatch_stack()
+        or _C._len_torch_function_stack()
+        or _C._are_functorch_transforms_active()
+        or _C._is_tracing()
+        or forward_ad._current_level >= 0
+    )
+
+
 def kernels_for(first: Tensor, *others: Tensor | None) -> Kernels | None:
     """The kernels of `first`'s device, if these are ordinary tensors and nothing watches the ops on them."""
-    if (
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._len_torch_function_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or forward_ad._current_level >= 0
-    ):
+    if watched():
         return None
     for tensor in (first, *others):
         if tensor is None:

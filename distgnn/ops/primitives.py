@@ -80,23 +80,23 @@ def empty_spmm(
     names = reduce.split(",")
     extremes = sum(name in EXTREMES for name in names) if with_arg else 0
     _, heads, width = x.shape
-    out = x.new_empty((num_rows, len(names), heads, width))
-    return out, x.new_empty((num_rows, extremes, heads, width), dtype=torch.int64)
+    out = x.new_empty(num_rows, len(names), heads, width)
+    return out, x.new_empty(num_rows, extremes, heads, width, dtype=torch.int64)
 
 
 def empty_sddmm(rows: Tensor, cols: Tensor | None, compressed: bool, a: Tensor, b: Tensor) -> Tensor:
     """`out[e, h] = a[rows[e], h] · b[cols[e], h]`, in the accumulator dtype, for a and b of `[n, heads, width]`."""
-    return a.new_empty(((b if cols is None else cols).shape[0], a.shape[1]), dtype=accumulator(a.dtype))
+    return a.new_empty((b if cols is None else cols).shape[0], a.shape[1], dtype=accumulator(a.dtype))
 
 
 def empty_edge_softmax(rows: Tensor, compressed: bool, num_rows: int, scores: Tensor) -> Tensor:
     """The softmax of float32 or float64 `scores` `[E, heads]` over each row; zeros where all of a row's are -inf."""
-    return scores.new_empty(scores.shape)
+    return torch.empty_like(scores, memory_format=torch.contiguous_format)
 
 
 def empty_expand_rows(indptr: Tensor, entries: int, dtype: torch.dtype) -> Tensor:
     """Each entry's row, `[entries]`, from CSR offsets."""
-    return indptr.new_empty((entries,), dtype=dtype)
+    return indptr.new_empty(entries, dtype=dtype)
 
 
 def empty_sort_rows(rows: Tensor, num_rows: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:

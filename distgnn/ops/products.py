@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from distgnn.errors import require_choice
+from distgnn.ops import at_once
 from distgnn.ops.arguments import (
     Adjacency,
     Several,
@@ -42,6 +43,8 @@ def spmm(adj: Adjacency, x: Tensor, reduce: str | Several = "sum", values: Tenso
     Returns:
         `[num_dst, ...]` in x's dtype, or a tuple of those for a list of reductions.
     """
+    if (out := at_once.spmm(adj, x, reduce, values)) is not None:
+        return out
     pattern, reductions = pattern_of(adj), reductions_of(reduce)
     check_floats("x", x, pattern.rows, pattern.num_cols, "column of adj")
     head_dims = 0
@@ -50,6 +53,8 @@ def spmm(adj: Adjacency, x: Tensor, reduce: str | Several = "sum", values: Tenso
         values = weights_of("values", values, pattern, x)
     elif isinstance(adj, Tensor):
         values = weights_of("adj", stored_values(adj), pattern, x)
+    if reduce == "sum" and x.dim() == 2 + head_dims:
+        return pattern.multiply(x, values)
     return split_reductions(pattern.reduce(with_heads(x, head_dims), reductions, values), reduce, x)
 
 
@@ -63,6 +68,8 @@ def sddmm(adj: Adjacency, a: Tensor, b: Tensor) -> Tensor:
     Returns:
         `[E]` or `[E, heads]`.
     """
+    if (out := at_once.sddmm(adj, a, b)) is not None:
+        return out
     pattern = pattern_of(adj)
     check_ends(pattern, a, b)
     head_dims = max(a.dim() - 2, 0)

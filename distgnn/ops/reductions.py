@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from distgnn.errors import require
+from distgnn.ops import at_once
 from distgnn.ops.arguments import (
     Adjacency,
     Several,
@@ -52,6 +53,8 @@ def segment_reduce(
         offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
     else:
         raise ValueError("segment_reduce takes exactly one of offsets= and lengths=.")
+    if (out := at_once.reduce_entries(offsets, True, offsets.shape[0] - 1, x, reduce)) is not None:
+        return out
     check_floats("x", x, offsets)
     pattern = Pattern(offsets.long(), None, True, offsets.shape[0] - 1, x.shape[0])
     return split_reductions(pattern.reduce(with_heads(x), reductions_of(reduce)), reduce, x)
@@ -73,6 +76,8 @@ def scatter_reduce(x: Tensor, index: Tensor, reduce: str | Several = "sum", *, s
     Returns:
         `[size, ...]`, or a tuple of those for a list of reductions.
     """
+    if type(size) is int and (out := at_once.reduce_entries(index, False, size, x, reduce)) is not None:
+        return out
     check_index("index", index)
     check_floats("x", x, index, index.shape[0], "index")
     if size is None:

@@ -1,9 +1,8 @@
 // Binds ops/sparse as distgnn._native.sparse. distgnn.ops words the errors that users see; the checks here only make
-// sure that no call, however wrong, reads or writes outside its arrays.
+// sure that no call, however wrong, reads or writes outside its arrays. distgnn/ops/at_once.py relies on them.
 #include "sparse/sparse.h"
 
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
@@ -13,8 +12,10 @@
 #include <stdexcept>
 #include <string>
 
+#include "bind/tensor.h"
 #include "sparse/rectified.h"
 #include "sparse/row_order.h"
+#include "sparse/runtime.h"
 
 namespace nb = nanobind;
 
@@ -22,27 +23,28 @@ namespace distgnn {
 namespace {
 
 using namespace sparse;
-using Array = nb::ndarray<nb::device::cpu>;
+using Array = TensorView;
 using Optional = std::optional<Array>;
 
 void expect(bool holds, const char* rule) {
   if (!holds) throw std::invalid_argument(std::string("distgnn's sparse kernels expect ") + rule + ".");
 }
 
-i64 extent(const Array& array, size_t axis) {
+i64 extent(const Array& array, int axis) {
   expect(axis < array.ndim(), "arrays with more dimensions");
-  return array.shape(axis);
+  return array.shape()[axis];
 }
 
 bool contiguous_from(const Array& array, int first_axis) {
+  if (array.size() == 0) return true;
   i64 stride = 1;
-  for (int axis = array.ndim() - 1; axis >= first_axis && array.size() > 0; stride *= array.shape(axis--))
-    if (array.shape(axis) > 1 && array.stride(axis) != stride) return false;
+  for (int axis = array.ndim() - 1; axis >= first_axis; stride *= array.shape()[axis--])
+    if (array.shape()[axis] > 1 && array.stride(axis) != stride) return false;
   return true;
 }
 
 bool has_shape(const Array& array, std::initializer_list<i64> shape) {
-  return array.ndim() == shape.size() && std::equal(shape.begin(), shape.end(), array.shape_ptr());
+  return std::ranges::equal(array.shape(), shape);
 }
 
 // torch has tensors of zeros that own no memory.
@@ -54,6 +56,14 @@ void* data_of(const Array& array) {
 void* packed(const Array& array, nb::dlpack::dtype dtype, std::initializer_list<i64> shape) {
   expect(array.dtype() == dtype && has_shape(array, shape) && contiguous_from(array, 0),
          "contiguous arrays of the right dtype and shape");
+  return data_of(array);
+}
+
+// The same for an array whose rows may have any shape.
+void* packed_rows(const Array& array, nb::dlpack::dtype dtype, i64 rows, i64 columns) {
+  expect(array.dtype() == dtype && extent(array, 0) == rows && array.size(1, array.ndim()) == columns &&
+             contiguous_from(array, 0),
+         "contiguous arrays of the right dtype and size");
   return data_of(array);
 }
 
@@ -74,31 +84,49 @@ nb::dlpack::dtype accumulator_of(const Dense& x) {
 Index index_of(const Array& array, i64 size) {
   const bool wide = array.dtype() == nb::dtype<i64>();
   expect(has_shape(array, {size}) && (wide || array.dtype() == nb::dtype<i32>()), "an int32 or int64 index per entry");
-  return {array.data(), array.stride(0), wide};
+  return {data_of(array), array.stride(0), wide};
 }
 
-Dense dense_of(const Array& array) {
-  expect(array.ndim() == 3 && contiguous_from(array, 1), "features of shape [rows, heads, width] with contiguous rows");
-  return {data_of(array), dtype_of(array), array.size() ? array.stride(0) : 0, extent(array, 1), extent(array, 2)};
+// The `head_axes` axes after the first count heads, and the others make up the width.
+Dense dense_of(const Array& array, int head_axes = 0) {
+  expect(array.ndim() > head_axes && contiguous_from(array, 1), "features with contiguous rows");
+  const i64 heads = array.size(1, 1 + head_axes), width = array.size(1 + head_axes, array.ndim());
+  return {data_of(array), dtype_of(array), array.size() ? array.stride(0) : 0, heads, width};
 }
 
-Pattern pattern_of(const Array& rows, const Optional& cols, bool compressed, i64 num_rows, i64 num_cols) {
+// With a copy of offsets that came as int32.
+struct OwnedPattern : Pattern {
+  Scratch wide_offsets;
+};
+
+OwnedPattern pattern_of(const Array& rows, const Optional& cols, bool compressed, i64 num_rows, i64 num_cols) {
   expect(num_rows >= 0 && num_cols >= 0, "sizes that are not negative");
-  Pattern pattern{num_rows, num_cols, cols ? extent(*cols, 0) : num_cols, nullptr, {}, std::nullopt};
+  OwnedPattern pattern{{num_rows, num_cols, cols ? extent(*cols, 0) : num_cols, nullptr, {}, std::nullopt}, Scratch(0)};
   if (cols) pattern.cols = index_of(*cols, pattern.entries);
-  if (compressed) pattern.indptr = static_cast<const i64*>(packed(rows, nb::dtype<i64>(), {num_rows + 1}));
-  else pattern.rows = index_of(rows, pattern.entries);
+  if (!compressed) {
+    pattern.rows = index_of(rows, pattern.entries);
+  } else if (rows.dtype() == nb::dtype<i32>()) {
+    const auto* narrow = static_cast<const i32*>(packed(rows, nb::dtype<i32>(), {num_rows + 1}));
+    pattern.wide_offsets = Scratch((num_rows + 1) * sizeof(i64));
+    kernels().widen(narrow, num_rows + 1, 0, pattern.wide_offsets.as<i64>());  // each op checks its offsets
+    pattern.indptr = pattern.wide_offsets.as<i64>();
+  } else {
+    pattern.indptr = static_cast<const i64*>(packed(rows, nb::dtype<i64>(), {num_rows + 1}));
+  }
   return pattern;
 }
 
 void checked_spmm(Array rows, Optional cols, bool compressed, Optional values, Array x, std::vector<int> reductions,
                   Array out, Optional arg, int threads) {
-  Product product{pattern_of(rows, cols, compressed, extent(out, 0), extent(x, 0)), {}, dense_of(x), {}, {}, {}};
-  const i64 num_rows = product.pattern.num_rows, heads = product.x.heads, width = product.x.width;
+  const OwnedPattern pattern = pattern_of(rows, cols, compressed, extent(out, 0), extent(x, 0));
+  const bool by_head = values && values->ndim() == 2 && (x.ndim() > 2 || extent(*values, 1) != 1);
+  Product product{pattern, {}, dense_of(x, by_head), {}, {}, {}};
+  const i64 num_rows = pattern.num_rows, columns = product.x.columns();
   if (values) {
-    expect(values->dtype() == accumulator_of(product.x) && has_shape(*values, {product.pattern.entries, heads}),
+    const bool fits = has_shape(*values, {pattern.entries}) || has_shape(*values, {pattern.entries, product.x.heads});
+    expect(fits && values->dtype() == accumulator_of(product.x),
            "values of shape [entries, heads], in float64 for float64 features and in float32 for others");
-    product.values = {data_of(*values), values->stride(0), values->stride(1)};
+    product.values = {data_of(*values), values->stride(0), by_head ? values->stride(1) : 0};
   }
   i64 extremes = 0;
   expect(!reductions.empty(), "a reduction");
@@ -107,27 +135,29 @@ void checked_spmm(Array rows, Optional cols, bool compressed, Optional values, A
     product.reductions.push_back(Reduce(reduce));
     extremes += reduce == kMax || reduce == kMin;
   }
-  product.out = packed(out, x.dtype(), {num_rows, i64(reductions.size()), heads, width});
-  if (arg) product.arg = static_cast<i64*>(packed(*arg, nb::dtype<i64>(), {num_rows, extremes, heads, width}));
+  product.out = packed_rows(out, x.dtype(), num_rows, std::ssize(reductions) * columns);
+  if (arg) product.arg = static_cast<i64*>(packed_rows(*arg, nb::dtype<i64>(), num_rows, extremes * columns));
   nb::gil_scoped_release released;
   compressed ? spmm_csr(product, std::nullopt, threads) : spmm_coo(product, threads);
 }
 
 void checked_sddmm(Array rows, Optional cols, bool compressed, Array a, Array b, Array out, int threads) {
-  const Dense left = dense_of(a), right = dense_of(b);
-  expect(left.dtype == right.dtype && left.heads == right.heads && left.width == right.width, "rows that are alike");
-  const Pattern pattern = pattern_of(rows, cols, compressed, extent(a, 0), extent(b, 0));
-  void* result = packed(out, accumulator_of(left), {pattern.entries, left.heads});
+  const int head_axes = std::max(a.ndim() - 2, 0);
+  const Dense left = dense_of(a, head_axes), right = dense_of(b, head_axes);
+  expect(left.dtype == right.dtype && std::ranges::equal(a.shape().subspan(1), b.shape().subspan(1)),
+         "rows that are alike");
+  const OwnedPattern pattern = pattern_of(rows, cols, compressed, extent(a, 0), extent(b, 0));
+  void* result = packed_rows(out, accumulator_of(left), pattern.entries, left.heads);
   nb::gil_scoped_release released;
   sddmm(pattern, left, right, result, threads);
 }
 
 void checked_shift_rows(Array rows, bool compressed, Array x, Array by, bool divide, Array out, int threads) {
   const Dense dense = dense_of(x);
-  const Pattern pattern = pattern_of(rows, std::nullopt, compressed, extent(by, 0), extent(x, 0));
-  packed(x, accumulator_of(dense), {pattern.entries, dense.heads, dense.width});
-  const void* row_values = packed(by, x.dtype(), {pattern.num_rows, dense.heads, dense.width});
-  void* result = packed(out, x.dtype(), {pattern.entries, dense.heads, dense.width});
+  const OwnedPattern pattern = pattern_of(rows, std::nullopt, compressed, extent(by, 0), extent(x, 0));
+  packed_rows(x, accumulator_of(dense), pattern.entries, dense.columns());
+  const void* row_values = packed_rows(by, x.dtype(), pattern.num_rows, dense.columns());
+  void* result = packed_rows(out, x.dtype(), pattern.entries, dense.columns());
   nb::gil_scoped_release released;
   shift_rows(pattern, dense, row_values, divide, result, threads);
 }
@@ -141,7 +171,7 @@ void with_integers(const Array& array, i64 size, i64 largest, auto fill) {
 }
 
 void checked_expand_rows(Array indptr, Array rows, int threads) {
-  const Pattern pattern = pattern_of(indptr, std::nullopt, true, extent(indptr, 0) - 1, extent(rows, 0));
+  const OwnedPattern pattern = pattern_of(indptr, std::nullopt, true, extent(indptr, 0) - 1, extent(rows, 0));
   with_integers(rows, pattern.entries, pattern.num_rows, [&](auto* out) { expand_rows(pattern, out, threads); });
 }
 
@@ -155,7 +185,7 @@ void checked_own_entries(Array indptr, Array cols, i64 num_src, Optional places,
                          int weighting, Array new_indptr, Array new_cols, Optional new_rows, Array weights,
                          int threads) {
   const i64 num_dst = extent(indptr, 0) - 1;
-  const Pattern pattern = pattern_of(indptr, cols, true, num_dst, num_src);
+  const OwnedPattern pattern = pattern_of(indptr, cols, true, num_dst, num_src);
   expect(num_dst <= num_src, "a block whose src nodes start with its dst nodes");
   expect(weighting >= kMeanWeights && weighting <= kNormalisedWeights, "a weighting");
   expect(degrees || weighting == kMeanWeights, "degrees");
@@ -181,14 +211,14 @@ void checked_own_entries(Array indptr, Array cols, i64 num_src, Optional places,
 }
 
 void checked_sort_rows(Array rows, Array indptr, Array order, int threads) {
-  const Pattern pattern = pattern_of(rows, std::nullopt, false, extent(indptr, 0) - 1, extent(rows, 0));
+  const OwnedPattern pattern = pattern_of(rows, std::nullopt, false, extent(indptr, 0) - 1, extent(rows, 0));
   i64* offsets = static_cast<i64*>(packed(indptr, nb::dtype<i64>(), {pattern.num_rows + 1}));
   with_integers(order, pattern.entries, pattern.entries, [&](auto* out) { sort_rows(pattern, offsets, out, threads); });
 }
 
 i64 checked_coalesce(Array rows, Array cols, i64 num_cols, Array values, Array indptr, Array out_cols, Array sums,
                      int threads) {
-  const Pattern pattern = pattern_of(rows, cols, false, extent(indptr, 0) - 1, num_cols);
+  const OwnedPattern pattern = pattern_of(rows, cols, false, extent(indptr, 0) - 1, num_cols);
   i64* offsets = static_cast<i64*>(packed(indptr, nb::dtype<i64>(), {pattern.num_rows + 1}));
   i64* columns = static_cast<i64*>(packed(out_cols, nb::dtype<i64>(), {pattern.entries}));
   const auto run = [&]<class A>(A) {
@@ -204,10 +234,10 @@ void checked_dropout(Array x, Optional gate, Array nodes, u64 key, u64 site, dou
   const Dense dense = dense_of(x);
   const i64 rows = extent(x, 0);
   expect(p >= 0 && p < 1, "0 <= p < 1");
-  expect(!gate || (gate->dtype() == x.dtype() && has_shape(*gate, {rows, dense.heads, dense.width})), "a gate like x");
+  expect(!gate || (gate->dtype() == x.dtype() && std::ranges::equal(gate->shape(), x.shape())), "a gate like x");
   const std::optional<Dense> gates = gate ? std::optional(dense_of(*gate)) : std::nullopt;
   const Index ids = index_of(nodes, rows);
-  void* result = packed(out, x.dtype(), {rows, dense.heads, dense.width});
+  void* result = packed_rows(out, x.dtype(), rows, dense.columns());
   nb::gil_scoped_release released;
   dropout(dense, gates, ids, rows, key, site, p, result, threads);
 }

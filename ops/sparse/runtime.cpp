@@ -1,5 +1,6 @@
 #include "sparse/runtime.h"
 
+#include <omp.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -12,6 +13,9 @@
 
 namespace distgnn::sparse {
 namespace {
+
+// Up to this many numbers, a thread gains more from keeping to one range than from sharing out the work evenly.
+constexpr i64 kSmallShare = 1 << 19;
 
 // Linux's MADV_HUGEPAGE and MADV_COLLAPSE. Headers from before 6.1 lack the second.
 constexpr int kAdviseHuge = 14, kAdviseCollapse = 25;
@@ -49,10 +53,15 @@ void parallel_tasks(i64 n, int threads, const std::function<void(i64)>& run) {
   }
   std::atomic<i64> first_failed{n};
   std::exception_ptr error;
+  alignas(64) std::atomic<i64> claimed{0};
+  const auto next_task = [&] {
+    const i64 team = omp_get_num_threads();
+    return n <= team ? n : team + claimed++;
+  };
   // Always the whole team, even for few tasks: libgomp ends the threads that a smaller one leaves out.
-#pragma omp parallel for schedule(dynamic) num_threads(threads)
-  for (i64 task = 0; task < n; ++task) {
-    if (task > first_failed.load(std::memory_order_relaxed)) continue;
+  // A thread starts with the task of its own number, whose data a small op's last call has left in its cache.
+#pragma omp parallel num_threads(threads)
+  for (i64 task = omp_get_thread_num(); task < first_failed.load(std::memory_order_relaxed); task = next_task()) {
     try {
       run(task);
     } catch (...) {
@@ -68,7 +77,9 @@ void parallel_tasks(i64 n, int threads, const std::function<void(i64)>& run) {
 
 void parallel_ranges(i64 n, i64 columns, int threads, const std::function<void(i64, i64)>& run) {
   const i64 cost = columns + 8;  // an item's own overhead is worth a few columns
-  const i64 size = std::clamp(n / (8 * std::max(threads, 1)), divide_up(1 << 15, cost), divide_up(1 << 22, cost));
+  const i64 share = divide_up(n, std::max(threads, 1));
+  const i64 wanted = share <= kSmallShare / cost ? share : share / 8;
+  const i64 size = std::clamp(wanted, divide_up(1 << 15, cost), divide_up(1 << 22, cost));
   parallel_tasks(divide_up(n, size), threads, [&](i64 task) { run(task * size, std::min(n, (task + 1) * size)); });
 }
 
@@ -79,7 +90,9 @@ void prepare_random_reads(const void* data, i64 rows, i64 row_bytes, i64 reads) 
   if (rows * row_bytes >= 512 << 20 && reads >= 40 * rows) advise(data, rows * row_bytes, kAdviseCollapse);
 }
 
-Scratch::Scratch(i64 bytes) : data_(std::aligned_alloc(64, divide_up(std::max<i64>(bytes, 1), 64) * 64), std::free) {
+Scratch::Scratch(i64 bytes) : data_(nullptr, std::free) {
+  if (bytes <= 0) return;
+  data_.reset(std::aligned_alloc(64, divide_up(bytes, 64) * 64));
   if (!data_) throw std::bad_alloc();
   prefer_huge_pages(data_.get(), bytes);
 }

@@ -36,7 +36,7 @@ void prefer_huge_pages(void* data, i64 bytes);
 // every row misses the TLB. Its contents and address stay the same, and where the kernel cannot, nothing happens.
 void prepare_random_reads(const void* data, i64 rows, i64 row_bytes, i64 reads);
 
-// Uninitialised working memory, aligned to a cache line.
+// Uninitialised working memory, aligned to a cache line. It is null for 0 bytes.
 class Scratch {
  public:
   explicit Scratch(i64 bytes);

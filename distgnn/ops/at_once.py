@@ -1,0 +1,90 @@
+"""The public ops on the CPU in one native call, where no gradient is wanted and nothing watches.
+
+On a block, checking the arguments in Python takes longer than the kernel. These functions leave that to the checks in
+ops/bind/sparse.cpp, and return None for whatever they cannot take as it is. The caller then goes its usual way, which
+converts the arguments or says what is wrong with them.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import _profiler_enabled
+from torch.nn import Parameter
+
+from distgnn import _native
+from distgnn.graph.batch import Block
+from distgnn.ops import cpu, direct
+from distgnn.ops.arguments import pattern_of
+from distgnn.ops.primitives import accumulator
+
+# What a wrong argument raises on the way to the kernel.
+_REFUSALS = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+
+
+def spmm(adj: Any, x: Any, reduce: Any, values: Any) -> Tensor | None:
+    own_values = values is None and type(adj) is not Block
+    weights = adj if own_values else values
+    if type(reduce) is not str or not _applies(x) or not (weights is None or _is_plain(weights)):
+        return None
+    try:
+        rows, cols, compressed, num_rows, num_cols = _matrix(adj)
+        shape = x.shape
+        if own_values:
+            values = adj._values() if adj.is_sparse else adj.values()
+        elif values is not None and values.dim() == 2 and values.shape[1] != shape[1]:
+            return None
+        return cpu.reduce_rows(rows, cols, compressed, num_rows, values, x, reduce) if shape[0] == num_cols else None
+    except _REFUSALS:
+        return None
+
+
+def sddmm(adj: Any, a: Any, b: Any) -> Tensor | None:
+    if not _applies(a) or not _is_plain(b):
+        return None
+    try:
+        rows, cols, compressed, num_rows, num_cols = _matrix(adj)
+        shape, dtype = a.shape, a.dtype
+        if shape[0] != num_rows or b.shape[0] != num_cols or dtype != accumulator(dtype):
+            return None
+        out = a.new_empty(cols.shape[0], *shape[1:-1])
+        cpu.call(_native.sparse.sddmm, rows, cols, compressed, cpu.dense_rows(a), cpu.dense_rows(b), out)
+    except _REFUSALS:
+        return None
+    return out
+
+
+def reduce_entries(rows: Any, compressed: bool, num_rows: int, x: Any, reduce: Any) -> Tensor | None:
+    """The reduction of x, which has a row for each entry, by offsets or by each entry's row."""
+    if type(reduce) is not str or not _applies(x) or type(rows) is not Tensor:
+        return None
+    try:
+        return cpu.reduce_rows(rows, None, compressed, num_rows, None, x, reduce)
+    except _REFUSALS:
+        return None
+
+
+def _applies(x: Any) -> bool:
+    if direct.watched() or not _is_plain(x):
+        return False
+    return direct.KERNELS["cpu"] is cpu.IMPLEMENTATIONS and not _profiler_enabled()  # a profile should name the op
+
+
+def _is_plain(x: Any) -> bool:
+    """The kernels themselves refuse the other special tensors of `direct.kernels_for`, which have no memory."""
+    if (type(x) is not Tensor and type(x) is not Parameter) or not x.is_cpu:
+        return False
+    return not (x.requires_grad and torch.is_grad_enabled()) and not x.is_neg()
+
+
+def _matrix(adj: Any) -> tuple[Tensor, Any, bool, int, int]:
+    """The first fields of `pattern_of(adj)`, unchecked, and with offsets that may be int32."""
+    if type(adj) is Block and type(adj.indptr) is type(adj.indices) is Tensor:
+        return adj.indptr, adj.indices, True, adj.num_dst, adj.num_src
+    if type(adj) is not Tensor:
+        raise TypeError
+    if adj.layout is torch.sparse_csr:
+        num_rows, num_cols = adj.shape
+        return adj.crow_indices(), adj.col_indices(), True, num_rows, num_cols
+    pattern = pattern_of(adj)
+    return pattern.rows, pattern.cols, pattern.compressed, pattern.num_rows, pattern.num_cols

@@ -1,0 +1,48 @@
+"""The one native call that an op makes where no gradient is wanted."""
+
+import pytest
+import torch
+
+from distgnn import ops
+from distgnn.ops import at_once
+from tests.ops import reference
+from tests.ops.reference import LAYOUTS, randn, random_matrix
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("index_dtype", [torch.int32, torch.int64], ids=str)
+@pytest.mark.parametrize("row_shape", [(), (5,), (2, 3), (2, 1, 3)], ids=str)
+def test_usual_arguments_are_taken_and_give_what_the_way_with_gradients_gives(layout, index_dtype, row_shape):
+    matrix = random_matrix(layout, (7, 9), 40, index_dtype=index_dtype)
+    a, b, messages = randn(7, *row_shape), randn(9, *row_shape, seed=1), randn(40, *row_shape, seed=2)
+    tracked = b.clone().requires_grad_()
+    for reduce in ("sum", "max"):
+        for values in (None, randn(40), randn(40, *row_shape[:1])):
+            assert at_once.spmm(matrix.adj, b, reduce, values).equal(ops.spmm(matrix.adj, tracked, reduce, values))
+    assert at_once.sddmm(matrix.adj, a, b).equal(ops.sddmm(matrix.adj, a, tracked))
+    means = at_once.reduce_entries(matrix.row, False, 7, messages, "mean")
+    torch.testing.assert_close(means, reference.reduce_messages(messages, matrix.row, 7, "mean"))
+
+
+def test_a_matrix_changed_through_numpy_is_read_afresh():
+    adj, x = torch.eye(2).to_sparse_csr(), torch.tensor([1.0, 10.0])
+    assert ops.spmm(adj, x).tolist() == [1, 10]
+    adj.crow_indices().numpy()[1] = 2
+    adj.values().numpy()[0] = 3
+    assert ops.spmm(adj, x).tolist() == [13, 0]
+    adj.col_indices().numpy()[1] = 2
+    with pytest.raises(IndexError, match="entry 1 has column index 2"):
+        ops.spmm(adj, x)
+
+
+def test_a_view_that_torch_negates_lazily_is_negated():
+    negated = torch.tensor([1j, 2j]).conj().imag
+    assert negated.is_neg()
+    adj = torch.eye(2).to_sparse_csr()
+    assert ops.spmm(adj, negated).tolist() == ops.spmm(adj, torch.ones(2), values=negated).tolist() == [-1, -2]
+    assert ops.sddmm(adj, torch.ones(2), negated).tolist() == [-1, -2]
+
+
+def test_one_head_of_values_does_not_fit_features_with_more():
+    with pytest.raises(ValueError, match=r"or \[E, heads\]"):
+        ops.spmm(torch.eye(2).to_sparse_csr(), torch.ones(2, 4), values=torch.ones(2, 1))
