@@ -34,7 +34,8 @@ def main(settings: list[str]) -> None:
         for batch in Loader(all_neighbours, data.splits["test"], 4096, shuffle=False, device=device):
             logits = model(batch.blocks, x[batch.input_nodes])[batch.seed_index]
             correct += int((logits.argmax(1) == y[batch.seeds]).sum())
-    print(f"test accuracy{' on generated data' * data.generated}: {correct / len(data.splits['test']):.3f}")
+    kind = " on generated data" if data.generated else ""
+    print(f"test accuracy{kind}: {correct / len(data.splits['test']):.3f}")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from distgnn.sampling.link_config import LinkConfig
+
 
 class Decoder(nn.Module):
     """`forward(src, dst)` maps `[..., dim]` twice, which broadcast, to `[...]`.
@@ -208,3 +210,15 @@ class HistoryDecoder(Decoder):
 
     def numbers_per_pair(self, dim: int) -> int:
         return self.decoder.numbers_per_pair(dim)
+
+
+def build_decoder(link: LinkConfig, num_relations: int, learns_reverses: bool) -> Decoder:
+    if link.decoder == "mlp":
+        return MLPDecoder(link.dim, link.decoder_layers)
+    if link.decoder == "cosine":
+        return CosineDecoder(link.temperature)
+    if link.decoder == "distmult":
+        return DistMultDecoder(link.dim, num_relations, learns_reverses)
+    if link.decoder == "complex" and num_relations > 1:
+        return ComplexDecoder(link.dim, num_relations, learns_reverses)
+    return RotationDecoder(link.dim) if link.decoder == "complex" else DotDecoder()

@@ -55,9 +55,8 @@ class TrainConfig:
         require(self.patience is None or self.patience >= 1, "train.patience", self.patience, "at least 1")
         weights = self.class_weights
         listed = isinstance(weights, list) and all(type(weight) in (int, float) for weight in weights)
-        require(
-            listed or weights in (None, "balanced"), "train.class_weights", weights, "balanced, or a list of numbers"
-        )
+        is_valid = listed or weights in (None, "balanced")
+        require(is_valid, "train.class_weights", weights, "balanced, or a list of numbers")
 
 
 @dataclass

@@ -52,17 +52,15 @@ class Loader:
         nodes = as_ids(seeds, "seeds", sampler.graph.num_nodes).copy()
         if labels is not None:
             labels = as_numpy(labels, "labels")
-            require(
-                labels.shape[:1] == nodes.shape,
-                "labels' shape",
-                labels.shape,
-                f"one row for each of {len(nodes)} seeds",
-            )
+            rule = f"one row for each of {len(nodes)} seeds"
+            require(labels.shape[:1] == nodes.shape, "labels' shape", labels.shape, rule)
         examples = Seeds(nodes[:, None], labels, sampler._seed_times(times, len(nodes)))
-        order = (Shuffled if shuffle else Order)(examples, sampler.seed)
+        order = Shuffled(examples, sampler.seed) if shuffle else Order(examples, sampler.seed)
         self._schedule = Schedule(order, checked_int("batch_size", batch_size, 1))
-        self._sampler, self._device, self._prefetch = sampler, _with_index(device), checked_int("prefetch", prefetch, 1)
-        self._share = checked_int("rank", rank, 0, checked_int("num_ranks", num_ranks, 1) - 1), num_ranks
+        self._sampler, self._device = sampler, _with_index(device)
+        self._prefetch = checked_int("prefetch", prefetch, 1)
+        self._num_ranks = checked_int("num_ranks", num_ranks, 1)
+        self._rank = checked_int("rank", rank, 0, self._num_ranks - 1)
         self.step = step
 
     @property
@@ -96,7 +94,7 @@ class Loader:
 
     def _sample(self, step: int) -> tuple[int, Batch]:
         version = self._sampler._picker.history.version(step)
-        seeds = self._schedule.seeds(step, *self._share)
+        seeds = self._schedule.seeds(step, self._rank, self._num_ranks)
         batch = replace(self._sampler._sample(seeds.nodes[:, 0], step, times=seeds.times), examples=seeds)
         return version, batch if self._device is None else batch.to(self._device)
 

@@ -16,4 +16,4 @@ def lr_factor(kind: str, step: int, total_steps: int, warmup_steps: int) -> floa
     if kind == "constant":
         return 1.0
     done = min((step - 1 - warmup_steps) / max(total_steps - warmup_steps, 1), 1.0)
-    return {"cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done}[kind]
+    return (1 + math.cos(math.pi * done)) / 2 if kind == "cosine" else 1 - done

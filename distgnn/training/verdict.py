@@ -81,7 +81,8 @@ def _too_early(
 def summary(result: Mapping[str, Any]) -> list[str]:
     """The verdict in result.json, as lines for the console. That of an earlier release has none."""
     lines, metric = [], result.get("metric")
-    for split in list(result.get("guessing", ()))[-1:]:
+    if result.get("guessing"):
+        split = "test" if "test" in result["guessing"] else "valid"
         others = [f"{result['guessing'][split]:.4f} by always guessing"]
         if split in result["without_graph"]:
             others.insert(0, f"{result['without_graph'][split]:.4f} without the graph")

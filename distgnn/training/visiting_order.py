@@ -26,6 +26,7 @@ def by_cluster(graph: Graph, nodes: np.ndarray, threads: int) -> np.ndarray:
         clusters = _native.partition.find_clusters(graph.indptr, graph.indices, loads, None, share, threads)
         return {"order": np.argsort(clusters, kind="stable").astype(graph.indices.dtype)}
 
-    order, wanted = graph._derived.get(("visiting-order-v1", CLUSTER_NODES), build)["order"], np.zeros(total, bool)
+    order = graph._derived.get(("visiting-order-v1", CLUSTER_NODES), build)["order"]
+    wanted = np.zeros(total, bool)
     wanted[nodes] = True
     return order[wanted[order]].astype(nodes.dtype, copy=False)

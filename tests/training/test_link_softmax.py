@@ -12,7 +12,7 @@ from distgnn.nn.link_decoders import ComplexDecoder, CosineDecoder, DistMultDeco
 from distgnn.sampling import shared_negatives
 from distgnn.sampling.link_config import LinkConfig
 from distgnn.sampling.shared_negatives import WithSharedNegatives
-from distgnn.training.tasks.link_softmax import shared_softmax
+from distgnn.training.tasks.link_losses import shared_softmax
 from distgnn.training.tasks.task import Step
 from tests.link_support import outline
 

@@ -26,7 +26,8 @@ def save_rows(
 ) -> SavedRows:
     """`write` stores an array and returns its name. `before` is the run's previous table, whose keys still hold."""
     shard_rows = max(1, SHARD_NUMBERS // width) if before is None else before.shard_rows
-    parts, vectors, moments, dtype = list(slices(index.count, shard_rows)), [], [], np.dtype(np.float32)
+    parts = list(slices(index.count, shard_rows))
+    vectors, moments, dtype = [], [], np.dtype(np.float32)
     for part in parts:
         rows = workers.learned_rows(part.start, part.stop)
         if not np.isfinite(rows).all():
@@ -63,7 +64,8 @@ def load_rows(workers: Workers, index: RowIndex, saved: SavedRows, folder: Shard
             continue
         if by_key is not None and loaded == 0:
             workers.clear_learned_rows()
-        vectors, moments = np.frombuffer(folder.read(name), saved.dtype).reshape(count, saved.width), None
+        vectors = np.frombuffer(folder.read(name), saved.dtype).reshape(count, saved.width)
+        moments = None
         if saved.moments:
             moments = np.frombuffer(folder.read(saved.moments[shard]), saved.dtype).reshape(count, -1, saved.width)
         workers.put_learned_rows(rows, vectors, moments)

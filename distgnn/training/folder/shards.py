@@ -89,11 +89,12 @@ class ShardFolder:
 
     def read(self, name: str) -> bytes:
         if is_url(self.location):
-            data, _ = Bucket(self.location).read(self._checked(name)) or (None, None)
+            found = Bucket(self.location).read(self._checked(name))
+            if found is None:
+                raise self._missing(name)
+            data, _ = found
         else:
             data = self._path(name).read_bytes()
-        if data is None:
-            raise self._missing(name)
         if shard_name(data) != name:
             raise self._damaged(name, "does not match its checksum")
         return data

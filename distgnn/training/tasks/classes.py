@@ -44,9 +44,8 @@ class Classes(Classification):
         return bool(((labels >= 0) & (labels < self.num_outputs)).all())
 
     def tally(self, seeds: Seeds) -> Tally:
-        counts = np.bincount(
-            seeds.labels if self.names else [], minlength=self.num_outputs
-        )  # `inspect` needs no labels
+        labels = seeds.labels if self.names else []  # `inspect` needs no labels
+        counts = np.bincount(labels, minlength=self.num_outputs)
         return Tally(counts, len(seeds) - counts)
 
     def default_metric(self, store: Outline) -> str:
@@ -130,7 +129,10 @@ class Classes(Classification):
 
     def columns_of(self, outputs: np.ndarray, with_scores: bool) -> Columns:
         scores = self.score_columns(self.probabilities(outputs)) if with_scores else {}
-        return {"prediction": self.as_given(outputs.argmax(1)), **scores}
+        return {"prediction": self.as_given(self._predicted(outputs)), **scores}
+
+    def _predicted(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs.argmax(1)
 
     def explained(self, answers: Tensor) -> tuple[str, Tensor]:
         """The log-odds of the predicted class, or of two classes the positive one's."""

@@ -86,13 +86,9 @@ class Classification(NodeTask):
     def _checked_weights(self, given: list[float] | None) -> np.ndarray:
         if given is None:
             return np.ones(self.num_outputs)
-        key, listed = "train.class_weights", ", ".join(self.names[:10]) + (", ..." if self.num_outputs > 10 else "")
-        require(
-            len(given) == self.num_outputs,
-            key,
-            given,
-            f"balanced, or {self.num_outputs} numbers, for the classes {listed}",
-        )
+        key = "train.class_weights"
+        rule = f"balanced, or {self.num_outputs} numbers, for the classes {listing(self.names)}"
+        require(len(given) == self.num_outputs, key, given, rule)
         require(all(0 < weight < math.inf for weight in given), key, given, "numbers that are above 0 and finite")
         return np.array(given, np.float64)
 

@@ -117,9 +117,9 @@ class EdgeTask(NodeTask):
             raise ConfigError("This run labels edges. Leave out the list of nodes, or ask for output=embeddings.")
         elif query.has_pairs:
             require(query.split is None, "split", query.split, "left out where pairs are given")
-            if (self.num_features > 0 and query.features is None) or (
-                self.num_relations > 0 and query.relations is None
-            ):
+            lacks_features = self.num_features > 0 and query.features is None
+            lacks_relations = self.num_relations > 0 and query.relations is None
+            if lacks_features or lacks_relations:
                 raise ConfigError(
                     "This run reads each edge's own columns, and pairs has none. Add the new rows to their table, "
                     "and name that with data.edges, or its folder with data.tables. A Scorer takes the rows themselves."

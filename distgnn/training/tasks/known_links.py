@@ -60,7 +60,8 @@ def targets_of(sources: Sources, edges: Iterable[Edges]) -> Targets:
 
 
 def split_edges(store: Outline, splits: Sequence[str], num_relations: int, reverse: bool = False) -> Iterator[Edges]:
-    for seeds in (store.seeds[name] for name in splits):
+    for name in splits:
+        seeds = store.seeds[name]
         for part in slices(len(seeds)):
             src, dst = seeds.nodes[part].T
             relations = np.zeros(len(src), np.int64)

@@ -55,11 +55,8 @@ def best_links(predictor: Predictor, query: Query, rows: np.ndarray | None, num_
     candidates = distinct(store.existing(dst_type, query.at) if query.candidates is None else query.candidates)
 
     def columns(some: Sources, dst: np.ndarray, ranks: np.ndarray, scores: np.ndarray) -> Columns:
-        return {
-            **_ends(store, some.nodes, some.relations if num_relations > 1 else None, dst),
-            "rank": ranks,
-            "score": scores,
-        }
+        ends = _ends(store, some.nodes, some.relations if num_relations > 1 else None, dst)
+        return {**ends, "rank": ranks, "score": scores}
 
     if len(sources.nodes) == 0 or len(candidates) == 0:
         yield columns(sources.at(slice(0)), candidates[:0], np.empty(0, np.int64), np.empty(0, np.float32))
@@ -71,9 +68,10 @@ def best_links(predictor: Predictor, query: Query, rows: np.ndarray | None, num_
             some = sources.at(part)
             search = Search(some, candidates, _known(predictor, query, some, num_relations, reverse))
             if replies is not None:
-                inside = slice(*np.searchsorted(replies[0].rows, [part.start, part.stop]))
-                given = Targets(replies[0].rows[inside] - part.start, replies[0].nodes[inside])
-                search = replace(search, given=given, given_scores=replies[1][inside])
+                links, scores = replies
+                inside = slice(*np.searchsorted(links.rows, [part.start, part.stop]))
+                given = Targets(links.rows[inside] - part.start, links.nodes[inside])
+                search = replace(search, given=given, given_scores=scores[inside])
             best = find(search, k)
             found, places = np.nonzero(best.scores > -np.inf)
             yield columns(some.at(found), best.nodes[found, places], places + 1, best.scores[found, places])
@@ -112,9 +110,8 @@ def _replies(predictor: Predictor, sources: Sources, at: int | None) -> tuple[Ta
     store = predictor.store
     if store.undirected or store.seed_types[0] != store.seed_types[1]:
         return None
-    senders = targets_of(
-        Sources(sources.nodes, sources.relations + 1), predictor.graph_edges(sources.nodes, 1, True, at)
-    )
+    incoming = predictor.graph_edges(sources.nodes, num_relations=1, reverse=True, before=at)
+    senders = targets_of(Sources(sources.nodes, sources.relations + 1), incoming)
     if len(senders.rows) == 0:
         return None
     replies = Targets(*np.unique(np.stack(senders), axis=1))

@@ -1,9 +1,13 @@
-"""Recipes for graphs that have ids and little else: users and items, their ratings, and triples."""
+"""Defaults that go by the graph: recipes for users and items, their ratings and triples, and the decoder."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from distgnn import _native
 from distgnn.graph import Outline
+from distgnn.graph.arrays import slices
 from distgnn.sampling.schedule import steps_for
 
 # Up to this many edges, one pass over the whole graph for each large batch is cheaper than sampling.
@@ -49,7 +53,10 @@ def for_lists(store: Outline, given: Mapping[str, Any], num_relations: int) -> d
         keys["train.epochs"] = min(max(MOST_TRAINED_EDGES // max(len(store.seeds["train"]), 1), 10), 200)
     if not _shares_negatives(given):
         return keys
-    keys |= _shared_softmax(256 if not is_small else targets if targets <= MOST_TARGETS_UNSAMPLED else 512)
+    if is_small:
+        keys |= _shared_softmax(targets if targets <= MOST_TARGETS_UNSAMPLED else 512)
+    else:
+        keys |= _shared_softmax(256)
     is_mutual = store.undirected and store.seed_types[0] == store.seed_types[1]
     keys["link.corrupt"] = "either" if num_relations > 1 or is_mutual else "dst"
     return keys | ({"link.decoder": "cosine"} if num_relations == 1 else {})
@@ -107,3 +114,19 @@ def _shares_negatives(given: Mapping[str, Any]) -> bool:
 
 def _shared_softmax(negatives: int) -> dict[str, Any]:
     return {"link.negative_kind": "shared", "link.loss": "softmax", "link.negatives": negatives}
+
+
+def is_directed(store: Outline) -> bool:
+    """Whether some training edge lacks its reverse. If none does, the edges and their reverses hash to the same sum.
+
+    Between two types, a pair comes in only one order.
+    """
+    if store.undirected or store.seed_types[0] != store.seed_types[1]:
+        return False
+    edges, difference = store.seeds["train"].nodes, 0
+    for part in slices(len(edges)):
+        src, dst = edges[part].astype(np.int64).T
+        forth = _native.draw_each(0, src * store.num_nodes + dst)
+        back = _native.draw_each(0, dst * store.num_nodes + src)
+        difference += int((forth - back).sum())
+    return difference % 2**64 != 0

@@ -81,9 +81,10 @@ class FreeTargets:
         keys = [keys_of(sources, sources)]
         for seeds in store.seeds.values():
             for part in slices(len(seeds)):
-                edges = seeds.nodes[part]
-                for src, dst in (edges.T, edges.T[::-1]) if store.undirected else (edges.T,):
-                    keys.append(keys_of(src, dst))
+                src, dst = seeds.nodes[part].T
+                keys.append(keys_of(src, dst))
+                if store.undirected:
+                    keys.append(keys_of(dst, src))
         taken = np.unique(np.concatenate(keys))
         # With its place among its src's taken targets subtracted, a key counts the free targets before it.
         places = np.arange(len(taken)) - np.searchsorted(taken, taken - taken % size)

@@ -15,18 +15,22 @@ from distgnn.training.tasks.task import Reporting
 PART, PARTS_PER_NOTE = 1 << 21, 64
 
 
+def for_decoder(embeddings: np.ndarray, decoder: torch.nn.Module) -> torch.Tensor:
+    """On the device of the decoder's parameters, and in their type, if it has any."""
+    tensor = torch.from_numpy(np.require(embeddings, requirements="W"))
+    weight = next(decoder.parameters(), None)
+    return tensor if weight is None else tensor.to(weight)
+
+
 class PairScorer:
     def __init__(self, decoder: torch.nn.Module, embeddings: Lookup, dim: int) -> None:
         self._decoder, self._embeddings, self._part_size = decoder, embeddings, max(PART // dim, 1)
 
     @torch.no_grad()
     def scores(self, src: np.ndarray, targets: np.ndarray, relations: np.ndarray | None = None) -> np.ndarray:
-        """`[n, k]` for `[n]` sources and `[n, k]` targets, computed where the decoder's parameters are."""
-        left = torch.from_numpy(np.require(self._embeddings(src), requirements="W"))
-        right = torch.from_numpy(np.require(self._embeddings(targets.ravel()), requirements="W"))
-        weight = next(self._decoder.parameters(), None)
-        if weight is not None:
-            left, right = left.to(weight), right.to(weight)
+        """`[n, k]` for `[n]` sources and `[n, k]` targets."""
+        left = for_decoder(self._embeddings(src), self._decoder)
+        right = for_decoder(self._embeddings(targets.ravel()), self._decoder)
         numbers = None if relations is None else torch.tensor(relations[:, None], device=left.device)
         return self._decoder(left.unsqueeze(1), right.unflatten(0, targets.shape), numbers).cpu().numpy()
 

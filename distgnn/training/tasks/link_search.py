@@ -17,6 +17,7 @@ from distgnn.graph.arrays import slices
 from distgnn.nn.link_decoders import Decoder
 from distgnn.training.group import Group
 from distgnn.training.tasks.known_links import Targets
+from distgnn.training.tasks.link_scoring import for_decoder
 from distgnn.training.tasks.query import Lookup
 from distgnn.training.tasks.searches import Best, Search, places_among
 from distgnn.training.tasks.task import Reporting, finished
@@ -64,10 +65,10 @@ class Ranker:
         def count(block: slice) -> None:
             # A target's score must come from the same product as the others', or rounding would break ties.
             own = np.empty((block.stop - block.start, 1), tiles.dtype)
-            kept = list(tiles.of(block, places[block], own)) if tiles.count == 1 else None
-            for _ in tiles.of(block, places[block], own) if kept is None else ():
-                pass
-            for _, scores in kept or tiles.of(block, places[block], own):
+            if tiles.count > 1:  # a first pass finds those scores, in whichever tiles they are
+                for _ in tiles.of(block, places[block], own):
+                    pass
+            for _, scores in tiles.of(block, places[block], own):
                 above[block] += (scores.numpy() > own).sum(1, dtype=np.int32)
                 tied[block] += (scores.numpy() == own).sum(1, dtype=np.int32)
 
@@ -131,10 +132,7 @@ class _Tiles:
         return self._vectors(self._search.candidates)
 
     def _vectors(self, nodes: np.ndarray) -> Tensor:
-        """Where the decoder's parameters are."""
-        embeddings = torch.from_numpy(np.require(self._embeddings(nodes), requirements="W"))
-        weight = next(self._decoder.parameters(), None)
-        return self._decoder.vectors(embeddings if weight is None else embeddings.to(weight))
+        return self._decoder.vectors(for_decoder(self._embeddings(nodes), self._decoder))
 
     def _changes(self, targets: Targets, scores: np.ndarray | None, block: slice) -> tuple[np.ndarray, ...]:
         """The block's rows, columns and new scores, in order of column."""
@@ -147,13 +145,14 @@ class _Tiles:
 
 def _best_of(tiles: Iterator[tuple[int, Tensor]], k: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's k highest scores, and their places."""
-    kept: list[tuple[Tensor, Tensor]] = []
+    best_scores = best_places = torch.empty(0)
     for start, tile in tiles:
         scores, places = _contenders(tile, k)
-        scores, places = (torch.cat(parts, 1) for parts in zip(*kept, (scores, places + start), strict=True))
-        scores, order = scores.topk(min(k, scores.shape[1]))
-        kept = [(scores, places.gather(1, order))]
-    return kept[0][0].numpy(), kept[0][1].numpy()
+        if start > 0:
+            scores, places = torch.cat([best_scores, scores], 1), torch.cat([best_places, places + start], 1)
+        best_scores, order = scores.topk(min(k, scores.shape[1]))
+        best_places = places.gather(1, order)
+    return best_scores.numpy(), best_places.numpy()
 
 
 def _contenders(tile: Tensor, k: int) -> tuple[Tensor, Tensor]:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from distgnn import _native
 from distgnn._text import Rows
 from distgnn.errors import ConfigError, require
 from distgnn.graph import Outline, Seeds
-from distgnn.graph.arrays import SLICE, id_dtype, slices
+from distgnn.graph.arrays import SLICE, id_dtype
 from distgnn.graph.store import SPLITS
 from distgnn.sampling.link_config import LinkConfig
 from distgnn.sampling.negatives import WithNegatives
@@ -22,7 +21,6 @@ from distgnn.training.tasks import link_defaults, link_metrics
 from distgnn.training.tasks.link_negatives import Negatives
 from distgnn.training.tasks.link_ranking import Lists
 from distgnn.training.tasks.metric_names import cutoff, family, is_of_lists
-from distgnn.training.tasks.own_loss import checked_losses
 from distgnn.training.tasks.query import Columns, Lookup, Predictor, Query
 from distgnn.training.tasks.task import (
     SCORED_SPLITS,
@@ -87,7 +85,7 @@ class Links(Task):
         require(is_fit, "train.task", options.train.task, "a subclass of TimedLinks if, and only if, edges have times")
         if link.temperature is not None:
             link = replace(link, decoder="cosine")
-        decoder = link.decoder or ("complex" if _is_directed(store) else "dot")
+        decoder = link.decoder or ("complex" if link_defaults.is_directed(store) else "dot")
         has_two_types = store.seed_types[0] != store.seed_types[1] and not store.timed
         metric = options.metric or (USUAL_LIST_METRIC if has_two_types else "auroc")
         return cls(metric=metric, link=replace(link, decoder=decoder))
@@ -157,21 +155,14 @@ class Links(Task):
         return 2 if self.link.negative_kind == "shared" else 2 + self.link.negatives
 
     def order(self, store: Outline, seed: int) -> Order:
-        return (WithSharedNegatives if self.link.negative_kind == "shared" else WithNegatives)(store, seed, self.link)
+        if self.link.negative_kind == "shared":
+            return WithSharedNegatives(store, seed, self.link)
+        return WithNegatives(store, seed, self.link)
 
     def build_head(self) -> Decoder:
-        from distgnn.nn import link_decoders as decoders
+        from distgnn.nn.link_decoders import build_decoder
 
-        link = self.link
-        if link.decoder == "mlp":
-            return decoders.MLPDecoder(link.dim, link.decoder_layers)
-        if link.decoder == "cosine":
-            return decoders.CosineDecoder(link.temperature)
-        if link.decoder == "distmult":
-            return decoders.DistMultDecoder(link.dim, self.num_relations, self.learns_reverses)
-        if link.decoder == "complex" and self.num_relations > 1:
-            return decoders.ComplexDecoder(link.dim, self.num_relations, self.learns_reverses)
-        return decoders.RotationDecoder(link.dim) if link.decoder == "complex" else decoders.DotDecoder()
+        return build_decoder(self.link, self.num_relations, self.learns_reverses)
 
     def answers(self, step: Step) -> Tensor:
         """The scores of the links from each seed's first node to each of its others."""
@@ -190,32 +181,15 @@ class Links(Task):
         return step.outputs.reshape(count, size, self.out_dim).split([1, size - 1], dim=1)
 
     def loss(self, step: Step) -> tuple[Tensor, float]:
-        from distgnn.training.tasks.link_softmax import shared_softmax
+        from distgnn.training.tasks import link_losses
 
-        count, penalty = len(step.seeds), self.link.penalty
+        count, penalty, relations = len(step.seeds), self.link.penalty, self._relations(step.seeds)
         if step.seeds.shared:
-            return shared_softmax(step, self._relations(step.seeds), self.num_relations, penalty), count
-        scores = self.answers(step)
-        losses = (step.own_loss or self._losses)(scores[:, 0], scores[:, 1:])
-        total = checked_losses(losses, scores, [count]).sum()
-        return (total + penalty * self._cubes(step) if penalty > 0 else total), count
-
-    def _cubes(self, step: Step) -> Tensor:
-        decoder, (src, targets) = cast("Decoder", step.head), self._ends(step)
-        of_relations = decoder.relation_cubes(step.tensor(self._relations(step.seeds)))
-        return (decoder.cubes(src[:, 0]) + decoder.cubes(targets[:, 0]) + of_relations).sum()
-
-    def _losses(self, positive: Tensor, negative: Tensor) -> Tensor:
-        from torch.nn.functional import softplus
-
-        if self.link.loss == "bce":  # an edge weighs as much as its negatives together
-            return softplus(-positive) + softplus(negative).mean(1)
-        lead = negative - positive.unsqueeze(1)
-        if self.link.loss == "softmax":
-            return softplus(lead.logsumexp(1))
-        if self.link.loss == "bpr":
-            return softplus(lead).mean(1)
-        return (lead + self.link.margin).relu().mean(1)
+            return link_losses.shared_softmax(step, relations, self.num_relations, penalty), count
+        total = link_losses.against_own(step, self.answers(step), self.link)
+        if penalty > 0:
+            total = total + penalty * link_losses.cubes(step, relations, *self._ends(step))
+        return total, count
 
     def _negatives(self, store: Outline, split: str) -> Negatives:
         return Negatives(store, split, self.link.eval_negatives)
@@ -258,8 +232,10 @@ class Links(Task):
         from distgnn.training.tasks.link_search import Ranker
 
         scored = Scored(self)
-        for split in model.splits if is_of_lists(self.metric) else ():
-            recall, ndcg = (f"{kind}@{cutoff(self.metric)}" for kind in ("recall", "ndcg"))
+        if not is_of_lists(self.metric):
+            return scored
+        recall, ndcg = f"recall@{cutoff(self.metric)}", f"ndcg@{cutoff(self.metric)}"
+        for split in model.splits:
             lists = Lists(store, split, self.num_relations, every_metric)
             found = yield from lists.measure([recall, ndcg], Ranker(model.head, embeddings, model.group))
             scored.scores[split] = {self.metric: found[self.metric]} | (found if every_metric else {})
@@ -312,19 +288,3 @@ class Links(Task):
             labels = np.repeat(np.array([1, 0], np.int8), [len(edges), len(negatives)])
             return scored_pairs(predictor, np.concatenate([edges, negatives]), self.out_dim, labels)
         return embedding_columns(store, rows, predictor)
-
-
-def _is_directed(store: Outline) -> bool:
-    """Whether some training edge lacks its reverse. If none does, the edges and their reverses hash to the same sum.
-
-    Between two types, a pair comes in only one order.
-    """
-    if store.undirected or store.seed_types[0] != store.seed_types[1]:
-        return False
-    edges, difference = store.seeds["train"].nodes, 0
-    for part in slices(len(edges)):
-        src, dst = edges[part].astype(np.int64).T
-        forth = _native.draw_each(0, src * store.num_nodes + dst)
-        back = _native.draw_each(0, dst * store.num_nodes + src)
-        difference += int((forth - back).sum())
-    return difference % 2**64 != 0

@@ -4,10 +4,9 @@ import re
 
 from distgnn.errors import ConfigError, require, suggest
 
-METRICS = (
-    *("accuracy", "auroc", "average_precision", "f1", "precision@K", "rmse", "mae"),
-    *("mrr", "hits@K", "recall@K", "ndcg@K"),
-)
+OF_LABELS = ("accuracy", "auroc", "average_precision", "f1", "precision@K", "rmse", "mae")
+OF_LISTS = ("recall@K", "ndcg@K")
+METRICS = (*OF_LABELS, "mrr", "hits@K", *OF_LISTS)
 
 
 def family(name: str) -> str:
@@ -31,7 +30,7 @@ def check_metric(key: str, name: str) -> None:
 
 def is_of_lists(name: str) -> bool:
     """Whether it judges each source's list of its best K links."""
-    return family(name) in ("recall@K", "ndcg@K")
+    return family(name) in OF_LISTS
 
 
 def lower_is_better(name: str) -> bool:

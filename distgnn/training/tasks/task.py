@@ -299,10 +299,3 @@ def embedding_columns(store: Outline, rows: np.ndarray | None, predictor: Predic
     rows = store.input_rows if rows is None else rows
     with_types = len(store.node_types) > 1
     return node_columns(store, rows, predictor.outputs, lambda outputs: {"embedding": outputs}, with_types=with_types)
-
-
-def time_column(store: Outline, times: np.ndarray | None) -> Columns:
-    """Under the name that the edge table gave it."""
-    if times is None or store.clock is None:
-        return {}
-    return {store.encoding.get("time", {}).get("column") or "time": store.clock.values(times)}

@@ -30,7 +30,8 @@ class Cuts:
         """Thresholds by their aim. A precision that no cut reaches has none."""
         cuts = {"best F1": int(np.argmax(self._found / (self._flagged + self.positives)))}
         for target in reversed(TARGETS):
-            if (reaches := (self._precision >= target) & (self._flagged >= FEWEST_FLAGGED)).any():
+            reaches = (self._precision >= target) & (self._flagged >= FEWEST_FLAGGED)
+            if reaches.any():
                 cuts[f"precision of {target:.0%}"] = int(np.argmax(self._found * reaches))
         cuts |= {f"recall of {target:.0%}": int(np.searchsorted(self._recall, target)) for target in TARGETS}
         return {aim: self._threshold_of(cut) for aim, cut in cuts.items()}
@@ -51,8 +52,11 @@ class Cuts:
             return 0.0
         above, below = self._values[cut : cut + 2].tolist()
         middle = (above + below) / 2
-        rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 18))
-        return next((x for x in rounded if abs(x - middle) <= (above - below) / 4 and x > below), above)
+        for digits in range(1, 18):
+            rounded = float(f"{middle:.{digits}g}")
+            if abs(rounded - middle) <= (above - below) / 4 and rounded > below:
+                return rounded
+        return above
 
 
 def precision_recall(cuts: dict[str, Cuts], tuned: float | None) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from distgnn.training.tasks.links import Links
 from distgnn.training.tasks.metric_names import is_of_lists
 from distgnn.training.tasks.pair_history import HISTORY_DIM, TIMED_PAIR_DEFAULTS, history_columns
 from distgnn.training.tasks.query import Columns, Predictor, Query
-from distgnn.training.tasks.task import Model, Options, Reporting, Scored, Step, time_column
+from distgnn.training.tasks.task import Model, Options, Reporting, Scored, Step
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -135,7 +135,7 @@ class TimedLinks(Links):
             yield {
                 "src": store.ids(np.repeat(seeds.nodes[:, 0], targets.shape[1])),
                 "dst": store.ids(targets.ravel()),
-                **time_column(store, np.repeat(seeds.times, targets.shape[1])),
+                **_time_column(store, np.repeat(seeds.times, targets.shape[1])),
                 "label": labels.ravel(),
                 "score": predictor.answers(seeds).ravel(),
             }
@@ -153,3 +153,10 @@ def _pair_columns(predictor: Predictor, pairs: np.ndarray, query: Query) -> Iter
     for part in list(slices(len(pairs), PAIRS_AT_ONCE)) or [slice(0, 0)]:  # an empty file has its columns too
         scores = predictor.answers(asked[part])
         yield {"src": store.ids(pairs[part, 0]), "dst": store.ids(pairs[part, 1]), "score": scores.ravel()}
+
+
+def _time_column(store: Outline, times: np.ndarray) -> Columns:
+    """Under the name that the edge table gave it."""
+    if store.clock is None:
+        return {}
+    return {store.encoding.get("time", {}).get("column") or "time": store.clock.values(times)}

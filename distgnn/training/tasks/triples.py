@@ -70,7 +70,9 @@ class Triples(Links):
         scored = yield from self._of_lists(model, embeddings, store, every_metric)
         wanted = dict.fromkeys([self.metric, *(USUAL_METRICS if every_metric else ())])
         names = [name for name in wanted if not is_of_lists(name)]
-        for split in model.splits if names else ():
+        if not names:
+            return scored
+        for split in model.splits:
             ranks = FilteredRanks(store, split, self.num_relations, every_metric)
             found = yield from ranks.measure(names, Ranker(model.head, embeddings, model.group))
             scored.scores[split] = scored.scores.get(split, {}) | found

@@ -86,15 +86,11 @@ class TwoClasses(Classes):
     def predictions(self, rows: np.ndarray, predictor: Predictor, with_scores: bool) -> Iterator[Columns]:
         return NodeTask.predictions(self, rows, predictor, with_scores)  # the threshold needs both outputs
 
-    def columns_of(self, outputs: np.ndarray, with_scores: bool) -> Columns:
-        scores = self.score_columns(self.probabilities(outputs)) if with_scores else {}
-        return {"prediction": self.as_given(self._predicted(outputs)), **scores}
-
     def _log_odds(self, outputs: np.ndarray) -> np.ndarray:
         outputs = outputs.astype(np.float64)
         return outputs[:, 1] - outputs[:, 0] - (self._offsets[1] - self._offsets[0])
 
     def _predicted(self, outputs: np.ndarray) -> np.ndarray:
         if self.threshold_logit is None:
-            return outputs.argmax(1)
+            return super()._predicted(outputs)
         return (self._log_odds(outputs) >= self.threshold_logit).astype(np.int64)

@@ -1,4 +1,4 @@
-"""The softmax loss of links over negatives that edges share."""
+"""The losses of links, against each edge's own negatives or against those that edges share."""
 
 from itertools import pairwise
 from typing import Any
@@ -8,9 +8,38 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from distgnn.nn.link_decoders import DotDecoder
+from distgnn.nn.link_decoders import Decoder, DotDecoder
 from distgnn.ops.pattern import Pattern
+from distgnn.sampling.link_config import LinkConfig
+from distgnn.training.tasks.own_loss import checked_losses
 from distgnn.training.tasks.task import Step
+
+
+def against_own(step: Step, scores: Tensor, link: LinkConfig) -> Tensor:
+    """The summed loss, from `[n, 1 + k]` scores of each edge and its negatives."""
+    positive, negative = scores[:, 0], scores[:, 1:]
+    if step.own_loss is None:
+        return _losses(positive, negative, link).sum()
+    return checked_losses(step.own_loss(positive, negative), scores, [len(scores)]).sum()
+
+
+def _losses(positive: Tensor, negative: Tensor, link: LinkConfig) -> Tensor:
+    if link.loss == "bce":  # an edge weighs as much as its negatives together
+        return softplus(-positive) + softplus(negative).mean(1)
+    lead = negative - positive.unsqueeze(1)
+    if link.loss == "softmax":
+        return softplus(lead.logsumexp(1))
+    if link.loss == "bpr":
+        return softplus(lead).mean(1)
+    return (lead + link.margin).relu().mean(1)
+
+
+def cubes(step: Step, relations: np.ndarray, src: Tensor, targets: Tensor) -> Tensor:
+    """The summed N3 penalty of the edges' ends and relations. An edge's dst is the first of its `targets`."""
+    decoder = step.head
+    assert isinstance(decoder, Decoder)
+    of_relations = decoder.relation_cubes(step.tensor(relations))
+    return (decoder.cubes(src[:, 0]) + decoder.cubes(targets[:, 0]) + of_relations).sum()
 
 
 def shared_softmax(step: Step, relations: np.ndarray, num_relations: int, penalty: float) -> Tensor:
