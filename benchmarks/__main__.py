@@ -10,7 +10,7 @@ import os
 import subprocess
 import sys
 
-from benchmarks import harness, headline, pages
+from benchmarks import harness, headline, pages, ranges
 
 # What a benchmark's table would be incomplete without.
 NEEDS = {
@@ -20,6 +20,15 @@ NEEDS = {
     "lightgcn": ("pyg",),
     "partition": ("data",),
 }
+
+
+def output_of(command: str, shared: list[str]) -> str:
+    print(f"== {command}", file=sys.stderr)
+    module, *own = command.split()
+    environment = os.environ | {"PYTHONUTF8": "1"}
+    output = subprocess.check_output([sys.executable, "-m", module, *shared, *own], text=True, env=environment)
+    print(output, flush=True)
+    return output
 
 
 def main() -> None:
@@ -35,14 +44,9 @@ def main() -> None:
             parser.error(f"{name} needs {' and '.join(missing)}; give that, or name the other benchmarks")
     shared, failed = [f"--{option}={value}" for option, value in options.items() if value is not None], []
     for slot in (slot for name in names for slot in slots if slot.name == name):
-        print(f"== {slot.command}", file=sys.stderr)
-        module, *own = slot.command.split()
-        command = [sys.executable, "-m", module, *shared, *own]
-        done = subprocess.run(command, stdout=subprocess.PIPE, text=True, env=os.environ | {"PYTHONUTF8": "1"})
-        print(done.stdout, flush=True)
-        if done.returncode == 0:
-            slot.write(done.stdout)
-        else:
+        try:
+            slot.write(ranges.merge([output_of(slot.command, shared) for _ in range(slot.runs)]))
+        except subprocess.CalledProcessError:
             failed.append(slot.command)
     headline.write()
     if failed:

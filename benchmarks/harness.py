@@ -91,7 +91,8 @@ def machine() -> str:
     info = Path("/proc/cpuinfo")
     names = [line for line in info.read_text().splitlines() if line.startswith("model name")] if info.exists() else []
     name = names[0].partition(": ")[2].replace("(R)", "").replace(" Processor", "") if names else platform.machine()
-    return f"{name}, {os.cpu_count()} cores"
+    vectors = " with AVX-512" if info.exists() and "avx512f" in info.read_text() else ""
+    return f"{name}{vectors}, {os.cpu_count()} cores"
 
 
 if __name__ == "__main__":

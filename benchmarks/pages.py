@@ -1,6 +1,7 @@
 """The places in the docs that hold a benchmark's output.
 
 One starts with a line such as `<!-- benchmarks.hosts delay -->`, which is the command, and ends with `<!-- end -->`.
+With `<!-- benchmarks.step; 3 runs -->`, it holds the ranges over that many runs of the command.
 """
 
 import re
@@ -14,7 +15,16 @@ END = "<!-- end -->"
 @dataclass(frozen=True)
 class Slot:
     page: Path
-    command: str
+    title: str
+
+    @property
+    def command(self) -> str:
+        return self.title.partition(";")[0]
+
+    @property
+    def runs(self) -> int:
+        found = re.search(r"; (\d+) runs$", self.title)
+        return int(found[1]) if found else 1
 
     @property
     def name(self) -> str:
@@ -33,14 +43,14 @@ class Slot:
         return {cells[0]: cells[1:] for cells in reversed(lines)}
 
     def _parts(self) -> tuple[str, str, str]:
-        before, start, rest = self.page.read_text(encoding="utf-8").partition(f"<!-- {self.command} -->\n")
+        before, start, rest = self.page.read_text(encoding="utf-8").partition(f"<!-- {self.title} -->\n")
         inside, end, after = rest.partition(END)
         if not end or "<!-- benchmarks." in inside:
-            raise ValueError(f"{self.page} needs <!-- {self.command} --> and then {END}, each on a line of its own.")
+            raise ValueError(f"{self.page} needs <!-- {self.title} --> and then {END}, each on a line of its own.")
         return before + start, inside, end + after
 
 
 def slots(folder: Path = ROOT / "docs") -> list[Slot]:
     pattern = re.compile(r"(?m)^<!-- (benchmarks\..+) -->$")
     pages = sorted(folder.glob("*.md"))
-    return [Slot(page, command) for page in pages for command in pattern.findall(page.read_text(encoding="utf-8"))]
+    return [Slot(page, title) for page in pages for title in pattern.findall(page.read_text(encoding="utf-8"))]

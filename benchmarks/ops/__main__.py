@@ -33,6 +33,7 @@ class Suite:
     cases: list[Case]
     peers: tuple[str, ...] = ("torch",)
     by_width: bool = False  # shown as speed-ups alone, with a column per width
+    first_calls: bool = False  # also shows our first two calls, before and while an order of the rows is found
 
 
 WIDTHS = (1, 4, 16, 47, 100, 256, 512)
@@ -46,14 +47,18 @@ def products(matrix: str, widths: tuple[int, ...]) -> list[Case]:
     return [Case(workload, matrix, width, variant) for workload, variant in kinds for width in widths]
 
 
+def whole_graph(workload: str, variant: str = "") -> Suite:
+    return Suite([Case(workload, "yardstick", 128, variant)], ("torch", "dgl"), first_calls=True)
+
+
 def reductions(workload: str) -> Suite:
     cases = [Case(workload, SLICE, width, name) for name in ("sum", "mean", "max") for width in (1, 16, 128)]
     return Suite(cases, by_width=True)
 
 
 SUITES = {
-    **{name: Suite([Case("spmm", "yardstick", 128, name)], ("torch", "dgl")) for name in ("sum", "mean", "max")},
-    "sddmm": Suite([Case("sddmm", "yardstick", 128)], ("torch", "dgl")),
+    **{name: whole_graph("spmm", name) for name in ("sum", "mean", "max")},
+    "sddmm": whole_graph("sddmm"),
     "coo": Suite([Case("coo_vector", matrix, 1) for matrix in UNSORTED]),
     "convert": Suite([Case("coo_to_csr", matrix, 1) for matrix in (*UNSORTED, "unsorted 1000000 0.00001")]),
     "softmax": Suite(
@@ -91,17 +96,19 @@ def compare(
     theirs = [[measure(peer, harness.ALLOCATORS[name]) for peer in peers] for name in allocators]
     rows: list[list[Any]] = []
     for i, case in enumerate(suite.cases):
-        ms, fingerprint = ours[i]["distgnn"]
+        ms, fingerprint, *first_calls = ours[i]["distgnn"]
         calls = [[call for results in allocator for call in results[i].items()] for allocator in theirs]
-        for name, (_, other) in calls[0]:
+        for name, (_, other, *_) in calls[0]:
             if not math.isclose(other, fingerprint, rel_tol=1e-3):
                 raise SystemExit(f"error: {name} and distgnn disagree on {case}: {other} against {fingerprint}.")
-        fastest = [min((time, name) for name, (time, _) in allocator) for allocator in calls]
+        fastest = [min((time, name) for name, (time, *_) in allocator) for allocator in calls]
         cells = [f"{duration(time)} ({name})" for time, name in fastest]
         work = f"{case.workload} {case.variant}".strip()
-        rows.append([work, case.matrix, case.width, duration(ms), *cells, f"{min(fastest)[0] / ms:.1f}×"])
+        times = map(duration, [*first_calls, ms] if suite.first_calls else [ms])
+        rows.append([work, case.matrix, case.width, *times, *cells, f"{min(fastest)[0] / ms:.1f}×"])
     if not suite.by_width:
-        header = ("Work", "Matrix", "Width", "distgnn", *[f"Fastest peer, {name}" for name in allocators], "Speed-up")
+        columns = ["First call", "Second", "Later"] if suite.first_calls else ["distgnn"]
+        header = ("Work", "Matrix", "Width", *columns, *[f"Fastest peer, {name}" for name in allocators], "Speed-up")
         yield from ((header, row) for row in rows)
         return
     for names, group in groupby(rows, lambda row: row[:2]):

@@ -6,7 +6,7 @@ The side "torch" stands for torch, SciPy, PyG and DGL in this project's environm
 
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -170,23 +170,33 @@ def _fingerprint(result: Any) -> float:
     return sum(chunk.nan_to_num(0, 0, 0).double().square().sum().item() for chunk in chunks)
 
 
-def _time(call: Callable[[], Any], seconds: float) -> tuple[float, float]:
+class Timing(NamedTuple):
+    """In ms. `later` is the median of the calls after the second, or the second if a peer is too slow for more."""
+
+    later: float
+    fingerprint: float
+    first: float
+    second: float
+
+
+def _time(call: Callable[[], Any], seconds: float, is_peer: bool) -> Timing:
     started = time.perf_counter()
     result = call()
-    first = time.perf_counter() - started
+    first = 1e3 * (time.perf_counter() - started)
     fingerprint = _fingerprint(result)
     del result
-    if first > 15:  # warming up is lost in such a call
-        return 1e3 * first, fingerprint
-    repeats = min(max(int(seconds / first), 1 if first > 3 else 3), 301)
-    return harness.median_ms(lambda _: call(), repeats, warm_up=min(repeats // 5, 5)), fingerprint
+    second = harness.median_ms(lambda _: call(), 1, warm_up=0)
+    if is_peer and second > 6000:  # warming up is lost in such a call
+        return Timing(second, fingerprint, first, second)
+    repeats = min(max(int(1e3 * seconds / second), 3), 1001)
+    return Timing(harness.median_ms(lambda _: call(), repeats, warm_up=0), fingerprint, first, second)
 
 
-def run(side: str, cases: list[list[Any]], graph: str | None, seconds: float) -> list[dict[str, tuple[float, float]]]:
-    """For each case, each of the side's calls with its median time in ms and its fingerprint."""
+def run(side: str, cases: list[list[Any]], graph: str | None, seconds: float) -> list[dict[str, Timing]]:
+    """For each case, each of the side's calls with its timing."""
     results = []
     for workload, matrix, width, variant in cases:
         function = globals().get(workload) or getattr(bridges, workload)
         calls = function(side, matrices.load(matrix, graph), width, variant)
-        results.append({name: _time(call, seconds) for name, call in calls})
+        results.append({name: _time(call, seconds, side != "distgnn") for name, call in calls})
     return results
