@@ -103,9 +103,12 @@ def test_a_wrong_file_is_named(tmp_path, text, message):
     [
         ("import distgnn", "torch ray omegaconf numpy"),
         ("import distgnn.ops", "ray omegaconf"),
-        ("import distgnn.cluster.actors", "torch omegaconf"),
+        ("import distgnn.cluster.actors", "torch omegaconf pyarrow"),
         ("from distgnn import Loader, sampling, train", "torch ray"),
-        ("import distgnn; distgnn.train('demo', ['cluster.mode=local', 'run.max_steps=1'])", "ray"),
+        (
+            "import distgnn; distgnn.train('demo', ['cluster.mode=local', 'run.max_steps=1'])",
+            "ray torch._dynamo torchmetrics",
+        ),
     ],
 )
 def test_a_process_imports_only_what_it_needs(code, absent, tmp_path):

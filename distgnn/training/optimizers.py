@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from distgnn.errors import ConfigError
 from distgnn.training.config import OptimConfig
+from distgnn.training.plain_adam import PlainAdam
+
+Optimizer = torch.optim.Optimizer | PlainAdam
 
 # Besides parameters, these own state: the optimizer as a whole, and each of its groups, followed by its number.
 WHOLE, GROUP = "_optimizer", "_group."
@@ -18,6 +20,8 @@ WHOLE, GROUP = "_optimizer", "_group."
 def build_optimizer(
     config: OptimConfig, own: Callable[..., Any] | None, parameters: list[nn.Parameter], model: nn.Module
 ) -> Optimizer:
+    if own is None and config.kind != "sgd" and not config.args:
+        return PlainAdam(parameters, config.lr, config.weight_decay, decoupled=config.kind == "adamw")
     options: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay}
     build: Callable[..., Any]
     if own is not None:
@@ -35,7 +39,7 @@ def build_optimizer(
             f"The optimizer {config.kind} cannot be built from the parameters and {sorted(options)}: {error}\n"
             "Check optim.args and optim.weight_decay."
         ) from error
-    if not isinstance(optimizer, Optimizer):
+    if not isinstance(optimizer, torch.optim.Optimizer):
         raise ConfigError(f"{config.kind} returned a {type(optimizer).__name__}, but must return a torch optimizer.")
     if not set(_held(optimizer)) <= set(parameters):
         raise ConfigError(
@@ -85,19 +89,27 @@ def load_optimizer_state(optimizer: Optimizer, named: Mapping[str, Tensor], valu
     for path, value in values.items():
         owner, _, key = path.rpartition("/")
         owners.setdefault(owner, {})[key] = value
-    places, loaded = {parameter: i for i, parameter in enumerate(_held(optimizer))}, optimizer.state_dict()
-    loaded["state"] = owners.pop(WHOLE, {})
-    for i, group in enumerate(loaded["param_groups"]):
-        group.update(owners.pop(f"{GROUP}{i}", {}))
-    if unknown := [name for name in owners if named.get(name) not in places]:
+    held = {parameter: i for i, parameter in enumerate(_held(optimizer))}
+    whole = owners.pop(WHOLE, {})
+    groups = [owners.pop(f"{GROUP}{i}", {}) for i in range(len(optimizer.param_groups))]
+    if unknown := [name for name in owners if named.get(name) not in held]:
         raise ConfigError(
             f"The checkpoint has optimizer state for {unknown[0]}, which this optimizer lacks. "
             "Resume with the run's own optimizer, or start a new run with train.init_from."
         )
-    loaded["state"] |= {places[named[name]]: state for name, state in owners.items()}
+    states = {named[name]: state for name, state in owners.items()}
+    if isinstance(optimizer, PlainAdam):
+        for parameter, saved in states.items():
+            optimizer.state[parameter] = {key: x.to(parameter.device) for key, x in saved.items()}
+        return
+
+    loaded = optimizer.state_dict()
+    loaded["state"] = whole | {held[parameter]: state for parameter, state in states.items()}
+    for group, saved in zip(loaded["param_groups"], groups, strict=True):
+        group.update(saved)
     optimizer.load_state_dict(loaded)
-    for name, saved in owners.items():  # torch has cast these to their parameter's dtype
-        state = optimizer.state[named[name]]
+    for parameter, saved in states.items():  # torch has cast these to their parameter's dtype
+        state = optimizer.state[parameter]
         state |= {key: x.to(state[key].device) for key, x in saved.items() if isinstance(x, Tensor)}
 
 

@@ -17,6 +17,7 @@ from distgnn.graph import Outline, Seeds
 from distgnn.graph.arrays import slices
 from distgnn.sampling.schedule import Schedule, steps_for
 from distgnn.training.group import Group
+from distgnn.training.plain_adam import PlainAdam
 from distgnn.training.replica import seeded
 from distgnn.training.tasks.query import Lookup, Reduce
 from distgnn.training.tasks.task import SCORED_SPLITS, Reporting, Scored, Step, Task
@@ -75,13 +76,13 @@ def _fit(
 ) -> Reporting[tuple[Scored, int]]:
     """Leave the model at its best validation. Those come at steps that double, and only once examples recur."""
     lr = LR * min(1, 10 / model.width**0.5)  # Adam moves each weight alike, however many add up
-    optimizer = torch.optim.Adam(model.parameters(), lr, weight_decay=PRIOR / count, fused=True)
+    optimizer = PlainAdam(model.parameters(), lr, weight_decay=PRIOR / count)
     checks = {steps >> halvings for halvings in range(1, 10) if steps >> halvings >= max(4, schedule.steps_per_epoch)}
     sign = -1 if task.lower_is_better else 1
     best, best_step, weights = Scored(task), steps, None
     for step in range(1, steps + 1):
         optimizer.param_groups[0]["lr"] = lr * min(1, 2 * (steps + 1 - step) / steps)
-        optimizer.zero_grad()
+        model.zero_grad()
         loss, weight = task.loss(model.step(schedule.seeds(step)))
         (loss / max(weight, 1e-12)).backward()
         optimizer.step()
