@@ -86,6 +86,10 @@ def _supervised_ray(timeout: float) -> Iterator[str]:
         "RAY_TMPDIR": str(folder),
         "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or str(Path.home() / ".local"),  # `pip install --user`
         "GLOO_SOCKET_IFNAME": "lo",
+        "RAY_enable_worker_prestart": "1",  # with the raylet, and not only once a driver connects
+        # The raylet often connects to its own object store too early, and would then sleep for a second.
+        "RAY_raylet_client_connect_timeout_milliseconds": "50",
+        "RAY_raylet_client_num_connect_attempts": "200",
     }
     command = [sys.executable, "-P", str(Path(__file__).with_name("supervisor.py")), str(folder), str(usable_cores())]
     with (folder / "start.log").open("w+") as log:

@@ -5,8 +5,11 @@ Each function imports what it needs, so that a name which has moved breaks only 
 
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from subprocess import list2cmdline
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -41,16 +44,46 @@ def free_cpus(node_id: str) -> float:
 
 
 def leave_out_services() -> None:
-    """Make `ray.init` start no autoscaler, dashboard, log relay or metrics. They take half of its time."""
-    from ray._private import node, utils
+    """Make `ray.init` start no autoscaler, log relay, dashboard or dashboard agent. They take most of its time."""
+    from ray._private import node, services
 
     def do_nothing(*args: object, **kwargs: object) -> None:
         pass
 
     for name in ("start_monitor", "start_api_server", "start_log_monitor"):
         setattr(node.Node, name, do_nothing)
-    # Ray starts its agent without metrics if this returns an error.
-    utils.get_dashboard_dependency_error = ImportError
+
+    start_process = services.start_ray_process
+
+    def start(command: list[str], process_type: str, *args: Any, **kwargs: Any) -> Any:
+        if process_type == "raylet":
+            command = _lean_raylet(command)
+        return start_process(command, process_type, *args, **kwargs)
+
+    services.start_ray_process = start
+
+
+def _lean_raylet(command: list[str]) -> list[str]:
+    """The raylet's command, with a stand-in for its dashboard agent and with our launcher of workers."""
+    from ray import _raylet
+
+    raylet: Any = _raylet  # whose annotations lack these names
+    options = dict(word.split("=", 1) for word in command if word.startswith("--") and "=" in word)
+    # The raylet waits for the agent's ports, of which -1 says that there is none, and ends if the agent does.
+    for port in (
+        raylet.METRICS_AGENT_PORT_NAME,
+        raylet.METRICS_EXPORT_PORT_NAME,
+        raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+    ):
+        raylet.persist_port(options["--session_dir"], options["--node_id"], port, -1)
+    python = list2cmdline([sys.executable])
+    launcher = list2cmdline([sys.executable, "-I", "-S", str(Path(__file__).with_name("launch_worker.py"))])
+    changed = {
+        "--dashboard_agent_command": 'sh -c "read line"',  # from a pipe that closes with the raylet
+        "--python_worker_command": launcher + options["--python_worker_command"].removeprefix(python),
+    }
+    kept = [word for word in command if word.partition("=")[0] not in changed]
+    return [*kept, *(f"{name}={value}" for name, value in changed.items())]
 
 
 def keep_replica_on_loopback() -> None:

@@ -7,9 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
+import ray
 
+from distgnn import open_ray
 from distgnn._system import usable_cores
+from distgnn.cluster.launch_worker import command_for
 from distgnn.cluster.private_ray import private_ray
 from distgnn.training.folder.run_files import read_latest
 from tests.support import losses, records, tiny_ogb, weights
@@ -47,6 +51,24 @@ def test_ray_uses_loopback_alone_and_leaves_nothing_behind(command, tmp_path):
         capture_output=True,
     )
     assert "refused listen 0.0.0.0" in log.read_text()
+
+
+def test_only_a_worker_with_a_runtime_environment_goes_through_rays_launcher():
+    worker = ["default_worker.py", "--node-id=a"]
+    assert command_for("setup.py", [*worker, "--language=PYTHON"]) == [sys.executable, *worker]
+    arguments = [*worker, "--language=PYTHON", '--serialized-runtime-env-context={"env_vars": {"A": "b"}}']
+    assert command_for("setup.py", arguments) == [sys.executable, "setup.py", *arguments]
+
+
+@pytest.mark.cluster
+def test_a_private_ray_applies_runtime_environments_and_runs_no_dashboard_agent():
+    with open_ray():
+        read = ray.remote(lambda: os.environ.get("FLAVOUR"))
+        calls = [read.remote(), read.options(runtime_env={"env_vars": {"FLAVOUR": "two words"}}).remote()]
+        assert ray.get(calls, timeout=120) == [None, "two words"]
+        names = [process.name() for process in psutil.Process().children(recursive=True)]
+    assert any(name.startswith("ray::RuntimeEnv") for name in names)
+    assert not any(name.startswith("ray::Dashboard") for name in names)
 
 
 @pytest.mark.cluster
