@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from distgnn.cli.inspect import inspect
 from distgnn.cli.keys import keys
 from distgnn.cli.predict import predict
 from distgnn.cli.report import report
@@ -55,6 +54,22 @@ def prepare(settings: list[str]) -> None:
     spec = api.store_spec_of(*_split(settings, "config"))
     path, durable = spec.obtain().path, spec.durable()
     print(path if durable is None else durable.config.path)
+
+
+def inspect(settings: list[str]) -> None:
+    """Describe a config's data: counts, degrees, class balance, the memory it needs, and what looks wrong.
+
+    distgnn inspect config=demo
+    distgnn inspect data.tables=shop data.target=churn
+    distgnn inspect data.nodes=accounts.csv data.edges=transfers.parquet data.label=is_fraud
+    distgnn inspect config=products_sage cluster.partitions=4
+
+    It takes the keys of train. With cluster.partitions above 1, it also shows the cut and the balance.
+    """
+    from distgnn.api import inspection
+
+    for line in inspection.inspect(*_split(settings, "config")):
+        print(line, flush=True)
 
 
 def generate(settings: list[str]) -> None:

@@ -81,17 +81,15 @@ class RayWorkers(Workers):
         self._partitions: list[Watched[PartitionActor]] = []
 
     def on_trainers(self, call: Callable[[Trainer], T], loading: bool = False) -> list[T]:
-        check_daemons()
-        calls = {actor: actor.remote.start(TrainerActor.call, call) for actor in self._trainers}
-        return self._results(calls, loading)
+        return self.on_each_trainer(lambda rank, size: call, loading)
 
-    def on_each_trainer(self, call_for: Callable[[int, int], Callable[[Trainer], T]]) -> list[T]:
+    def on_each_trainer(self, call_for: Callable[[int, int], Callable[[Trainer], T]], loading: bool = False) -> list[T]:
         check_daemons()
         calls = {
             actor: actor.remote.start(TrainerActor.call, call_for(rank, len(self._trainers)))
             for rank, actor in enumerate(self._trainers)
         }
-        return self._results(calls, loading=False)
+        return self._results(calls, loading)
 
     def on_partitions(self, call: Callable[[Partition], T], loading: bool = False) -> list[T]:
         check_daemons()

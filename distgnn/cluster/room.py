@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from distgnn._system import available_memory
+from distgnn._text import size
 from distgnn.cluster.placement import Host, HostShare, Placement
 from distgnn.errors import RunError
 from distgnn.training.workers import TrainerSpec
@@ -109,35 +110,31 @@ def check_room(host: Host, need: Need, room: Room) -> list[str]:
     name = f"Host {host.address}"
     if need.least_memory > room.memory:
         raise NoRoom(
-            f"{name} has {_gb(room.memory)} of memory free, within its container's limit, and its workers need at "
-            f"least {_gb(need.least_memory)}. Give it more, or lower cluster.trainers and cluster.partitions.",
+            f"{name} has {size(room.memory)} of memory free, within its container's limit, and its workers need at "
+            f"least {size(need.least_memory)}. Give it more, or lower cluster.trainers and cluster.partitions.",
             host,
         )
     if need.disk > room.disk:
         raise NoRoom(
-            f"{name} needs {_gb(need.disk)} for its partitions in {room.folder}, which has {_gb(room.disk)} free. Make "
-            "room, set data.cache to a larger disk, add hosts, or set train.feature_precision=float16.",
+            f"{name} needs {size(need.disk)} for its partitions in {room.folder}, which has {size(room.disk)} free. "
+            "Make room, set data.cache to a larger disk, add hosts, or set train.feature_precision=float16.",
             host,
         )
     warnings = []
     if need.memory > room.memory:
         warnings.append(
-            f"{name} has {_gb(room.memory)} of memory free, and its data and batches take about {_gb(need.memory)}, so "
-            "it will read from its disk while training. More hosts or train.feature_precision=float16 would help."
+            f"{name} has {size(room.memory)} of memory free, and its data and batches take about {size(need.memory)}, "
+            "so it will read from its disk while training. More hosts or train.feature_precision=float16 would help."
         )
     if need.disk + need.scratch > room.disk:
         warnings.append(
-            f"Final scoring may need {_gb(need.scratch)} on {name}, whose disk will have "
-            f"{_gb(room.disk - need.disk)} free."
+            f"Final scoring may need {size(need.scratch)} on {name}, whose disk will have "
+            f"{size(room.disk - need.disk)} free."
         )
     shared = min(room.shared_memory, host.object_store or room.shared_memory)
     if need.shared_memory > shared:
         warnings.append(
-            f"Batches under way take about {_gb(need.shared_memory)} on {name}, where /dev/shm and Ray's object store "
-            f"offer {_gb(shared)}, so Ray will use the disk. Enlarge them (--shm-size), or lower cluster.prefetch."
+            f"Batches under way take about {size(need.shared_memory)} on {name}, where /dev/shm and Ray's object store "
+            f"offer {size(shared)}, so Ray will use the disk. Enlarge them (--shm-size), or lower cluster.prefetch."
         )
     return warnings
-
-
-def _gb(size: int) -> str:
-    return f"{size / 1e9:,.2f} GB" if size >= 1e7 else f"{size / 1e6:.2f} MB"

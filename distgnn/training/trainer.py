@@ -34,9 +34,13 @@ class Trainer:
         self, spec: TrainerSpec, partitions: Partitions, group: Group, prefetch: int, scratch: Path | None = None
     ) -> None:
         keep_freed_memory()
-        self._spec, self._partitions, self._group, self._prefetch = spec, partitions, group, prefetch
+        self._spec = spec
+        self._partitions = partitions
+        self._group = group
+        self._prefetch = prefetch
+        self._scratch = scratch
         self._device = device = _open_device(spec, partitions, group)
-        self._last_step, self._scratch = spec.train.epochs * spec.steps_per_epoch, scratch
+        self._last_step = spec.train.epochs * spec.steps_per_epoch
         with device.working():
             self._replica = Replica(spec, device.torch_device, device.dtype, group.size)
         self._learned: LearnedRows | None = None
@@ -60,8 +64,16 @@ class Trainer:
             features = None if self._replica.reads_learned_only else self._features
             scored = LearnedRows(self.embeddings, features, trains=False)
             self._features = self._learned = LearnedRows(self.embeddings, features, trains=True)
-        parts = self._replica, scored, self._partitions, self._group, self._device
-        self.evaluator = Evaluator(self._spec.data, *parts, self._scratch, self._spec.validated)
+        self.evaluator = Evaluator(
+            self._spec.data,
+            self._replica,
+            scored,
+            self._partitions,
+            self._group,
+            self._device,
+            self._scratch,
+            self._spec.validated,
+        )
         return self._device.notes
 
     def train(self, first: int, last: int) -> Span:

@@ -33,7 +33,8 @@ class Failed(ConfigError):
 
 def try_model(spec: TrainerSpec) -> Arrays:
     """Return the model's initial state. A failure that may be the trial's own fault is only a warning."""
-    dtype, initial = torch.float64 if spec.train.precision == "float64" else torch.float32, {}
+    dtype = torch.float64 if spec.train.precision == "float64" else torch.float32
+    initial: Arrays = {}
     try:
         with seeded(spec.data.seed), torch.enable_grad():
             with _blaming(f"The model {spec.model.kind} or its optimizer cannot be built", BUILDING):
@@ -55,7 +56,8 @@ def _try(spec: TrainerSpec, replica: Replica, trial: Trial) -> None:
     width = spec.data.embeddings
     if replica.reads_learned_only:
         trial = trial._replace(x=trial.x[:, -width:].contiguous())
-    name, fanouts, (blocks, x, seeds, rows) = spec.model.kind, spec.data.sampler.fanouts, trial
+    name, fanouts = spec.model.kind, spec.data.sampler.fanouts
+    blocks, x, seeds, rows = trial
     replica.set_training(True)
     x = x.detach().requires_grad_(width > 0)
     with _blaming(f"The model {name} fails on a batch, with sampler.fanouts={fanouts}", FORWARD), _autocast(spec):

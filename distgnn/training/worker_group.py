@@ -52,9 +52,9 @@ class Workers(ABC):
     def can_grow(self) -> bool:
         """Whether `regroup` would use a further host."""
 
-    def on_each_trainer(self, call_for: Callable[[int, int], Callable[[Trainer], T]]) -> list[T]:
+    def on_each_trainer(self, call_for: Callable[[int, int], Callable[[Trainer], T]], loading: bool = False) -> list[T]:
         """Make the call `call_for(rank, number of trainers)` on each. A subclass sends each trainer only its own."""
-        return self.on_trainers(lambda trainer: call_for(*trainer.share)(trainer))
+        return self.on_trainers(lambda trainer: call_for(*trainer.share)(trainer), loading)
 
     def recent_output(self) -> str | None:
         """The end of what each worker of the latest group has printed, if that did not go to our own terminal."""

@@ -94,9 +94,9 @@ def test_too_little_room_is_an_error_where_it_is_certain_and_otherwise_a_warning
     need = Need.of(spec, placement, placement.shares[0], prefetch=3, mapped=5 * 10**9, to_ship=3 * 10**9)
     plenty = Room(10**10, 10**10, 10**9, Path("/cache"))
     assert check_room(A, need, plenty) == []
-    with pytest.raises(RunError, match=r"Host a has 0.10 GB of memory free"):
+    with pytest.raises(RunError, match=r"Host a has 100.0 MB of memory free"):
         check_room(A, need, replace(plenty, memory=10**8))
-    with pytest.raises(RunError, match=r"needs 3.00 GB for its partitions in /cache, which has 1.00 GB free"):
+    with pytest.raises(RunError, match=r"needs 3.0 GB for its partitions in /cache, which has 1.0 GB free"):
         check_room(A, need, replace(plenty, disk=10**9))
     tight = Room(10**9, 3 * 10**9, 1000, Path("/cache"))
     warnings = " ".join(check_room(A, need, tight))
