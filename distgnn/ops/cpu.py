@@ -153,3 +153,10 @@ def coalesce(rows: Tensor, cols: Tensor, values: Tensor, num_rows: int, num_cols
     if kept < rows.shape[0] // 2:  # a slice would hold on to all the memory
         out_cols, sums = out_cols[:kept].clone(), sums[:kept].clone()
     return indptr, out_cols[:kept], sums[:kept].to(values.dtype)
+
+
+def add_to_winners(cols: Tensor | None, arg: Tensor, grad: Tensor, of_x: Tensor) -> Tensor:
+    """Add the gradient of a max or min to the rows of `of_x` that gave it. Not a primitive: torch's ops do the same."""
+    arg, grad = arg.flatten(1).contiguous(), grad.flatten(1).contiguous()
+    call(_native.sparse.add_to_winners, cols, arg, grad, of_x.flatten(1))
+    return of_x

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from distgnn.ops import direct
+from distgnn.ops import cpu, direct
 from distgnn.ops.pattern import Pattern
 from distgnn.ops.primitives import EXTREMES, accumulator
 
@@ -49,6 +49,8 @@ def _to_x(name: str, pattern: Pattern, values: Tensor | None, x: Tensor, grad: T
         total = grad.new_zeros((pattern.num_cols, *grad.shape[1:]), dtype=dtype)
         if pattern.entries == 0:
             return total
+        if values is None and direct.on_plain_cpu(grad, arg, pattern.cols) and not direct.needs_gradient(grad):
+            return cpu.add_to_winners(pattern.cols, arg, grad.to(dtype), total)
         sources, slots = _winners(pattern, arg)
         share = grad.to(dtype) if values is None else grad * values.reshape(-1)[slots]
         return total.scatter_add_(0, sources, torch.where(arg < 0, 0, share))

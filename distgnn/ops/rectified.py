@@ -36,12 +36,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, then: Rectifie
     """`then(x weight^T + bias)`, for x of `[n, in_dim]`."""
     if then is None:
         return functional.linear(x, weight, bias)
-    if bias is None or not _has_kernel(x, weight, bias):
+    if bias is None or not has_kernel(x, weight, bias):
         return then(functional.linear(x, weight, bias))
     return _RectifiedLinear.apply(x, weight, bias, then)
 
 
-def _has_kernel(x: Tensor, weight: Tensor, bias: Tensor) -> bool:
+def has_kernel(x: Tensor, weight: Tensor, bias: Tensor) -> bool:
     return (
         x.is_cpu
         and direct.on_plain_cpu(x, weight, bias)

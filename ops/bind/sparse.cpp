@@ -16,6 +16,7 @@
 #include "sparse/rectified.h"
 #include "sparse/row_order.h"
 #include "sparse/runtime.h"
+#include "sparse/winners.h"
 
 namespace nb = nanobind;
 
@@ -286,6 +287,27 @@ void checked_rectified_weight_gradient(Array grad, Array x, double p, Array pass
   rectified_weight_gradient(layer, grads, inputs, weights, biases, threads);
 }
 
+i64 checked_mark_nonzero(Array matrix, Array marks, int threads) {
+  const Layer layer = layer_of(matrix, matrix, 0, marks);
+  const float* values = floats(matrix, {layer.rows, layer.out_dim});
+  nb::gil_scoped_release released;
+  return mark_nonzero(layer, values, threads);
+}
+
+void checked_add_to_winners(Optional cols, Array arg, Array grad, Array of_x, int threads) {
+  const i64 num_rows = extent(grad, 0), num_cols = extent(of_x, 0), columns = extent(grad, 1);
+  Pattern pattern{num_rows, num_cols, cols ? extent(*cols, 0) : num_cols, nullptr, {}, std::nullopt};
+  if (cols) pattern.cols = index_of(*cols, pattern.entries);
+  const auto* winners = static_cast<const i64*>(packed(arg, nb::dtype<i64>(), {num_rows, columns}));
+  const auto add = [&]<class A>(A) {
+    const auto* grads = static_cast<const A*>(packed(grad, nb::dtype<A>(), {num_rows, columns}));
+    auto* sums = static_cast<A*>(packed(of_x, nb::dtype<A>(), {num_cols, columns}));
+    nb::gil_scoped_release released;
+    add_to_winners(pattern, columns, winners, grads, sums, threads);
+  };
+  dtype_of(grad) == Dtype::f64 ? add(double{}) : add(float{});
+}
+
 }  // namespace
 
 void bind_sparse(nb::module_& parent) {
@@ -306,6 +328,8 @@ void bind_sparse(nb::module_& parent) {
   m.def("rectified_linear", checked_rectified_linear);
   m.def("rectified_x_gradient", checked_rectified_x_gradient);
   m.def("rectified_weight_gradient", checked_rectified_weight_gradient);
+  m.def("mark_nonzero", checked_mark_nonzero);
+  m.def("add_to_winners", checked_add_to_winners, "cols"_a.none(), "arg"_a, "grad"_a, "of_x"_a, "threads"_a);
 }
 
 }  // namespace distgnn

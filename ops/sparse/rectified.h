@@ -26,4 +26,8 @@ void rectified_x_gradient(const Layer& layer, const float* grad, const float* we
 void rectified_weight_gradient(const Layer& layer, const float* grad, const float* x, float* of_weight, float* of_bias,
                                int threads);
 
+// Fills layer.passed with where `matrix`, of [rows, out_dim], is not zero, and returns how many such places it has. The
+// two gradients are then products with that matrix which skip its zeros.
+i64 mark_nonzero(const Layer& layer, const float* matrix, int threads);
+
 }  // namespace distgnn::sparse

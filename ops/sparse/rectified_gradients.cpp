@@ -1,5 +1,8 @@
 // Both gradients add up rows of a dense matrix that the bits of a word pick, one strip of columns at a time.
 #include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cstring>
 
 #include "sparse/rectified.h"
 #include "sparse/runtime.h"
@@ -79,7 +82,38 @@ void sum_strips(const Layer& layer, const float* grad, const float* x, const Str
   }
 }
 
+// Bit k is set if values[k] is not zero, for up to 64 values.
+u64 nonzero_bits(const float* values, i64 n) {
+  static_assert(std::endian::native == std::endian::little);
+  unsigned char flags[64] = {};
+  for (i64 k = 0; k < n; ++k) flags[k] = values[k] != 0;
+  u64 bits = 0;
+  for (int k = 0; k < 64; k += 8) {
+    u64 eight;
+    std::memcpy(&eight, flags + k, 8);
+    bits |= (eight * 0x0102040810204080 >> 56) << k;  // the product gathers the eight flags in its top byte
+  }
+  return bits;
+}
+
 }  // namespace
+
+i64 mark_nonzero(const Layer& layer, const float* matrix, int threads) {
+  const i64 columns = layer.out_dim, words = layer.words();
+  std::atomic<i64> total{0};
+  parallel_ranges(layer.rows, columns, threads, [&](i64 from, i64 to) {
+    i64 count = 0;
+    for (i64 row = from; row < to; ++row) {
+      for (i64 word = 0; word < words; ++word) {
+        const u64 bits = nonzero_bits(matrix + row * columns + 64 * word, std::min<i64>(64, columns - 64 * word));
+        layer.passed[row * words + word] = bits;
+        count += std::popcount(bits);
+      }
+    }
+    total += count;
+  });
+  return total;
+}
 
 void rectified_x_gradient(const Layer& layer, const float* grad, const float* weight, float* of_x, int threads) {
   constexpr i64 tile = 192;

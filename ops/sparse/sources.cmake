@@ -18,7 +18,8 @@ target_sources(_native PRIVATE
   ${sparse}/slots.cpp
   ${sparse}/sort.cpp
   ${sparse}/spmm_coo.cpp
-  ${sparse}/spmm_csr.cpp)
+  ${sparse}/spmm_csr.cpp
+  ${sparse}/winners.cpp)
 target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
 set_source_files_properties(${sparse}/bins.cpp ${sparse}/slots.cpp PROPERTIES
   COMPILE_OPTIONS "-fno-trapping-math;-fno-math-errno")
