@@ -12,6 +12,7 @@ install: .venv/.installed
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(PIP) "setuptools>=70.1" scikit-build-core nanobind cmake ninja
 	$(PIP) --no-build-isolation --editable ".[dev]"
+	$(PIP) --no-deps --only-binary dgl dgl==1.1.3 || echo "DGL has no wheel for this system, so its bridge's tests will skip."
 	touch $@
 
 demo: install

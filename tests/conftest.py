@@ -5,6 +5,8 @@ import pytest
 
 # Before OpenMP loads. Its threads otherwise spin, which makes small ops many times slower on a busy machine.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# Without a backend, DGL writes its choice of one into the user's home.
+os.environ["DGLBACKEND"] = "pytorch"
 
 from distgnn import _native
 

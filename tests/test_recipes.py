@@ -134,6 +134,8 @@ def test_the_server_answers_as_the_scorer_does_and_outlives_bad_requests(tmp_pat
 @pytest.mark.parametrize("page", ["own-models.md", "migrating.md"])
 def test_a_pages_examples_run_in_order_and_print(page, capsys):
     pytest.importorskip("torch_geometric")
+    if page == "migrating.md":
+        pytest.importorskip("dgl")
     examples, names = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL), {}
     assert examples
     for example in examples:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from distgnn._lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from distgnn.nn import pyg
+    from distgnn.nn import dgl, pyg
     from distgnn.nn.config import ModelConfig
     from distgnn.nn.description import Description
     from distgnn.nn.edge_inputs import encode_ages
@@ -34,6 +34,7 @@ __all__ = [
     "TabularNet",
     "aggregate_neighbors",
     "as_block",
+    "dgl",
     "encode_ages",
     "neighbor_weights",
     "pyg",
@@ -57,6 +58,7 @@ __getattr__ = lazy_exports(
         "aggregate_neighbors": "estimates",
         "neighbor_weights": "estimates",
         "as_block": "whole_graph",
+        "dgl": "dgl",
         "pyg": "pyg",
     },
 )

@@ -1,7 +1,8 @@
-"""PyG's layers with `propagate` replaced. They keep PyG's names, since only their speed differs."""
+"""PyG's layers on our ops. They keep PyG's names, since only their speed differs."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch.autograd import forward_ad
 from torch_geometric import nn as pyg
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
+from distgnn.nn._bridging import KeptPattern, are_plain, convolve, is_bare, sort_by_row
 from distgnn.ops.arguments import check_floats, check_index, pattern_of, stored_values
 from distgnn.ops.pattern import Pattern
 from distgnn.ops.primitives import accumulator
@@ -20,23 +22,60 @@ _HOOKS = [
     for stage in ("propagate", "message", "aggregate", "message_and_aggregate")
     for when in ("", "_pre")
 ]
+# For a layer with `cached=True`: PyG's cache, and our pattern and values of it. Here they are not copied or pickled.
+_KEPT: WeakKeyDictionary[torch.nn.Module, tuple[Any, Any, Any]] = WeakKeyDictionary()
 
 
 class GCNConv(pyg.GCNConv):
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
-        """PyG picks out self-loops with a mask, for which the host waits for the GPU. Here they only weigh 0."""
-        adds_loops = self.normalize and self.add_self_loops and not self.cached
-        is_list = type(edge_index) is Tensor and edge_index.layout == torch.strided and isinstance(x, Tensor)
-        if not (adds_loops and is_list and _reduction_of(self) == "sum"):
+        if not (isinstance(x, Tensor) and type(edge_index) is Tensor and _reduction_of(self) == "sum"):
             return super().forward(x, edge_index, edge_weight)
-        num_nodes = x.shape[self.node_dim]
-        if edge_weight is None:  # PyG then ignores `improved`
-            edge_index, edge_weight = _with_loops(edge_index, x.new_ones(edge_index.shape[1]), num_nodes, 1)
-        else:
-            edge_index, edge_weight = _with_loops(edge_index, edge_weight, num_nodes, 2 if self.improved else 1)
-        edge_index, edge_weight = gcn_norm(edge_index, edge_weight, num_nodes, add_self_loops=False)
+        if self.normalize:
+            edge_index, edge_weight = self._cached_edge_index or self._normalised(x, edge_index, edge_weight)
+        out = self._convolve(x, edge_index, edge_weight)
+        if out is not None:
+            return out
         out = self.propagate(edge_index, x=self.lin(x), edge_weight=edge_weight)
         return out if self.bias is None else out + self.bias
+
+    def _normalised(self, x: Tensor, edges: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        num_nodes, adds_loops = x.shape[self.node_dim], self.add_self_loops
+        if adds_loops and not self.cached and edges.layout == torch.strided:
+            # PyG picks out self-loops with a mask, for which the host waits for the GPU. Here they only weigh 0.
+            fill = 2 if self.improved and weights is not None else 1  # without weights, PyG ignores `improved`
+            weights = x.new_ones(edges.shape[1]) if weights is None else weights
+            edges, weights = _with_loops(edges, weights, num_nodes, fill)
+            adds_loops = False
+        normalised = gcn_norm(edges, weights, num_nodes, self.improved, adds_loops, self.flow, x.dtype)
+        if self.cached:
+            self._cached_edge_index = normalised
+        return normalised
+
+    def _convolve(self, x: Tensor, edges: Tensor, weights: Tensor | None) -> Tensor | None:
+        """The whole layer in the cheaper order, or None if `lin` has to be called as PyG calls it."""
+        lin = self.lin
+        if not (are_plain(x) and is_bare(lin, pyg.Linear) and lin.bias is None and are_plain(x, lin.weight)):
+            return None
+        matrix = _matrix_of(self, edges, (x, x), weights, None)
+        if matrix is None or not (matrix.values is None or are_plain(x, matrix.values)):
+            return None
+        pattern, values = matrix
+        multiply = pattern.multiply
+        if self.normalize and self._cached_edge_index is not None and values is not None and not values.requires_grad:
+            kept, values = self._kept(pattern, values)
+            multiply = kept.multiply
+        return convolve(multiply, values, pattern.num_rows, x, lin.weight, self.bias)
+
+    @torch.inference_mode(False)
+    def _kept(self, pattern: Pattern, values: Tensor) -> tuple[KeptPattern, Tensor]:
+        """The cached matrix as CSR."""
+        cache, kept, kept_values = _KEPT.get(self, (None, None, None))
+        if cache is not self._cached_edge_index or kept.pattern.num_cols != pattern.num_cols:
+            if not pattern.compressed:
+                pattern, order = sort_by_row(pattern)
+                values = values.index_select(0, order)
+            _KEPT[self] = _, kept, kept_values = self._cached_edge_index, KeptPattern(pattern), values
+        return kept, kept_values
 
     def propagate(self, edge_index: Any, x: Tensor, edge_weight: Tensor | None, size: Any = None) -> Tensor:
         out = _propagate(self, edge_index, (x, x), edge_weight, size)
@@ -80,12 +119,17 @@ def _reduction_of(layer: Any) -> str | None:
     return _REDUCTIONS.get(type(layer.aggr_module))
 
 
-def _propagate(
+class _Matrix(NamedTuple):
+    pattern: Pattern
+    values: Tensor | None  # [E, 1]
+
+
+def _matrix_of(
     layer: Any, edges: Any, x: tuple[Tensor, Tensor | None], weights: Tensor | None, size: Any
-) -> Tensor | None:
-    """Aggregate as PyG would, or return None to leave this call to it."""
-    reduce, (src, dst) = _reduction_of(layer), x
-    if reduce is None or not isinstance(edges, Tensor) or src.dim() != 2 or layer.node_dim == 1:
+) -> _Matrix | None:
+    """What PyG would multiply by, or None if our ops cannot."""
+    src, dst = x
+    if not isinstance(edges, Tensor) or src.dim() != 2 or layer.node_dim == 1:
         return None
 
     if edges.layout == torch.strided:
@@ -102,8 +146,19 @@ def _propagate(
         return None
 
     check_floats("x", src, pattern.rows, pattern.num_cols, "source node")
+    return _Matrix(pattern, None if weights is None else weights.reshape(-1, 1))
+
+
+def _propagate(
+    layer: Any, edges: Any, x: tuple[Tensor, Tensor | None], weights: Tensor | None, size: Any
+) -> Tensor | None:
+    """Aggregate as PyG would, or return None to leave this call to it."""
+    reduce = _reduction_of(layer)
+    if reduce is None or (matrix := _matrix_of(layer, edges, x, weights, size)) is None:
+        return None
+    (pattern, values), src = matrix, x[0]
     dtype = src.dtype
-    if weights is not None:
-        dtype = torch.promote_types(dtype, weights.dtype)
-        weights = weights.reshape(-1, 1).to(accumulator(dtype))
-    return pattern.reduce(src.to(dtype).unsqueeze(1), (reduce,), weights).flatten(1)
+    if values is not None:
+        dtype = torch.promote_types(dtype, values.dtype)
+        values = values.to(accumulator(dtype))
+    return pattern.reduce(src.to(dtype).unsqueeze(1), (reduce,), values).flatten(1)

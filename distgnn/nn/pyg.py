@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
+from distgnn._system import keep_freed_memory
 from distgnn.graph.batch import Batch, Block
 from distgnn.ops.arguments import pattern_of
 
@@ -13,11 +14,15 @@ __all__ = ["Bipartite", "accelerate", "from_batch", "from_block"]
 Model = TypeVar("Model", bound=nn.Module)
 
 
-def accelerate(model: Model) -> Model:
+def accelerate(model: Model, keep_memory: bool = True) -> Model:
     """Make the `GCNConv` and `SAGEConv` layers of a PyG model propagate through distgnn's ops, in place.
 
-    Parameters, `state_dict` and results stay as they are. A call that our ops have no equal for (an LSTM aggregator,
-    an explanation, hooks on messages) is left to PyG. Raises ValueError if the model has no such layer.
+    Parameters, `state_dict` and results stay as they are, up to rounding. A call that our ops have no equal for (an
+    LSTM aggregator, an explanation, hooks on messages) is left to PyG.
+
+    Args:
+        model: Raises ValueError if it has no such layer.
+        keep_memory: Tell glibc, for the whole process, to keep freed memory for the next step's tensors.
     """
     try:
         from distgnn.nn._pyg_layers import REPLACEMENTS
@@ -31,6 +36,8 @@ def accelerate(model: Model) -> Model:
     for layer in layers:
         layer.__class__ = REPLACEMENTS.get(type(layer), type(layer))
         layer.__dict__.pop("propagate", None)  # PyG pins its own there when `explain` is switched
+    if keep_memory:
+        keep_freed_memory()
     return model
 
 

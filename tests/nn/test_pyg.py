@@ -6,8 +6,8 @@ import torch
 
 from distgnn import Graph
 from distgnn.nn import pyg as bridge
-from distgnn.ops.pattern import Pattern
 from distgnn.sampling import NeighborSampler
+from tests.nn.bridged import uses_our_ops
 from tests.nn.graphs import random_graph
 from tests.ops.reference import randn
 
@@ -21,16 +21,9 @@ def assert_unchanged(model, *arguments, through_our_ops=True, **keywords):
     inputs = [t for t in (*arguments, *keywords.values()) if getattr(t, "requires_grad", False)]
     for candidate in (model, bridge.accelerate(copy.deepcopy(model))):
         out = candidate(*arguments, **keywords)
-        assert ("distgnn" in " ".join(backward_nodes(out.grad_fn))) == (through_our_ops and candidate is not model)
+        assert uses_our_ops(out) == (through_our_ops and candidate is not model)
         results.append((out, torch.autograd.grad(out.square().sum(), [*inputs, *candidate.parameters()])))
     torch.testing.assert_close(*results)
-
-
-def backward_nodes(node):
-    if node is not None:
-        yield node.name()
-        for parent, _ in node.next_functions:
-            yield from backward_nodes(parent)
 
 
 def features():
@@ -50,8 +43,39 @@ def edges(request):
 
 
 @pytest.mark.parametrize("options", [{}, {"improved": True}, {"cached": True}, {"normalize": False, "aggr": "mean"}])
-def test_gcn_is_unchanged(edges, options):
-    assert_unchanged(pyg.GCNConv(5, 3, **options), features(), edges)
+@pytest.mark.parametrize("width", [3, 7])
+def test_gcn_is_unchanged(edges, options, width):
+    conv = pyg.GCNConv(5, width, **options)
+    torch.nn.init.normal_(conv.bias)
+    assert_unchanged(conv, features(), edges)
+
+
+def test_a_cached_gcn_keeps_its_graph_until_it_is_reset():
+    theirs, x = pyg.GCNConv(5, 3, cached=True).double(), features()
+    ours, first, second = bridge.accelerate(copy.deepcopy(theirs)), GRAPH.edge_index, GRAPH.edge_index.flip(0)
+    for edges, reset in ((first, False), (second, False), (second, True)):
+        results = []
+        for conv in (theirs, ours):
+            if reset:
+                torch.manual_seed(0)
+                conv.reset_parameters()
+            out = conv(x, edges)
+            results.append((out, torch.autograd.grad(out.square().sum(), x)))
+        torch.testing.assert_close(*results)
+
+
+def test_a_hook_on_a_gcns_linear_layer_still_runs():
+    conv = pyg.GCNConv(5, 7)
+    conv.lin.register_forward_hook(lambda layer, inputs, out: out.tanh())
+    assert_unchanged(conv, features(), GRAPH.edge_index)
+
+
+@pytest.mark.parametrize("keep_memory", [False, True])
+def test_the_allocator_is_tuned_unless_refused(keep_memory, monkeypatch):
+    calls = []
+    monkeypatch.setattr(bridge, "keep_freed_memory", lambda: calls.append(True))
+    bridge.accelerate(pyg.GCNConv(5, 3), keep_memory=keep_memory)
+    assert len(calls) == keep_memory
 
 
 @pytest.mark.parametrize("options", [{}, {"aggr": "sum", "project": True}, {"root_weight": False, "normalize": True}])
@@ -72,7 +96,7 @@ def test_whole_models_are_unchanged_and_can_still_be_saved(make):
     state = model.state_dict()
     restored = pickle.loads(pickle.dumps(bridge.accelerate(bridge.accelerate(model))))
     torch.testing.assert_close(restored.state_dict(), state)
-    assert "distgnn" in " ".join(backward_nodes(restored(features(), GRAPH.edge_index).grad_fn))
+    assert uses_our_ops(restored(features(), GRAPH.edge_index))
 
 
 @pytest.mark.parametrize("options", [{"aggr": "max"}, {"aggr": ["mean", "std"]}, {"flow": "target_to_source"}])
@@ -106,13 +130,12 @@ def test_pyg_layers_on_a_converted_batch_equal_the_whole_graph(accelerated):
     torch.testing.assert_close(h[batch.seed_index.tolist()], expected)
 
 
-def test_the_bridge_outlasts_an_explanation_and_leaves_torch_func_to_pyg(monkeypatch):
+def test_the_bridge_outlasts_an_explanation_and_leaves_torch_func_to_pyg():
     conv, x, edges = pyg.GCNConv(4, 3), torch.randn(3, 4), torch.tensor([[0, 1], [1, 2]])
     expected = torch.func.jvp(lambda x: conv(x, edges), (x,), (x,))
     bridge.accelerate(conv)
     torch.testing.assert_close(torch.func.jvp(lambda x: conv(x, edges), (x,), (x,)), expected)
     conv.explain = True
     conv.explain = False
-    monkeypatch.delattr(Pattern, "reduce")
-    with pytest.raises(AttributeError, match="reduce"):
-        conv(x, edges)
+    assert uses_our_ops(conv(x, edges))
+    assert uses_our_ops(conv.propagate(edges, x=x.requires_grad_(), edge_weight=None))

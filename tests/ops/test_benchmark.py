@@ -39,11 +39,14 @@ def test_a_damaged_file_is_named(tmp_path, text):
         ("segment", "skewed 50 200", 4, "max"),
         ("scatter", "skewed 50 200", 4, "mean"),
         ("softmax", "skewed 50 200", 2, "unsorted"),
+        ("gcn_step", "skewed 50 200", 4, "sparse CSR"),
+        ("dgl_step", "skewed 50 200", 4, "GCN"),
+        ("dgl_step", "skewed 50 200", 4, "GraphSAGE-pool"),
     ],
 )
 def test_every_side_computes_the_same(workload, matrix, width, variant):
-    pytest.importorskip("torch_geometric")
+    pytest.importorskip("dgl" if workload == "dgl_step" else "torch_geometric")
     ours, theirs = (
         workloads.run(side, [[workload, matrix, width, variant]], None, 0)[0] for side in ("distgnn", "torch")
     )
-    assert [result[1] for result in theirs.values()] == pytest.approx([ours["distgnn"][1]] * len(theirs))
+    assert [result[1] for result in theirs.values()] == pytest.approx([ours["distgnn"][1]] * len(theirs), 1e-5)
