@@ -40,6 +40,13 @@ def test_the_command_takes_trains_keys_and_finds_nothing_wrong_with_sound_data(t
     assert lines[-1] == "no warnings"
 
 
+def test_the_size_of_the_edges_counts_their_times_and_relations():
+    ends = np.arange(1000) % 300
+    graph = Graph.from_edges(ends, ends[::-1], 300, times=np.arange(1000), relations=ends % 2)
+    lines = lines_of(store_of(np.arange(300) % 2, graph=graph))
+    assert "edges and edge data 40.0 kB" in lines  # 2,000 with the reverses: a source, an id, a time and a relation
+
+
 def test_degrees_leave_out_self_loops_and_isolated_nodes_have_no_other_edge():
     graph = Graph.from_edges([1, 2, 2, 3, 0, 4], [0, 0, 0, 0, 0, 4], 8)
     lines = lines_of(store_of(np.arange(8) % 2, {"train": np.arange(4)}, graph))

@@ -22,7 +22,8 @@ ROWS_KEPT = 4  # how often a step holds each layer's input and output, gradients
 
 def on_one_host(store: Store, task: Task, config: Config, degrees: Degrees) -> Rows:
     graph, sampler = store.graph, config.sampler
-    weighted = 8 if sampler.prob else 4 if sampler.mask else 0
+    mask_bytes = 4 if sampler.mask else 0
+    weighted = 8 if sampler.prob else mask_bytes
     hidden_layers = min(2, len(sampler.hops) - 1)  # one is read while the next is written
     halves = {"features in float16": store.features.nbytes // 2} if config.train.feature_precision == "float16" else {}
     files = {
@@ -74,8 +75,8 @@ def by_partition(store: Store, task: Task, config: Config, count: int, threads: 
 
 def _edge_bytes(store: Store) -> int:
     graph = store.graph
-    ids = [] if graph.edge_ids is None else [graph.edge_ids]
-    return sum(array[:1].nbytes for array in (graph.indices, *ids, *graph.edge_data.values()))
+    arrays = [graph.indices, graph.edge_ids, graph.times, graph.relations, store._arrays.get("mirrored")]
+    return sum(array[:1].nbytes for array in (*arrays, *graph.edge_data.values()) if array is not None)
 
 
 def _outline_bytes(store: Store) -> int:
