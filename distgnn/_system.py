@@ -14,7 +14,7 @@ def usable_cores() -> int:
     """The cores that this process may use, within its affinity and its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        quota, period = (CGROUP_ROOT / "cpu.max").read_text().split()
         return max(1, min(cores, math.ceil(int(quota) / int(period))))
     except (OSError, ValueError):  # no cgroup, or a quota of "max"
         return cores
@@ -36,9 +36,12 @@ def available_memory() -> int:
 
 def _memory_cgroups() -> Iterator[tuple[Path, str, tuple[str, str]]]:
     """This process's groups and those above them, in either version: the folder, its limit, and what counts as used."""
-    for line in CGROUPS.read_text().splitlines() if CGROUPS.exists() else ():
+    if not CGROUPS.exists():
+        return
+    for line in CGROUPS.read_text().splitlines():
         _, controllers, name = line.split(":", 2)
-        for group in (Path(name.lstrip("/")), *Path(name.lstrip("/")).parents):
+        own = Path(name.lstrip("/"))
+        for group in (own, *own.parents):
             if controllers == "":
                 yield CGROUP_ROOT / group, "memory.max", ("anon", "shmem")
             elif "memory" in controllers.split(","):

@@ -24,6 +24,11 @@ def listing(names: Sequence[object]) -> str:
     return ", ".join(short(str(name)) for name in names[:MOST_LISTED]) + rest
 
 
+def shortened(names: list[str]) -> str:
+    """A longer `listing`, of whole names, which a user may have to type."""
+    return ", ".join(names[:20]) + (f" and {len(names) - 20:,} more" if len(names) > 20 else "")
+
+
 def with_share(count: int, total: int) -> str:
     return f"{count:,} ({count / total:.1%})" if count else "0"
 

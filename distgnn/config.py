@@ -47,7 +47,6 @@ PLACEMENT = (
     "train.device",
     "data.",
 )
-DEFINING_DATA_KEYS = ("data.random_edge_seed",)
 
 
 @dataclass
@@ -122,8 +121,10 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     """Turn "key=value" strings, or a mapping with dotted or nested keys, into dotted keys."""
     if isinstance(overrides, Mapping):
         return dict(_flatten(overrides))
+    if isinstance(overrides, str):
+        overrides = [overrides]
     parsed = {}
-    for item in [overrides] if isinstance(overrides, str) else overrides or ():
+    for item in overrides or ():
         key, equals, value = str(item).partition("=")
         if not equals or not key.strip():
             raise ConfigError(f"{item!r} is not of the form key=value.")
@@ -175,9 +176,11 @@ def to_yaml(config: Config) -> str:
 
 def differences(saved: Mapping[str, Any], config: Config) -> list[str]:
     """Describe each key that defines the run and has changed. Keys that `saved` predates have their defaults."""
-    before, now = (parse_overrides(dataclasses.asdict(c)) for c in (compose(Config, parse_overrides(saved)), config))
-    # A decaying rate is a function of the run's length.
-    also = (*DEFINING_DATA_KEYS, *(["train.epochs"] if config.optim.schedule != "constant" else []))
+    before = parse_overrides(dataclasses.asdict(compose(Config, parse_overrides(saved))))
+    now = parse_overrides(dataclasses.asdict(config))
+    also = ["data.random_edge_seed"]
+    if config.optim.schedule != "constant":  # a decaying rate is a function of the run's length
+        also.append("train.epochs")
     defining = (key for key in sorted({*before, *now}) if not key.startswith(PLACEMENT) or key in also)
     return [
         f"{key} was {before.get(key)!r}, now {now.get(key)!r}" for key in defining if before.get(key) != now.get(key)
@@ -239,9 +242,11 @@ def _assign(section: Any, path: list[str], key: str, value: Any, root: type) -> 
 
 def _converted(schema: type, name: str, kind: Any, key: str, given: Any) -> Any:
     """Let OmegaConf check the value against the field's type."""
-    value = (
-        os.fspath(given) if isinstance(given, os.PathLike) else given.tolist() if hasattr(given, "tolist") else given
-    )
+    value = given
+    if isinstance(given, os.PathLike):
+        value = os.fspath(given)
+    elif hasattr(given, "tolist"):
+        value = given.tolist()
     if kind is str and isinstance(value, str) and value != "" and not (isinstance(value, Text) and value == "null"):
         return str(value)  # as typed: YAML would turn 007 into 7, and OmegaConf would resolve ${...}
     if kind == list[str]:

@@ -15,8 +15,8 @@ from distgnn.api.csv_text import read_back, restored
 from distgnn.api.listed_relations import relation_column, relation_numbers, relations_of
 from distgnn.api.paths import expanded
 from distgnn.data.config import DataConfig
-from distgnn.data.tables import column_names, read_columns, read_listed_times
 from distgnn.data.tables.frames import is_frame
+from distgnn.data.tables.id_lists import column_names, read_columns, read_listed_times
 from distgnn.data.tables.names import TIMES
 from distgnn.data.times import ticks_of
 from distgnn.errors import ConfigError, DataError, require
@@ -29,10 +29,10 @@ from distgnn.graph.column_names import plain_name
 class Listed:
     """`at`, `times` and `relations` are as in a `Query`. With `reverse`, the nodes are links' dsts."""
 
-    nodes: ListedIds | None
-    pairs: list[ListedIds] | None
-    at: int | None
-    times: np.ndarray | None
+    nodes: ListedIds | None = None
+    pairs: list[ListedIds] | None = None
+    at: int | None = None
+    times: np.ndarray | None = None
     relations: np.ndarray | None = None
     candidates: ListedIds | None = None
     reverse: bool = False
@@ -49,7 +49,9 @@ class Listed:
             nodes, pairs = (questions, None) if encoding.get("task", "node") == "node" else (None, questions)
         # A list of nodes may be cut from their own table, whose time says when each appeared.
         asks_repeatedly = "questions" in encoding and not encoding["questions"]["in_graph"]
-        timed = pairs if pairs is not None else nodes if questions is not None or asks_repeatedly else None
+        timed = pairs
+        if pairs is None and (questions is not None or asks_repeatedly):
+            timed = nodes
         times = listed_times(timed, keys, encoding)
         if at is not None and times is not None:
             say("at= takes the place of the listed times")
@@ -85,9 +87,9 @@ class Listed:
         if self.nodes is None:
             return None
         of_any_type = output == "embeddings" and store.task != "node"  # where seeds are pairs, every type has them
-        return self.nodes.rows_in(
-            store, range(len(store.node_types)) if of_any_type else [store.seed_types[self.reverse]]
-        )
+        if of_any_type:
+            return self.nodes.rows_in(store, range(len(store.node_types)))
+        return self.nodes.rows_in(store, [store.seed_types[1 if self.reverse else 0]])
 
     def pair_rows(self, store: Outline) -> np.ndarray | None:
         if self.pairs is None:
@@ -145,11 +147,11 @@ class ListedIds:
         return number
 
 
-def listed_nodes(nodes: Any, keys: DataConfig, encoding: dict[str, Any] | None, first_end: int = 0) -> ListedIds:
+def listed_nodes(nodes: Any, keys: DataConfig, encoding: dict[str, Any], first_end: int = 0) -> ListedIds:
     """`nodes` is a file, a data frame or a sequence. Of a table with both ends of edges, `first_end` is read."""
     if not _is_table(nodes):
         return ListedIds(_as_text(_as_list(nodes)), "the listed nodes")
-    columns, table, spelling = key_names(encoding or {}), _located(nodes), _spelling(nodes, keys)
+    columns, table, spelling = key_names(encoding), _located(nodes), _spelling(nodes, keys)
     id_column, ends = columns.get("id") or "id", [columns.get(end) or end for end in ("src", "dst")]
     names = column_names(table, spelling, [id_column, *ends])
     end = next((end for end in (first_end, 1 - first_end) if ends[end] in names and id_column not in names), None)
@@ -157,10 +159,10 @@ def listed_nodes(nodes: Any, keys: DataConfig, encoding: dict[str, Any] | None, 
     return ListedIds(ids, "the listed nodes" if is_frame(nodes) else os.fspath(nodes), header, end=end)
 
 
-def listed_pairs(pairs: Any, keys: DataConfig, encoding: dict[str, Any] | None) -> list[ListedIds]:
+def listed_pairs(pairs: Any, keys: DataConfig, encoding: dict[str, Any]) -> list[ListedIds]:
     """The sources and the targets. `pairs` is a file, a data frame, a sequence or an `[n, 2]` array."""
     if _is_table(pairs):
-        columns = key_names(encoding or {})
+        columns = key_names(encoding)
         ends = [columns.get(end) or end for end in ("src", "dst")]
         (src, dst), header = read_columns(_located(pairs), 2, _spelling(pairs, keys), ends)
     else:
@@ -189,9 +191,9 @@ def _without_relations(triples: Any, keys: DataConfig, encoding: dict[str, Any])
     return triples, relation_numbers(names, relations_of(encoding), "pairs")
 
 
-def listed_times(listed: Any, keys: DataConfig, encoding: dict[str, Any] | None) -> np.ndarray | None:
+def listed_times(listed: Any, keys: DataConfig, encoding: dict[str, Any]) -> np.ndarray | None:
     """When each row is asked, if the run has times and `listed` is a table that has them too."""
-    if encoding is None or "time" not in encoding or not _is_table(listed):
+    if "time" not in encoding or not _is_table(listed):
         return None
     return read_listed_times(_located(listed), _spelling(listed, keys), time_names(encoding), encoding)
 

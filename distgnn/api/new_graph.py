@@ -11,10 +11,7 @@ from distgnn.errors import ConfigError
 WHOLE_SOURCES = {"path", "name", "generate"}
 TABLE_SOURCES = {"tables", "schema", "edges", "nodes", "features"}
 # What else may be said of a new graph. Everything else is in the encoding.
-READING_KEYS = {
-    *("root", "mirror", "cache", "random_edge_seed", "src", "dst", "id", "label", "unknown_nodes"),
-    *("header", "decimal", "quotes", "text_encoding"),
-}
+READING_KEYS = {"root", "mirror", "cache", "random_edge_seed", "src", "dst", "id", "label", "unknown_nodes", *TEXT_KEYS}
 
 
 def named_sources(given: dict[str, Any]) -> set[str]:

@@ -21,10 +21,8 @@ from distgnn.training.tasks.choice import task_from
 from distgnn.training.tasks.task import Task
 
 # The run's keys that bear on its outputs, and the keys that a user may give.
-KEPT = (
-    *("data.", "model.", "sampler.", "seed"),
-    *("train.task", "train.init_from", "train.batch_size", "train.precision", "train.feature_precision"),
-)
+KEPT_TRAIN_KEYS = ("train.task", "train.init_from", "train.batch_size", "train.precision", "train.feature_precision")
+KEPT = ("data.", "model.", "sampler.", "seed", *KEPT_TRAIN_KEYS)
 ALLOWED = ("cluster.", "gpu.", "train.device", "data.", "train.precision")
 
 
@@ -51,7 +49,7 @@ class Trained:
     recorded_outputs: dict[str, Any] | None
     config: Config
     given_data: dict[str, Any]
-    has_cluster_keys: bool = False
+    has_cluster_keys: bool
 
     @classmethod
     def open(cls, run: str, given: dict[str, Any]) -> Trained:

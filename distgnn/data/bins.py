@@ -14,6 +14,7 @@ import numpy as np
 
 from distgnn.data.contents import Contents
 from distgnn.data.node_split import split_mask
+from distgnn.graph.arrays import with_slices
 from distgnn.graph.clock import END_OF_TIME
 
 # A type's columns with more than two values share this many bins, within the limits per column.
@@ -38,16 +39,14 @@ class BinFitter:
         self._samples: list[list[np.ndarray]] = [[] for _ in self._rows]
 
     def watch(self, stream: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        start = 0
-        for part in stream:
-            most = max(1, min(SAMPLE_ROWS, SAMPLE_VALUES // max(1, part.shape[1])))
+        for part, features in with_slices(stream):
+            most = max(1, min(SAMPLE_ROWS, SAMPLE_VALUES // max(1, features.shape[1])))
             for rows, sampled, sample in zip(self._rows, self._sampled, self._samples, strict=True):
                 chosen = rows[:: 1 + len(rows) // most]
-                first, last = np.searchsorted(chosen, [start, start + len(part)])
+                first, last = np.searchsorted(chosen, [part.start, part.stop])
                 sampled.append(chosen[first:last])
-                sample.append(part[chosen[first:last] - start])
-            start += len(part)
-            yield part
+                sample.append(features[chosen[first:last] - part.start])
+            yield features
 
     def fit(self) -> list[Bins]:
         found = []
@@ -72,8 +71,10 @@ def fit_bins(sample: np.ndarray) -> Bins:
         for low, high in pairwise(ends):
             if high - low > NARROWEST:
                 mean = np.clip((values - low) / (high - low), 0, 1).mean()
-                for key, value in zip(bins, (column, float(low), float(high), round(float(mean), 3)), strict=True):
-                    bins[key].append(value)
+                bins["column"].append(column)
+                bins["low"].append(float(low))
+                bins["high"].append(float(high))
+                bins["mean"].append(round(float(mean), 3))
     return bins
 
 

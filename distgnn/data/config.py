@@ -24,7 +24,9 @@ LISTS = ("label", "unlabelled", "features", "categorical", "edge_features")
 NOT_OF_DATABASES = {
     "data.tables has all tables": ("edges", "nodes"),
     "each of data.tables has its own, as in data.schema.TABLE.id and data.schema.TABLE.features": (
-        *("id", "features", "edge_features"),
+        "id",
+        "features",
+        "edge_features",
     ),
     "it is for data.edges, not for data.tables": ("bipartite", "relation", "repeats", "unknown_nodes", "undirected"),
 }
@@ -44,14 +46,16 @@ class TableKeys:
 
     @classmethod
     def parse(cls, given: Any, key: str) -> "TableKeys":
-        known = list(asdict(cls()))[:-1]
+        known = ("path", "id", "time", "links", "features", "skip")
         require(isinstance(given, dict | None), key, given, f"a section with some of the keys {', '.join(known)}")
         values: dict[str, Any] = {}
         for name, value in (given or {}).items():
             if name not in known:
                 raise ConfigError(f"{key}.{name} is not a config key.{suggest(name, known)}")
-            if value is None or (name == "skip" and isinstance(value, bool)):
-                values |= {} if value is None else {name: value}
+            if value is None:
+                continue
+            if name == "skip" and isinstance(value, bool):
+                values[name] = value
             elif name == "links":
                 require(isinstance(value, dict), f"{key}.links", value, "a section, as in links.COLUMN=TABLE")
                 values[name] = dict(_links(value, f"{key}.links"))
@@ -251,13 +255,17 @@ class DataConfig:
     def listed(self, key: str) -> list[str]:
         """The names under one of `LISTS`."""
         value = getattr(self, key) or []
-        return [] if value == ["null"] else [value] if isinstance(value, str) else value
+        if isinstance(value, str):
+            return [value]
+        return [] if value == ["null"] else value
 
     def shares(self, task: str, given: Collection[str] | None = None) -> tuple[float, float]:
         """Of validation and test. `given` names the splits that are not empty, where the data comes with a split."""
         valid, test = (0.05, 0.1) if task == "link" else (0.2, 0.2)
         if given is not None:
-            valid, test = 0 if "valid" in given else 0.2 if task == "node" else 0.05, 0
+            valid, test = 0, 0
+            if "valid" not in given:
+                valid = 0.2 if task == "node" else 0.05
             keys = [f"{name}_share" for name in given]
             self.refuse(keys, "that split is given already, and only data.split=random draws it anew")
         valid = valid if self.valid_share is None else self.valid_share

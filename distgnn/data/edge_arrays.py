@@ -109,7 +109,9 @@ def _features(data: Mapping[str, np.ndarray], contents: Contents, request: Reque
 
 def _refuse_copies_of_labels(data: Mapping[str, np.ndarray], labels: Labels, is_trained_on: np.ndarray) -> None:
     rows = np.flatnonzero(is_trained_on)
+    if len(rows) == 0:
+        return
     rows = rows[:: 1 + len(rows) // LEAK_ROWS]
-    for name, values in data.items() if len(rows) else ():
+    for name, values in data.items():
         if vectors_give_away(values[rows].reshape(len(rows), -1).astype(np.float64), labels.values[rows]):
             raise DataError(f"The edge data {name} alone gives the label away. Remove the label's columns from it.")

@@ -38,7 +38,7 @@ class EdgeSorter:
         self._record = np.dtype([("src", ids), ("dst", ids), *columns])
         wanted = 1 + self._expected_edges * self._record.itemsize // BUCKET_BYTES
         self._bucket_nodes = max(1, -(-self._num_nodes // wanted))
-        self.num_buckets = -(-self._num_nodes // self._bucket_nodes)
+        self._num_buckets = -(-self._num_nodes // self._bucket_nodes)
 
     def add(self, edges: Edges) -> int:
         """Return the number of edges so far."""
@@ -78,7 +78,7 @@ class EdgeSorter:
 
     def _buckets(self) -> Iterator[tuple[str, int, int]]:
         """Each one's name, first node and count of nodes. One that has far more than its share of edges is divided."""
-        for bucket in range(self.num_buckets):
+        for bucket in range(self._num_buckets):
             first, name = bucket * self._bucket_nodes, str(bucket)
             count, degrees = min(self._bucket_nodes, self._num_nodes - first), np.zeros(1, np.int64)
             paths = [path for kind in KINDS if (path := self._folder / f"{kind}-{name}").exists()]
@@ -105,8 +105,10 @@ class EdgeSorter:
     def _order(self, records: np.ndarray, first: int, count: int) -> np.ndarray | None:
         """These are in order of their targets. None if of relation and time too, as their table often was."""
         keys = {name: records[f"data{self._names.index(name)}"] for name in SORTED_BY if name in self._names}
+        if not keys:
+            return None
         is_in_order = np.ones(max(0, len(records) - 1), bool)
-        for key in (*keys.values(), records["dst"]) if keys else ():
+        for key in (*keys.values(), records["dst"]):
             is_in_order = (key[1:] > key[:-1]) | ((key[1:] == key[:-1]) & is_in_order)
         if is_in_order.all():
             return None
@@ -120,7 +122,7 @@ class EdgeSorter:
         return edge_hashes(records["src"], records["dst"], data, self._num_nodes)
 
     def _spool(self, records: np.ndarray, kind: str) -> None:
-        self._append(records, records["dst"] // self._bucket_nodes, self.num_buckets, f"{kind}-")
+        self._append(records, records["dst"] // self._bucket_nodes, self._num_buckets, f"{kind}-")
 
     def _append(self, records: np.ndarray, buckets: np.ndarray, num_buckets: int, prefix: str) -> None:
         bounds, order = _native.group_by(buckets, num_buckets)

@@ -15,6 +15,7 @@ from distgnn.data.edge_arrays import EdgeArrays, add_edge_arrays, given_times, p
 from distgnn.data.examples import NodeRows
 from distgnn.data.in_memory import SPLIT_NAMES, checked_features, hash_of, node_rows, optional_per_node, per_node
 from distgnn.data.link_split import among, pair_keys
+from distgnn.data.padding import padded
 from distgnn.data.reverses import ends_hash
 from distgnn.data.schema import Relation, Schema
 from distgnn.data.tables.names import EDGE_LABELS
@@ -84,7 +85,7 @@ class HeteroInput:
             schema.seed_types, schema.target, nodes = self._relations[target][1:], int(numbers[target]), NodeRows()
             self._add_examples(edges, target, request)
         if request.uses_times and any(name in each for each in self._nodes + self._edges for name in TIME_NAMES):
-            edges.times = self._edge_times(edges, None if request.task == "node" else target)
+            edges.times = self._edge_times(None if request.task == "node" else target)
             if request.task == "node" and "time" in self._nodes[target]:
                 nodes = replace(nodes, times=self._times_of_type(target), is_asked_then=True)
         add_edge_arrays(contents, edges, nodes, request, scratch)
@@ -103,9 +104,8 @@ class HeteroInput:
             ends = attributes["edge_index"][::-1]
             is_lacking = (dst, src, ends_hash(*ends)) not in present and not middle.startswith("rev_")
             if reverse not in self._relations and (reverse.name in saved if saved else is_lacking):
-                copied = {
-                    key: attributes[key] for key in ("edge_attr", "edge_weight", *TIME_NAMES) if key in attributes
-                }
+                shared = ("edge_attr", "edge_weight", *TIME_NAMES)
+                copied = {key: attributes[key] for key in shared if key in attributes}
                 self._relations.append(reverse)
                 self._edges.append(copied | {"edge_index": ends})
                 self._sizes.append(ends.shape[1])
@@ -125,13 +125,11 @@ class HeteroInput:
         ]
         widths = contents.schema.widths = [table.shape[1] for table in tables]
 
-        def padded() -> Iterator[np.ndarray]:
+        def features() -> Iterator[np.ndarray]:
             for table in tables:
-                yield from (
-                    np.pad(rows, [(0, 0), (0, max(widths) - rows.shape[1])]) for rows in checked_features(table)
-                )
+                yield from padded(checked_features(table), max(widths))
 
-        contents.features = padded if max(widths) else None
+        contents.features = features if max(widths) else None
 
     def _edge_data(self) -> Attributes:
         """`edge_attr` and `edge_weight`. Where an edge type has fewer values, they are 0; a missing weight is 1."""
@@ -211,7 +209,7 @@ class HeteroInput:
     def _join_same_types(self, one: int, other: int) -> bool:
         return set(self._relations[one][1:]) == set(self._relations[other][1:])
 
-    def _edge_times(self, edges: EdgeArrays, target: int | None) -> GivenTimes:
+    def _edge_times(self, target: int | None) -> GivenTimes:
         """An edge without a time is known once its src is; or where edges are predicted, once both ends are."""
         parts, has_own = [], [any(name in each for name in TIME_NAMES) for each in self._edges]
         for number, (relation, attributes) in enumerate(zip(self._relations, self._edges, strict=True)):

@@ -75,8 +75,10 @@ def require_pairs_fit(contents: Contents) -> None:
 
 
 def require_only_links(contents: Contents, edges: EdgeSpool, config: DataConfig) -> None:
-    for name in () if config.listed("edge_features") else set(EDGE_LABELS) & set(contents.edge_data):
-        if any((some.data[name] <= 0).any() for some in edges):
+    if config.listed("edge_features"):
+        return
+    for name in EDGE_LABELS:
+        if name in contents.edge_data and any((some.data[name] <= 0).any() for some in edges):
             raise DataError(
                 f"{contents.name} has edges whose {name} is 0 or less, and so may not be links. Remove those, or set "
                 "train.task=edge; or if all are links, set data.edge_features to none or to the columns to use."

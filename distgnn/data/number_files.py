@@ -13,9 +13,9 @@ import pyarrow as pa
 from numpy.lib import format as npy
 
 from distgnn.data.config import DataConfig
-from distgnn.data.tables.csv_rows import CsvRows, read_ahead
+from distgnn.data.tables.csv_rows import CsvRows
 from distgnn.data.tables.dialect import Dialect
-from distgnn.data.tables.files import reading, text_blocks
+from distgnn.data.tables.files import read_ahead, reading, text_blocks
 from distgnn.errors import DataError
 from distgnn.graph.arrays import slices
 

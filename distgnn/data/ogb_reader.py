@@ -57,10 +57,8 @@ def read_ogb(folder: Path, entry: OgbEntry | None, request: Request, scratch: Pa
     undirected = bool(entry and entry.undirected) if config.undirected is None else config.undirected
     contents = Contents(str(folder), raw.num_nodes, raw.num_edges, raw.edges(), undirected)
     contents.has_own_recipes = True
-    contents.generated, contents.edge_data = (
-        (folder / GENERATED_MARK).exists(),
-        ["feat"] if raw.has("edge-feat") else [],
-    )
+    contents.generated = (folder / GENERATED_MARK).exists()
+    contents.edge_data = ["feat"] if raw.has("edge-feat") else []
     if raw.has("node-feat"):
         contents.features = raw.features
     elif contents.edge_data:
@@ -199,7 +197,11 @@ def _require_file(path: Path) -> Path:
 
 def _choose_split(folder: Path, asked: str | None, entry: OgbEntry | None, contents: Contents) -> Path:
     names = sorted(path.name for path in folder.glob("[!.]*") if path.is_dir())
-    name = asked or (entry.split if entry and entry.split in names else names[0] if len(names) == 1 else None)
+    name = asked
+    if not name and entry and entry.split in names:
+        name = entry.split
+    elif not name and len(names) == 1:
+        name = names[0]
     if name is None or name not in names:
         raise ConfigError(f"data.split is {asked!r}, but must be random or a folder in {folder}: {', '.join(names)}.")
     if asked is None:

@@ -25,13 +25,13 @@ def write_generated(config: GeneratorConfig, folder: Path) -> None:
     try:
         edges = _write(partial / "raw/edge", (np.column_stack(part) for part in graph.edges()), config.edges)
         _write(partial / "raw/node-feat", (rows.round(5) for rows in graph.features()), config.nodes)
-        small: dict[str, Any] = {
-            "node-label": graph.labels,
-            "num-node-list": [config.nodes],
-            "num-edge-list": [edges],
+        columns: dict[str, Any] = {
+            "raw/node-label": graph.labels,
+            "raw/num-node-list": [config.nodes],
+            "raw/num-edge-list": [edges],
+            **{f"split/generated/{name}": graph.split(name) for name in SPLITS},
         }
-        tables = {f"raw/{name}": values for name, values in small.items()}
-        for name, values in (tables | {f"split/generated/{name}": graph.split(name) for name in SPLITS}).items():
+        for name, values in columns.items():
             _write(partial / name, [np.reshape(values, (-1, 1))], len(values))
         (partial / GENERATED_MARK).write_text(f"This graph is generated, not real data.\n{config}\n")
         partial.replace(folder)
@@ -48,5 +48,6 @@ def _write(stem: Path, tables: Iterable[np.ndarray], expected: int) -> int:
             columns = pa.table({str(i): np.ascontiguousarray(column) for i, column in enumerate(table.T)})
             pyarrow.csv.write_csv(columns, text, pyarrow.csv.WriteOptions(include_header=False))
             file.write(text.getvalue())
-            bar(rows := rows + len(table))
+            rows += len(table)
+            bar(rows)
     return rows

@@ -7,7 +7,7 @@ import numpy as np
 
 from distgnn.data.contents import Contents, Links, Request
 from distgnn.data.edge_streams import Edges, EdgeSpool
-from distgnn.graph.arrays import id_dtype, row_slices
+from distgnn.graph.arrays import id_dtype, row_slices, with_slices
 from distgnn.graph.clock import END_OF_TIME
 from distgnn.graph.node_ids import find, joined
 
@@ -47,11 +47,10 @@ def _move(contents: Contents, rows: np.ndarray, scratch: Path) -> None:
 
     def features() -> Iterator[np.ndarray]:
         assert read_features is not None
-        width, start = next(read_features()).shape[1], 0
+        width = next(read_features()).shape[1]
         table = np.memmap(scratch / "renumbered-features", np.float32, "w+", shape=(count, width))
-        for some in read_features():
-            table[rows[start : start + len(some)]] = some
-            start += len(some)
+        for part, some in with_slices(read_features()):
+            table[rows[part]] = some
         return (np.array(table[part]) for part in row_slices(count, width))
 
     def placed(times: np.ndarray) -> np.ndarray:
@@ -60,7 +59,9 @@ def _move(contents: Contents, rows: np.ndarray, scratch: Path) -> None:
         return moved
 
     edges = (Edges(rows[src], rows[dst], data) for src, dst, data in contents.edges)
-    contents.edges, contents.features = EdgeSpool(scratch / "renumbered-edges", edges), read_features and features
+    contents.edges = EdgeSpool(scratch / "renumbered-edges", edges)
+    if read_features is not None:
+        contents.features = features
     if contents.labels is not None and contents.splits is not None:
         contents.labels = contents.labels.placed(rows, count)
         contents.splits = {name: rows[nodes] for name, nodes in contents.splits.items()}

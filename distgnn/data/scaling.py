@@ -16,6 +16,8 @@ from typing import Any
 
 import numpy as np
 
+from distgnn.graph.arrays import with_slices
+
 VALUES_AT_ONCE, SAMPLE_VALUES = 1 << 21, 1 << 23
 SAMPLE_ROWS = 1 << 17
 LARGEST = 1e30  # keeps sums of squares, and then float32 features, finite
@@ -31,10 +33,8 @@ def fit_scaling(stream: Stream, train: np.ndarray, scale: bool) -> Scaling:
     """Fit on the rows that the mask `train` keeps. A wild value counts as if at its fence, so it moves little."""
 
     def training_rows() -> Iterator[np.ndarray]:
-        start = 0
-        for rows in _regular(stream()):
-            yield _cleaned(rows[train[start : start + len(rows)]])
-            start += len(rows)
+        for part, rows in with_slices(_regular(stream())):
+            yield _cleaned(rows[train[part]])
 
     fitted: Scaling = {}
     low, high = np.array(-LARGEST), np.array(LARGEST)

@@ -1,8 +1,8 @@
 """Checks users' arrays for native code, and cuts and gathers large ones."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from distgnn import _native
 from distgnn.errors import DataError
 
 SLICE = 1 << 22
+
+Part = TypeVar("Part", bound=Sized)
 
 
 def slices(size: int, length: int = SLICE) -> Iterator[slice]:
@@ -20,6 +22,14 @@ def slices(size: int, length: int = SLICE) -> Iterator[slice]:
 def row_slices(count: int, width: int) -> Iterator[slice]:
     """`slices` of a table's rows, with about `SLICE` values in each."""
     return slices(count, max(1, SLICE // max(1, width)))
+
+
+def with_slices(parts: Iterable[Part]) -> Iterator[tuple[slice, Part]]:
+    """Like `enumerate`, but gives each part's rows, were the parts laid end to end."""
+    start = 0
+    for part in parts:
+        yield slice(start, start + len(part)), part
+        start += len(part)
 
 
 def id_dtype(num_nodes: int) -> np.dtype:

@@ -64,9 +64,9 @@ class IdIndex:
 
     def _row_of_integer(self, text: str | None) -> int:
         known = self._known
-        if not (
-            text and len(known) > 0 and PLAIN_INTEGER.fullmatch(text) and known.item(0) <= int(text) <= known.item(-1)
-        ):
+        if not text or not PLAIN_INTEGER.fullmatch(text):
+            return -1
+        if len(known) == 0 or not known.item(0) <= int(text) <= known.item(-1):
             return -1
         place = int(known.searchsorted(known.dtype.type(text)))  # a key of another type would convert all the others
         if known.item(place) != int(text):

@@ -100,15 +100,11 @@ class Bucket:
     def has_folder(self) -> bool:
         return self.read(MANIFEST) is not None
 
-    def read_manifest(self) -> dict[str, Any] | None:
-        found = self.read(MANIFEST)
-        return None if found is None else parse_manifest(found[0], self.url)
-
     def upload_folder(self, local: Path) -> None:
         """Copy the folder's arrays and then its manifest, in place of any folder that is there."""
         try:
             manifest = (local / MANIFEST).read_bytes()
-            names = list(_digests(manifest, str(local)))
+            names = list(_checksums(manifest, str(local)))
             for name in names:
                 (local / name).stat()
             if (present := self.read(MANIFEST)) is not None and present[0] != manifest:
@@ -123,16 +119,17 @@ class Bucket:
         """Make `local` a checked copy, whole or not at all. One with the same manifest is kept, another replaced."""
         if (found := self.read(MANIFEST)) is None:
             raise DataError(f"{self.url} has no {MANIFEST}. Check the URL, or prepare the data again.")
-        manifest, digests = found[0], _digests(found[0], self.url)
+        manifest, checksums = found[0], _checksums(found[0], self.url)
         try:
             with taking_turns(local):
                 if (local / MANIFEST).is_file():
-                    if (local / MANIFEST).read_bytes() == manifest and all((local / n).is_file() for n in digests):
+                    is_whole = all((local / name).is_file() for name in checksums)
+                    if is_whole and (local / MANIFEST).read_bytes() == manifest:
                         return
                 elif local.exists() and any(local.iterdir()):
                     raise DataError(f"{local} holds other files than a copy of {self.url}. Move them away.")
                 with replacing(local, "download", "replaced") as partial:
-                    self._download_arrays(digests, partial)
+                    self._download_arrays(checksums, partial)
                     (partial / MANIFEST).write_bytes(manifest)
                     sync_path(partial / MANIFEST)
         except OSError as error:
@@ -153,16 +150,18 @@ class Bucket:
             client.upload_fileobj(io.BytesIO(data), self._name, key, Config=_transfer_config())
             return replies[-1]["ETag"]
 
-    def _download_arrays(self, digests: dict[str, str], folder: Path) -> None:
+    def _download_arrays(self, checksums: dict[str, str], folder: Path) -> None:
         entries = self.entries()
-        if missing := sorted(digests.keys() - entries.keys()):
+        if missing := sorted(checksums.keys() - entries.keys()):
             raise damaged(self.url, f"{missing[0]} is missing")
-        if (needed := sum(entries[name].size for name in digests)) > (free := shutil.disk_usage(folder).free):
+        needed = sum(entries[name].size for name in checksums)
+        free = shutil.disk_usage(folder).free
+        if needed > free:
             raise StorageError(
                 f"{self.url} takes {needed:,} bytes, and {folder.parent} has {free:,} free. "
                 "Make room there, or choose another folder."
             )
-        for name, expected in digests.items():
+        for name, expected in checksums.items():
             digest = hashlib.sha256()
             with (folder / name).open("wb") as file, closing(self._chunks(name, entries[name].size)) as chunks:
                 for chunk in chunks:
@@ -187,13 +186,14 @@ class Bucket:
     def _get(self, name: str, **options: str) -> tuple[bytes, str]:
         """boto3 repeats a request, but not one whose answer breaks off."""
         with request("read", f"{self.url}/{name}") as client:
-            attempts = BODY_ATTEMPTS
+            attempts_left = BODY_ATTEMPTS
             while True:
                 reply = client.get_object(Bucket=self._name, Key=self._prefix + name, **options)
                 try:
                     return reply["Body"].read(), reply["ETag"]
                 except Exception:
-                    if not (attempts := attempts - 1):
+                    attempts_left -= 1
+                    if attempts_left == 0:
                         raise
 
 
@@ -206,14 +206,14 @@ def _transfer_config() -> Any:
     )
 
 
-def _digests(manifest: bytes, place: str) -> dict[str, str]:
+def _checksums(manifest: bytes, place: str) -> dict[str, str]:
     """Each file's SHA-256, by a name that is safe to join to a path."""
     parsed = parse_manifest(manifest, place)
     try:
-        digests = {entry["file"]: entry["sha256"] for entry in parsed["arrays"].values() if not entry.get("absent")}
+        checksums = {entry["file"]: entry["sha256"] for entry in parsed["arrays"].values() if not entry.get("absent")}
     except (KeyError, TypeError, AttributeError) as error:
         raise damaged(place, f"{MANIFEST} has a malformed entry ({error!r})") from None
-    for name in digests:
+    for name in checksums:
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII) or name == MANIFEST:
             raise damaged(place, f"{MANIFEST} names the file {name!r}, which cannot be an array's")
-    return digests
+    return checksums

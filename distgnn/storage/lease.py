@@ -5,7 +5,6 @@ between hosts: a newcomer watches the object, and takes over once it has itself 
 """
 
 import json
-import math
 import os
 import secrets
 import socket
@@ -114,9 +113,10 @@ class Lease:
 
 def _as_term(value: Any) -> float:
     """0 unless the value is a usable term."""
-    seconds = math.nan
-    with suppress(ValueError, TypeError):
+    try:
         seconds = float(value)
+    except (ValueError, TypeError):
+        return 0
     return seconds if 0 < seconds <= LONGEST_TERM else 0
 
 

@@ -44,15 +44,15 @@ def test_any_ids_come_back_from_a_file_of_results_however_the_runs_tables_were_s
     keys = DataConfig(quotes="none", text_encoding="utf-16")
     with table_file(Path(name)) as append:
         append({"src": src, "dst": dst, "score": np.ones(len(src))})
-    assert [listed.ids for listed in listed_pairs(name, keys, None)] == [src, dst]
+    assert [listed.ids for listed in listed_pairs(name, keys, {})] == [src, dst]
     with table_file(Path(name)) as append:
         append({"id": src, "prediction": dst, "score_=1": np.ones(len(src))})
-    assert listed_nodes(name, keys, None).ids == src
+    assert listed_nodes(name, keys, {}).ids == src
 
 
 def test_empty_rows_that_were_added_to_a_file_of_results_are_left_out():
     Path("a.csv").write_text('"id","prediction"\n"007",1\n,\n\n"u8",0\n')
-    assert listed_nodes("a.csv", DataConfig(), None).ids.to_pylist() == ["007", "u8"]
+    assert listed_nodes("a.csv", DataConfig(), {}).ids.to_pylist() == ["007", "u8"]
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,10 @@ import pytest
 
 import distgnn
 from distgnn.cluster.store_users import keep_for_run
-from distgnn.data.tables import frames, read_columns
+from distgnn.data.config import DataConfig
+from distgnn.data.tables import frames
+from distgnn.data.tables.given_rows import GivenRows
+from distgnn.data.tables.id_lists import read_columns
 from distgnn.errors import ConfigError, DataError
 from tests.data.tables import EDGES, NODES, all_ids, prepared
 
@@ -41,8 +44,8 @@ def prepare(nodes, edges, **keys):
 def test_a_frame_gives_the_store_and_the_ids_of_its_file(tmp_path, form):
     nodes, edges = arrow(NODES), arrow(EDGES)
     assert prepare(FORMS[form](nodes), FORMS[form](edges)).fingerprint == prepared(tmp_path).fingerprint
-    assert read_columns(FORMS[form](nodes), 1)[0][0].to_pylist() == nodes["id"].to_pylist()
-    assert read_columns(FORMS[form](edges), 2)[0][1].to_pylist() == edges["dst"].to_pylist()
+    assert read_columns(FORMS[form](nodes), 1, DataConfig())[0][0].to_pylist() == nodes["id"].to_pylist()
+    assert read_columns(FORMS[form](edges), 2, DataConfig())[0][1].to_pylist() == edges["dst"].to_pylist()
 
 
 def test_a_frame_is_known_by_its_content(tmp_path):
@@ -90,3 +93,10 @@ def test_a_run_on_frames_is_opened_again_and_predicts_for_frames(tmp_path):
     for overrides in (None, {"data.nodes": nodes[::-1], "data.edges": arrow(EDGES).to_reader()}):
         out = distgnn.predict(tmp_path / "run", tmp_path / "out.csv", overrides, nodes=nodes[3:5])
         assert pyarrow.csv.read_csv(out)["id"].to_pylist() == ["ann", "bo"]
+
+
+def test_added_rows_take_a_pandas_range_as_their_ids_unless_the_table_was_cut_since():
+    frame = pytest.importorskip("pandas").DataFrame({"x": [1.0, 2.0, 3.0]}).rename_axis("id")
+    assert GivenRows(frame, "add").ids("id").tolist() == ["0", "1", "2"]
+    cut = GivenRows(pa.Table.from_pandas(frame).slice(1), "add")
+    assert (cut.names, cut.numbers("x").tolist()) == (["x"], [2.0, 3.0])

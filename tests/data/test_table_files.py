@@ -13,7 +13,8 @@ import pytest
 from distgnn.api.listed_ids import listed_nodes, listed_pairs
 from distgnn.data.config import DataConfig
 from distgnn.data.prepare import prepare_store
-from distgnn.data.tables import csv_rows, read_columns
+from distgnn.data.tables import csv_rows
+from distgnn.data.tables.id_lists import read_columns
 from distgnn.errors import DataError
 from tests.data.stores import edges_of
 from tests.data.tables import EDGES, NODES, all_ids, config_of, named_edges, prepared, write, zipped
@@ -230,7 +231,7 @@ def test_what_is_no_table_is_refused(tmp_path, content, message):
     ],
 )
 def test_lists_of_ids_and_pairs_are_read_as_text(tmp_path, content, expected):
-    found, _ = read_columns(write(tmp_path / "list", content), len(expected))
+    found, _ = read_columns(write(tmp_path / "list", content), len(expected), DataConfig())
     assert [column.to_pylist() for column in found] == expected
 
 
@@ -241,6 +242,6 @@ def test_a_first_line_that_names_a_node_is_no_header(tmp_path):
         return store.ids(listed.rows_in(store, [0])).to_pylist()
 
     for text in ("ann\n7\n", "ann,Oslo\n7,Lima\n", "name,town\nann,Oslo\n7,Lima\n"):
-        assert ids_of(listed_nodes(write(tmp_path / "list", text), DataConfig(), None)) == ["ann", "7"]
-    pairs = listed_pairs(write(tmp_path / "list", "ann,bo\nu9,7\n"), DataConfig(), None)
+        assert ids_of(listed_nodes(write(tmp_path / "list", text), DataConfig(), {})) == ["ann", "7"]
+    pairs = listed_pairs(write(tmp_path / "list", "ann,bo\nu9,7\n"), DataConfig(), {})
     assert [ids_of(ends) for ends in pairs] == [["ann", "u9"], ["bo", "7"]]

@@ -58,9 +58,10 @@ def test_two_processes_download_one_folder_whole_without_derived_or_absent_files
     manifest["arrays"]["elsewhere"] = {"file": "9.bin", "sha256": "", "absent": True}
     (source / "manifest.json").write_text(json.dumps(manifest))
     make_folder(source / "derived")
-    assert (bucket.has_folder(), bucket.read_manifest()) == (False, None)
+    assert not bucket.has_folder()
     bucket.upload_folder(source)
-    assert (bucket.has_folder(), bucket.read_manifest(), (bucket / "derived").entries()) == (True, manifest, {})
+    assert (bucket.has_folder(), (bucket / "derived").entries()) == (True, {})
+    assert json.loads(bucket.read("manifest.json")[0]) == manifest
 
     copy = tmp_path / "cache" / "copy"
     (tmp_path / "cache" / ".copy.download" / "left by a kill").mkdir(parents=True)

@@ -12,8 +12,8 @@ from distgnn._text import Rows, listing, with_share
 from distgnn.errors import DataError
 from distgnn.graph import Store
 from distgnn.graph.arrays import as_ids, slices
-from distgnn.graph.folder import damaged
 from distgnn.graph.store import title_of
+from distgnn.storage.manifest import damaged
 from distgnn.training.tasks.task import Task
 
 MANY = 0.1  # the share of a split without neighbours that earns a warning
@@ -51,8 +51,9 @@ class Degrees:
             loops += int(own[nodes >= shown.start].sum())
             if not symmetric:
                 outgoing[part] = -own
-        for part in slices(0 if symmetric else graph.num_edges):
-            np.add.at(outgoing, graph.indices[part], 1)
+        if not symmetric:
+            for part in slices(graph.num_edges):
+                np.add.at(outgoing, graph.indices[part], 1)
         return cls(incoming, outgoing, loops, shown)
 
     @property
@@ -122,6 +123,7 @@ def _constant_columns(features: np.ndarray) -> list[int]:
     """Reads only as far as it takes to see every column vary."""
     constant = np.arange(features.shape[1] if len(features) > 1 else 0)
     for part in slices(len(features), max(1, (1 << 20) // max(1, features.shape[1]))):
-        if len(constant := constant[(features[part, constant] == features[0, constant]).all(axis=0)]) == 0:
+        constant = constant[(features[part, constant] == features[0, constant]).all(axis=0)]
+        if len(constant) == 0:
             break
     return constant.tolist()

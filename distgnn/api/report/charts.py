@@ -38,7 +38,8 @@ def run_label(runs: list[RunRecord], i: int) -> Html:
 
 def line_chart(title: str, x_name: str, curves: list[Curve], from_zero: bool = False, is_share: bool = False) -> Html:
     """x is a count, or with `is_share` from 0 to 1. Such a curve is drawn point for point, without dots."""
-    if not (curves := [curve for curve in curves if len(curve.x) > 0]):
+    curves = [curve for curve in curves if len(curve.x) > 0]
+    if not curves:
         return Html()
     drawn = np.asarray if is_share else _shortened
     points = [(drawn(curve.x), drawn(curve.y)) for curve in curves]
@@ -79,7 +80,9 @@ def _ticks(low: float, high: float, least_gap: float = 0) -> list[float]:
     """About six round numbers, from at most `low` to at least `high`."""
     if high - low <= 1e-9 * max(abs(low), abs(high)):
         margin = abs(high) / 20 or 1
-        low, high = low - margin * (low != 0), high + margin
+        high += margin
+        if low != 0:
+            low -= margin
     rough = max((high - low) / 6, least_gap)
     power = 10.0 ** math.floor(math.log10(rough))
     gap = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough * (1 - 1e-9))
@@ -87,10 +90,6 @@ def _ticks(low: float, high: float, least_gap: float = 0) -> list[float]:
 
 
 def _label(value: float) -> str:
-    return (
-        f"{value:,.0f}"
-        if 1000 <= abs(value) < 1e6
-        else f"{value / 1e6:.4g}M"
-        if 1e6 <= value < 1e10
-        else f"{value:.6g}"
-    )
+    if 1000 <= abs(value) < 1e6:
+        return f"{value:,.0f}"
+    return f"{value / 1e6:.4g}M" if 1e6 <= value < 1e10 else f"{value:.6g}"

@@ -32,6 +32,6 @@ def number(value: float | None) -> str:
     if value is None:
         return ""
     size = abs(value)
-    return (
-        f"{value:.4f}" if size == 0 or 1e-3 <= size < 100 else f"{value:,.1f}" if 100 <= size < 1e9 else f"{value:.3e}"
-    )
+    if size == 0 or 1e-3 <= size < 100:
+        return f"{value:.4f}"
+    return f"{value:,.1f}" if 100 <= size < 1e9 else f"{value:.3e}"

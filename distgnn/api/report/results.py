@@ -25,7 +25,9 @@ def results(runs: list[RunRecord]) -> Html:
     rows = []
     for i, run in enumerate(runs):
         planned = run.config["train.epochs"]
-        state = "unfinished" if not run.result else "finished" if run.epoch == planned else "stopped early"
+        state = "unfinished"
+        if run.result:
+            state = "finished" if run.epoch == planned else "stopped early"
         row = [run_label(runs, i), *(cell(run, *column) for column in columns)]
         row += [tag("code", run.setting(key)) for key in keys[:MOST_KEYS]]
         row += [tag("span", state, class_=state), f"{run.epoch} of {planned}"]
@@ -40,27 +42,21 @@ def results(runs: list[RunRecord]) -> Html:
 
 
 def _early_ends(runs: list[RunRecord]) -> list[Html]:
-    found = {i: object_at(run.result, "too_early") for i, run in enumerate(runs)}
-    return [
-        tag(
-            "p",
-            run_label(runs, i),
-            f" may have ended too early: {too_early.get('reason')}. Raise ",
-            tag("code", too_early.get("key")),
-            ".",
-            class_="advice",
-        )
-        for i, too_early in found.items()
-        if too_early
-    ]
+    paragraphs = []
+    for i, run in enumerate(runs):
+        if too_early := object_at(run.result, "too_early"):
+            text = f" may have ended too early: {too_early.get('reason')}. Raise "
+            key = tag("code", too_early.get("key"))
+            paragraphs.append(tag("p", run_label(runs, i), text, key, ".", class_="advice"))
+    return paragraphs
 
 
 def graph_gains(runs: list[RunRecord]) -> Html:
     rows, methods = [], []
     for i, run in enumerate(runs):
-        guessing, without, gains = (
-            numbers_in(run.result.get(key)) for key in ("guessing", "without_graph", "graph_gain")
-        )
+        guessing = numbers_in(run.result.get("guessing"))
+        without = numbers_in(run.result.get("without_graph"))
+        gains = numbers_in(run.result.get("graph_gain"))
         for split in guessing:
             scores = [guessing[split], without.get(split), run.scores(split).get(run.metric or "")]
             gain = tag("strong", ("+" if gains[split] > 0 else "") + number(gains[split])) if split in gains else ""

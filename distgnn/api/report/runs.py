@@ -8,6 +8,7 @@ import re
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -85,9 +86,10 @@ def is_number(value: object) -> bool:
 def read_runs(locations: Sequence[str]) -> list[RunRecord]:
     """Best first. Each run is named by as little of its path's end as tells them apart."""
     full = list(dict.fromkeys(x.rstrip("/") if "://" in x else absolute(x) for x in locations))
-    depth = 1
-    while len(set(names := ["/".join(location.split("/")[-depth:]) for location in full])) < len(full):
-        depth += 1
+    for depth in count(1):
+        names = ["/".join(location.split("/")[-depth:]) for location in full]
+        if len(set(names)) == len(full):
+            break
     return _best_first([_read(name, location) for name, location in zip(names, full, strict=True)])
 
 

@@ -81,8 +81,11 @@ def _listed(given: Any, size: int, most: int) -> list[np.ndarray]:
     if not isinstance(given, Iterable) or isinstance(given, bytes) or is_rows(given):
         raise DataError(f"{str(given)[:80]} is not an id or a list of ids.")
     _require_few(len(given) if isinstance(given, Sized) else 0, most)
-    listed = given.to_pylist() if hasattr(given, "to_pylist") else given.tolist() if hasattr(given, "tolist") else None
-    if listed is None:
+    if hasattr(given, "to_pylist"):
+        listed = given.to_pylist()
+    elif hasattr(given, "tolist"):
+        listed = given.tolist()
+    else:
         listed = list(islice(given, most + 1))
         _require_few(len(listed), most)
     if size == 1:

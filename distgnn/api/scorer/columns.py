@@ -72,7 +72,8 @@ def node_columns(store: Store, number: int) -> list[Column]:
     if recipe := encoding.get("derived"):
         summaries = [] if store.timed else edge_features.summary_names(recipe, store.edge_columns)
         named += [(name, 1) for name in summaries]
-        named += [("(id)", edge_features.SIGNATURE_WIDTH)] if recipe["signatures"] and not own else []
+        if recipe["signatures"] and not own:
+            named.append(("(id)", edge_features.SIGNATURE_WIDTH))
     return _placed(named)
 
 
@@ -97,7 +98,8 @@ def _fitted(store: Store, fitted: list[Feature]) -> Iterator[tuple[str, int]]:
             yield str(spellings.get(feature["column"], feature["column"])), width_of(feature)
             continue
         yield from ((f"features[{count + i}]", 1) for i in range(len(feature["mean"])))
-        yield from [("features (missing)", 1)] if feature["gaps"] else []
+        if feature["gaps"]:
+            yield "features (missing)", 1
         count += len(feature["mean"])
 
 

@@ -29,6 +29,7 @@ from distgnn.training.workers import Own
 T = TypeVar("T")
 
 COLUMN, NEIGHBOR, RELATION, NEIGHBOR_COLUMN = "column", "neighbor", "relation", "neighbor column"
+TEXTS = ("reason_kind", "reason_table", "reason", "effect_on")  # the columns of a reason, before its effect
 REASONS = 5  # of each kind, by default
 GROUPS, GROUPS_KEPT = 24, 6
 MOST_EXACT_ENTRIES = 20_000  # a larger neighbourhood is sampled, with the run's fanouts
@@ -69,7 +70,8 @@ class Explainer:
         """A table of each example's reasons in parts, at least one. `nodes` are as for `asked_seeds`."""
         seeds = asked_seeds(store, replace(query, relations=None) if store.task == "link" else query, nodes)
         seeds = seeds[np.arange(len(seeds))]
-        seeds.nodes, relations = store.rows_of_nodes(seeds.nodes), relations_of(store.encoding)
+        seeds.nodes = store.rows_of_nodes(seeds.nodes)
+        relations = relations_of(store.encoding)
         if relations and query.relations is not None:
             seeds.relations = np.resize(query.relations, len(seeds))
         with progress("explaining", len(seeds)) as bar:
@@ -82,14 +84,13 @@ class Explainer:
                     rows += len(found) * [row]
                     reasons += found
                     bar(row + 1)
-                *texts, effects = zip(*reasons, strict=True) if reasons else 5 * [()]
-                named = zip(("reason_kind", "reason_table", "reason", "effect_on"), texts, strict=True)
-                columns = {name: pa.array(cells, pa.string()) for name, cells in named}
+                columns = {name: pa.array([each[i] for each in reasons], pa.string()) for i, name in enumerate(TEXTS)}
+                effects = np.array([each[-1] for each in reasons], np.float64)
                 explained = seeds[np.array(rows, int)]
                 keys = dict(key_columns(store, query, explained))
                 if relations:
                     keys["relation"] = pa.array(relations).take(explained.relations)
-                yield {**keys, **columns, "effect": np.array(effects, np.float64)}
+                yield {**keys, **columns, "effect": effects}
 
     @cached_property
     def relation_names(self) -> list[str]:
@@ -110,7 +111,9 @@ class Explainer:
     def of_edges(self) -> list[tuple[Columns, list[int] | None]]:
         """For each table of edges: its columns, and its relations if it does not have all."""
         store, found = self.run.store, []
-        for table, columns in edge_columns(store) if store.num_edge_features > 0 else ():
+        if store.num_edge_features == 0:
+            return []
+        for table, columns in edge_columns(store):
             names = (table, f"rev_{table}")
             relations = [i for i, name in enumerate(store.relation_names) if name in names]
             if "tables" in store.encoding:
@@ -195,8 +198,8 @@ class _Explanation:
             name = key if len(batch.seed_index) > 1 else table.table
             yield from self._columns(COLUMN, name, table, x[nodes], partial(_of_nodes, nodes))
         target = self._store.encoding.get("target", "edges")
-        for table, _ in self._explainer.of_edges if seeds.features is not None else ():
-            if table.table == target and table.columns:
+        for table, _ in self._explainer.of_edges:
+            if seeds.features is not None and table.table == target and table.columns:
                 first, row = table.columns[0].start, table.usual[:1].copy()  # a seed has only its own table's columns
                 row[:, first : table.columns[-1].stop] = seeds.features
                 yield from self._columns(COLUMN, target, table, row, partial(_of_seed, first))

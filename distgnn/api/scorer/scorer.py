@@ -109,14 +109,13 @@ class Scorer:
         """
         run, query = self._run, Query(has_nodes=True, top_k=checked_int("k", k, 1))
         run.task.check_query(query, len(run.data.sampler.fanouts))
-        call, listed = self._call(at, add, fanouts), Listed(None, None, None, None)
-        listed = listed.for_links(DataConfig(), run.store.encoding, relation, candidates=None)
+        call = self._call(at, add, fanouts)
+        listed = Listed().for_links(DataConfig(), run.store.encoding, relation, candidates=None)
         rows = read_ends(run, call.store, ids, int(listed.reverse))
         if candidates is not None:
             candidates = read_ends(run, call.store, candidates, 1 - listed.reverse)
-        links = (
-            len(rows) * min(k, run.store.num_nodes) * (1 if relation else len(relations_of(run.store.encoding)) or 1)
-        )
+        num_relations = 1 if relation else max(1, len(relations_of(run.store.encoding)))
+        links = len(rows) * min(k, run.store.num_nodes) * num_relations
         if links > run.limits.ids:
             raise ConfigError(
                 f"A call may list {run.limits.ids:,} links, and this has {links:,}. Split it, or raise most_ids."

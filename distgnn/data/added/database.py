@@ -45,9 +45,10 @@ class Database:
         self._dangling = {(name, column) for name in links for column in links[name] if links[name][column]["dangling"]}
         # Each dated table comes after those that it has its time from.
         self._dated: dict[str, list[str]] = {}
-        for name in self.names if self._store.timed else ():
-            self._find_time(name)
-        widths = [sum(map(width_of, each.features)) * (each.role == EDGES) for each in self._schemas.values()]
+        if self._store.timed:
+            for name in self.names:
+                self._find_time(name)
+        widths = [sum(map(width_of, each.features)) if each.role == EDGES else 0 for each in self._schemas.values()]
         self._first_columns = dict(zip(self._schemas, (np.cumsum(widths) - widths).tolist(), strict=True))
 
     def read(self, tables: Mapping[str, GivenRows]) -> NewRows:
@@ -114,8 +115,9 @@ class Database:
             data[ENCODED][:, first : first + own.shape[1]] = own
         if store.timed:
             data[TIME] = of_row = times.of_tables.get(name, np.full(rows.count, ALWAYS))[kept]
-            for column in connection.ends if name != self._target or schema.role != EDGES else ():
-                if column is not None and schema.links[column] in self._dated:
+            keeps_own_time = name == self._target and schema.role == EDGES
+            for column in connection.ends:
+                if not keeps_own_time and column is not None and schema.links[column] in self._dated:
                     parents = times.of_parents(name, column, schema.links[column])[kept]
                     data[TIME] = link_times(data[TIME], parents, is_dated=True)
             if name == self._target and schema.role == NODES and store.has_questions:  # as `with_own_keys_known` does

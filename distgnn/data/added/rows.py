@@ -106,7 +106,9 @@ class Reading:
             if name not in self.needed and plain_name(name) not in rows.names:
                 data[name] = np.zeros((rows.count, *shape), dtype)
                 continue
-            column, kind = plain_name(name), "vector" if shape else "boolean" if dtype.kind == "b" else "number"
+            column, kind = plain_name(name), "vector"
+            if not shape:
+                kind = "boolean" if dtype.kind == "b" else "number"
             cells = rows.cells(column)
             numbers = rows.convert(cells, column, kind, 0, int(np.prod(shape)))
             numbers = np.where(np.isinf(numbers), np.nan, numbers)

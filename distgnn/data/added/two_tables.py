@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from distgnn.data.added.changed_rows import num_given_relations
 from distgnn.data.added.encoder import ARRAY_COLUMNS, RowEncoder, finite_vectors
 from distgnn.data.added.rows import End, NewEdges, NewNodes, NewRows, Reading
 from distgnn.data.edge_arrays import FEATURE_NAMES
@@ -20,7 +21,7 @@ class TwoTables:
         self._reading, self._store = reading, reading.store
         store, encoding = reading.store, reading.store.encoding
         self._columns, self._times = encoding.get("columns", {}), encoding.get("time", {})
-        self._relations = store.relation_names[: encoding.get("schema", {}).get("num_given_relations", 1)]
+        self._relations = store.relation_names[: num_given_relations(store)]
         self._own_widths = own_widths(store)
         self._is_hetero = not self._columns and "__" in self._relations[0]
         self.names = ["nodes", "edges"]
@@ -64,7 +65,9 @@ class TwoTables:
             features = self._encoders["features"](rows)
         else:
             features = finite_vectors(rows, ARRAY_COLUMNS, self._own_widths[node_type])
-        column = self._times.get("node_column") if self._columns else "time" if "time" in rows.names else None
+        column = self._times.get("node_column")
+        if not self._columns:  # the graph came as arrays
+            column = "time" if "time" in rows.names else None
         if self._store.task == "node" and self._store.timed and column is not None:
             times = self._reading.ticks(rows, column, "node")
         return NewNodes(node_type, rows.ids(self._columns.get("id") or "id"), features, times, rows.spool.where)

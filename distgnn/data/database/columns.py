@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from distgnn._text import shortened
 from distgnn.data.database.folder import Source
 from distgnn.data.database.hindsight import filled_with
 from distgnn.data.database.row_times import future_columns
 from distgnn.data.encoder.edge_columns import without_restating
-from distgnn.data.encoder.fitting import TrainingRows, shortened, thinned
+from distgnn.data.encoder.fitting import TrainingRows, thinned
 from distgnn.data.encoder.tables import Choice, note_on
 from distgnn.data.labels import Labels
 from distgnn.data.schema import EDGES, TableSchema
@@ -30,8 +31,9 @@ def taken_columns(
     taken = dict.fromkeys(split_like(table), "split") | dict.fromkeys(schema.links, "link")
     taken |= {name: role for name, role in ((schema.id, "id"), (schema.time, "time")) if name is not None}
     taken |= dict.fromkeys(label_columns, "label")
-    for name in set(_listed(source)) & set(taken):
-        raise ConfigError(f"{name} is the {taken[name]} column, so it cannot be in {source.key('features')}.")
+    for name in _listed(source):
+        if name in taken:
+            raise ConfigError(f"{name} is the {taken[name]} column, so it cannot be in {source.key('features')}.")
     free = [name for name in table.names if name not in taken and source.keys.features is None]
     unsafe = {"named like the label": [name for name in free if like_labels and is_like_label(name, like_labels)]}
     if source.config.time != "none":
@@ -57,7 +59,7 @@ def choice_for_nodes(
     """`known` masks the rows that training knows. `labels` are by row, where a column might restate them."""
     table, listed = source.table, _listed(source)
     free = listed or [name for name in table.names if name not in taken]
-    codes = [name for name in free if table.is_among(name, [*source.config.listed("categorical")])]
+    codes = [name for name in free if table.is_among(name, source.config.listed("categorical"))]
     codes += [name for name in free if name in identifiers(table) and _is_code(source, name, known)]
     keys, room = replace(source.config, features=listed, categorical=codes), max(LEAST_ROOM, MOST_VALUES // num_nodes)
     return Choice(keys, taken, _training_rows(known, labels, num_nodes), room)

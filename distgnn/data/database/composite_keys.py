@@ -19,9 +19,13 @@ def find_owner(name: str, sources: Mapping[str, Source], schemas: Mapping[str, T
         if schemas[other].time is None or schemas[other].role == QUESTIONS:
             continue
         links = [column for column, to in schema.links.items() if schemas[other].links.get(column) == to]
+        if not links:
+            continue
         shared = set(source.table.names) & set(sources[other].table.names) - {schema.id, schemas[other].id, *links}
-        keys = [[*links, column] for column in sorted(shared)] + [links] * (len(links) > 1)
-        for key in keys if links else ():
+        keys = [[*links, column] for column in sorted(shared)]
+        if len(links) > 1:
+            keys.append(links)
+        for key in keys:
             if all(may_be_keys(each.table.head[column]) for each in (source, sources[other]) for column in key):
                 ids = row_hashes(sources[other], key)
                 is_unique = len(np.unique(ids)) == len(ids)

@@ -40,9 +40,7 @@ class Dating:
             return None, None
         day = 86_400 * (clock.ticks_per_second or 0)
         for name, share in _shares_of_earlier_rows(self.schemas, times, self.rows, day).items():
-            if share > MOST and not self._is_time_after_all(
-                name, share, times[name].max() <= int(times[name].min()) + day
-            ):
+            if share > MOST and not self._is_time_after_all(name, share, times[name], day):
                 self.schemas[name].time = None
                 del times[name]
         inherited = {
@@ -78,10 +76,11 @@ class Dating:
             raise DataError(f"{error}{remedy if like is None else ''}") from None
         return clock, {name: given.pop(name).ticks(clock) for name in list(given)}
 
-    def _is_time_after_all(self, name: str, share: float, is_one_day: bool) -> bool:
+    def _is_time_after_all(self, name: str, share: float, ticks: np.ndarray, day: int) -> bool:
         """Of a table's column, though this `share` of the rows that point to it are earlier."""
         source, column, target = self.sources[name], self.schemas[name].time, self.schemas[self.target]
         key, is_inferred = source.key("time"), self.request.like is None and source.keys.time is None
+        is_one_day = ticks.max() <= int(ticks.min()) + day
         if is_inferred and is_one_day and name != self.target:
             self.contents.notes.append(f"{name}: {column} is not its time, but the day on which all rows were loaded")
             return False
@@ -143,9 +142,13 @@ def _shares_of_earlier_rows(
     """By dated table: of the dated rows that point to it, those that are over a `day` earlier than their row in it."""
     earlier, total = Counter[str](), Counter[str]()
     for name, own in times.items():
-        for column, parent in schemas[name].links.items() if schemas[name].role != QUESTIONS else ():
+        if schemas[name].role == QUESTIONS:
+            continue
+        for column, parent in schemas[name].links.items():
+            if parent not in times:
+                continue
             keys = rows[name][column]
-            some = np.flatnonzero(keys >= 0)[:: 1 + len(keys) // 100_000] if parent in times else ()
+            some = np.flatnonzero(keys >= 0)[:: 1 + len(keys) // 100_000]
             if len(some):
                 count = int(np.count_nonzero(own[some] < times[parent][keys[some]] - day))
                 earlier[parent] += count * len(keys) // len(some)

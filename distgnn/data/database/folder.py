@@ -7,7 +7,6 @@ from pathlib import Path
 
 from distgnn.data.config import DataConfig, TableKeys
 from distgnn.data.tables.names import TIMES
-from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import Table
 from distgnn.data.tables.values import Values
 from distgnn.errors import ConfigError, DataError, suggest
@@ -37,12 +36,11 @@ class Source:
 
     @cached_property
     def head(self) -> Values:
-        return Values(TableSpool(self.table, [self.table.head], self.table.empty(self.table.names)))
+        return Values.of_head(self.table)
 
     @cached_property
     def values(self) -> Values:
-        table, names = self.table, self.table.names
-        return Values(TableSpool(table, table.batches(names), table.empty(names), self.scratch / "table"))
+        return Values.of_columns(self.table, self.table.names, self.scratch / "table")
 
     def key(self, name: str) -> str:
         """The config key, such as data.schema.orders.time for "time"."""
@@ -59,14 +57,14 @@ def table_paths(config: DataConfig) -> tuple[dict[str, str], list[str]]:
         else:
             strays.append(path.name)
     paths = {}
-    for name, twins in found.items():
+    for name, files in found.items():
         keys = config.table_keys(name)
-        if len(twins) > 1 and keys.path is None and not keys.skip:
+        if len(files) > 1 and keys.path is None and not keys.skip:
             raise DataError(
-                f"{twins[0]} and {twins[1].name} are both the table {name}. "
+                f"{files[0]} and {files[1].name} are both the table {name}. "
                 f"Remove one, or set data.schema.{name}.path to the right one."
             )
-        paths[name] = str(twins[0].resolve())
+        paths[name] = str(files[0].resolve())
     for given in config.schema:
         known, keys = name_among(given, list(paths)), config.table_keys(given)
         if keys.path is None and known is None and not keys.skip:
@@ -99,10 +97,8 @@ def _entries(config: DataConfig) -> list[Path]:
 def _is_table(path: Path) -> bool:
     """A folder is one if it holds nothing but parts. A run's folder, say, has other files too."""
     if not path.is_dir():
-        is_prose = PROSE.fullmatch(path.name) is not None
-        return (
-            TABLE_SUFFIX.search(path.name) is not None and not is_prose and path.is_file() and path.stat().st_size > 0
-        )
+        is_named_so = TABLE_SUFFIX.search(path.name) is not None and PROSE.fullmatch(path.name) is None
+        return is_named_so and path.is_file() and path.stat().st_size > 0
     has_parts = False
     for file in path.rglob("*"):
         if file.is_file() and not any(part.startswith((".", "_")) for part in file.relative_to(path).parts):

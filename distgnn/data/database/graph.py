@@ -93,11 +93,10 @@ class RowGraph:
                 times = self._edge_times(name, columns, rows, self.times)
                 rows, data[TIME] = rows[times != UNKNOWN], times[times != UNKNOWN]
             dst = self.parents(name, dst_column, rows)
-            src = (
-                (rows + self.starts[name]).astype(dst.dtype)
-                if src_column is None
-                else self.parents(name, src_column, rows)
-            )
+            if src_column is None:
+                src = (rows + self.starts[name]).astype(dst.dtype)
+            else:
+                src = self.parents(name, src_column, rows)
             yield rows, Edges(src, dst, data)
 
     def _edge_times(
@@ -114,18 +113,19 @@ class RowGraph:
     def first_edges(self, name: str) -> np.ndarray:
         """The time of each row's first dated edge, or UNKNOWN. Its own keys count only where nothing points to it."""
         first, number = np.full(self.counts[name], UNKNOWN), self.types.index(name)
-        to_it = [
-            each
-            for each in self.connections
-            if name in map(self.schemas[each.table].links.get, filter(None, each.ends))
-        ]
-        for connection in to_it or self.connections:
+        pointing = [each for each in self.connections if name in self._tables_named_by(each)]
+        for connection in pointing or self.connections:
             ends = [end for end in (0, 1) if connection.relation[1 + end] == number]
-            for _, edges in self.forward(connection) if ends else ():
+            if not ends:
+                continue
+            for _, edges in self.forward(connection):
                 times = np.where(edges.data[TIME] == ALWAYS, UNKNOWN, edges.data[TIME])
                 for end in ends:
                     np.minimum.at(first, np.asarray(edges[end], np.int64) - self.starts[name], times)
         return first
+
+    def _tables_named_by(self, connection: Connection) -> list[str]:
+        return [self.schemas[connection.table].links[column] for column in connection.ends if column is not None]
 
     def span(self, until: int) -> np.ndarray:
         """Some times before `until`, among them the first and the last that an edge has."""
@@ -133,7 +133,8 @@ class RowGraph:
         for connection in self.connections:
             for _, edges in self.forward(connection):
                 seen = edges.data[TIME][(edges.data[TIME] != ALWAYS) & (edges.data[TIME] < until)]
-                ends += [np.array([seen.min(), seen.max()])] if len(seen) else []
+                if len(seen):
+                    ends.append(np.array([seen.min(), seen.max()]))
         return np.concatenate(ends)
 
     def edges(self) -> Iterator[Edges]:

@@ -15,6 +15,7 @@ from distgnn.data.encoder.fitting import TrainingRows, restates_label
 from distgnn.data.labels import Labels
 from distgnn.data.tables.values import BadCell, Values, flags, words
 from distgnn.data.times import ALWAYS
+from distgnn.graph.arrays import with_slices
 
 COMPARED_ROWS = 2000  # of a table whose columns are compared with what points to it
 LEAST_AGREEING, LEAST_VALUES = 0.9, 4  # the share of its rows, and how many different values they must have
@@ -42,9 +43,12 @@ def _totals(
 ) -> Iterator[str]:
     """Those that hold the count, sum, mean, maximum or last value of what points to `parent`'s rows `keys`."""
     count, values = min(COMPARED_ROWS, graph.counts[parent]), source.values
-    rows, names = np.flatnonzero((keys >= 0) & (keys < count)), [name for name in free if values.kind(name) == "number"]
+    names = [name for name in free if values.kind(name) == "number"]
+    if not names:
+        return
+    rows = np.flatnonzero((keys >= 0) & (keys < count))
     columns: dict[str, np.ndarray] = {}
-    for summary in _summaries(parent, count, graph, sources) if names else ():
+    for summary in _summaries(parent, count, graph, sources):
         columns = columns or {name: _numbers(values, name, rows) for name in names}
         yield from (name for name, column in columns.items() if _agree(column, summary[keys[rows]]))
 
@@ -67,7 +71,8 @@ def _summaries(parent: str, count: int, graph: RowGraph, sources: Mapping[str, S
             if child.values.kind(column) != "number":
                 continue
             numbers = np.nan_to_num(_numbers(child.values, column, rows))
-            means, largest, last = np.bincount(keys, numbers, count) / sizes, *np.full((2, count), np.nan)
+            means = np.bincount(keys, numbers, count) / sizes
+            largest, last = np.full((2, count), np.nan)
             np.fmax.at(largest, keys, numbers)
             last[keys[in_order]] = numbers[in_order]
             yield means * sizes
@@ -78,12 +83,11 @@ def _summaries(parent: str, count: int, graph: RowGraph, sources: Mapping[str, S
 
 def _numbers(values: Values, name: str, rows: np.ndarray) -> np.ndarray:
     """Of these sorted rows. A bad cell is left for the encoder to report."""
-    parts, start = [np.empty(0)], 0
+    parts = [np.empty(0)]
     try:
-        for numbers in values.stream(name, "number"):
-            first, stop = np.searchsorted(rows, [start, start + len(numbers)])
-            parts.append(numbers[rows[first:stop] - start])
-            start += len(numbers)
+        for part, numbers in with_slices(values.stream(name, "number")):
+            first, stop = np.searchsorted(rows, [part.start, part.stop])
+            parts.append(numbers[rows[first:stop] - part.start])
     except BadCell:
         return np.full(len(rows), np.nan)
     numbers = np.concatenate(parts)

@@ -71,7 +71,9 @@ class Keys:
         """How well the keys that are named after the table fit this column."""
         shares, own_names = [0.0], set(table_names(source.name))
         for other in self._sources.values():
-            for name in other.table.names if other is not source else ():
+            if other is source:
+                continue
+            for name in other.table.names:
                 if own_names & set(ColumnName.of(other.table.spelled(name)).endings()):
                     shares.append(self.share(sample_of_keys(other, name), source.name, column))
         return max(shares)
@@ -107,7 +109,9 @@ class Keys:
 def sample_of_keys(source: Source, column: str) -> pa.Array:
     """Different keys from all over the table."""
     spool, parts = source.values.spool, [pa.array([], pa.large_string())]
-    for batch in spool.batches([column, PLACE]) if may_be_keys(source.table.head[column]) else ():
+    if not may_be_keys(source.table.head[column]):
+        return parts[0]
+    for batch in spool.batches([column, PLACE]):
         some = batch.take(np.arange(0, len(batch), 1 + spool.count // SAMPLE_ROWS))
         if may_be_keys(pa.chunked_array([some[column]])):
             parts.append(key_text(source.table, some, column))

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from distgnn._text import shortened
 from distgnn.data.contents import Answers
 from distgnn.data.database.folder import Source
 from distgnn.data.encoder.edge_columns import encode_edges, restating_columns
 from distgnn.data.encoder.encoding import check_later_rows
-from distgnn.data.encoder.fitting import TrainingRows, fit_columns, shortened
+from distgnn.data.encoder.fitting import TrainingRows, fit_columns
 from distgnn.data.labels import Labels
 from distgnn.data.schema import TableSchema
 from distgnn.data.tables.names import MISSING

@@ -50,7 +50,7 @@ class Links:
         tables = [name for name in self._names if name != source.name and self._keys.share(keys, name) >= NEARLY_ALL]
         stem = "".join(ColumnName.of(source.table.spelled(column)).stem)
         abbreviated = [name for name in tables if stem and self._names[name][1].startswith(stem)]
-        table = self._only(source, column, abbreviated or [name for name in tables if self._fit(keys, name)] or tables)
+        table = _only(source, column, abbreviated or [name for name in tables if self._fit(keys, name)] or tables)
         return {} if table is None else {column: table}
 
     def _named_table(self, source: Source, column: str, given: str) -> str:
@@ -100,28 +100,28 @@ class Links:
         shares = {name: self._keys.share(keys, name) for name in tables}
         if parsed.suffix in ID_WORDS:
             least = max(SOME, MOST * max(shares.values())) if len(keys) else 0
-            return self._only(source, column, [name for name in tables if shares[name] >= least])
+            return _only(source, column, [name for name in tables if shares[name] >= least])
         fitting = [name for name in tables if shares[name] >= MOST and self._fit(keys, name) is not False]
-        return None if _are_flags(keys) else self._only(source, column, fitting)
+        return None if _are_flags(keys) else _only(source, column, fitting)
 
     def _by_values(self, source: Source, column: str) -> str | None:
         """Text that is among a table's ids points to it. Numbers do only under a name like a key's."""
         table, spelled = source.table, source.table.spelled(column)
         parsed, own = ColumnName.of(spelled), self._keys.id_columns[source.name]
         is_end = column in ends_by_name(table.names) or table.is_among(column, [source.config.src, source.config.dst])
-        meant = (
-            [name for name in self._names if name != source.name] if is_end else self._meant_by_role(source, spelled)
-        )
+        if is_end:
+            meant = [name for name in self._names if name != source.name]
+        else:
+            meant = self._meant_by_role(source, spelled)
         is_attribute = bool(roots_of(ATTRIBUTES) & set(parsed.stem[-1:]))
         is_key_like = is_end or (parsed.suffix in ID_WORDS and bool(parsed.stem) and not is_attribute)
-        is_text = source.head.kind(column) == "text" and may_be_ids(table.head[column])
-        tables = list(self._names) if is_key_like else [] if is_attribute or parsed.is_plural else meant
-        if is_text:
-            tables = [
-                name
-                for name in self._names
-                if self._sources[name].head.kind(str(self._keys.id_columns[name])) == "text"
-            ]
+        if source.head.kind(column) == "text" and may_be_ids(table.head[column]):
+            ids = self._keys.id_columns
+            tables = [name for name in self._names if self._sources[name].head.kind(str(ids[name])) == "text"]
+        elif is_key_like:
+            tables = list(self._names)
+        else:
+            tables = [] if is_attribute or parsed.is_plural else meant
         if not tables or (own is not None and table.head[column].equals(table.head[own])):
             return None
 
@@ -135,7 +135,7 @@ class Links:
         fits = {name: self._fit(keys, name) for name in meant or tables if name in meant or shares[name] >= NEARLY_ALL}
         sure, possible = [name for name in fits if fits[name]], [name for name in fits if fits[name] is not False]
         if sure:
-            return self._only(source, column, sure)
+            return _only(source, column, sure)
         if meant or (possible and len(keys) > 1):
             raise _unsure(source, column, meant or possible)
         return None
@@ -146,7 +146,8 @@ class Links:
         for roles, kinds in ROLES.items():
             if words and re.sub(r"id$", "", words[-1]) in roles.split():
                 meant += [name for name, names in self._names.items() if roots_of(kinds) & set(names)]
-                meant += [source.name] if not kinds and source.name in self._names else []
+                if not kinds and source.name in self._names:
+                    meant.append(source.name)
         return list(dict.fromkeys(meant))
 
     def _fit(self, keys: pa.Array, name: str) -> bool | None:
@@ -169,10 +170,11 @@ class Links:
             return False
         return True if len(numbers) >= MANY_KEYS else None
 
-    def _only(self, source: Source, column: str, tables: list[str]) -> str | None:
-        if len(tables) > 1:
-            raise _unsure(source, column, tables)
-        return tables[0] if tables else None
+
+def _only(source: Source, column: str, tables: list[str]) -> str | None:
+    if len(tables) > 1:
+        raise _unsure(source, column, tables)
+    return tables[0] if tables else None
 
 
 def _are_flags(keys: pa.Array) -> bool:

@@ -24,7 +24,7 @@ def infer_time(
     """`may_inherit` says that it points to rows with dates, beside which a `time` of small numbers is a duration."""
     table, head, key = source.table, source.head, source.key("time")
     named = [*(source.keys.features or ()), *(source.config.listed("label") if is_target else ())]
-    listed = [name for name in table.names if table.is_among(name, [*named])]
+    listed = [name for name in table.names if table.is_among(name, named)]
     free = [name for name in table.names if name not in (schema.id, *schema.links, *listed)]
     free = [name for name in free if not has_word(table.spelled(name), BIRTH)]
     dates = date_columns(head, free)
@@ -62,11 +62,13 @@ def settle_periods(target: str, sources: Mapping[str, Source], schemas: Mapping[
     asked, source = schemas[target], sources[target]
     free = free_columns(source, asked)
     labels = source.config.listed("label")
-    periods = [name for name in free if name in PERIODS and not source.table.is_among(name, [*labels])]
+    periods = [name for name in free if name in PERIODS and not source.table.is_among(name, labels)]
     is_open = asked.time is None and source.keys.time is None and source.keys.features is None
     if is_open and asked.id is None and len(asked.links) == len(periods) == 1 and len(free) == 2:
         asked.time = periods[0]
-    for name, other in sources.items() if asked.time is not None else ():
+    if asked.time is None:
+        return
+    for name, other in sources.items():
         schema = schemas[name]
         if schema.time is not None or other.keys.time is not None or not schema.links:
             continue
@@ -105,9 +107,8 @@ def future_columns(source: Source, schema: TableSchema, free: list[str]) -> list
         spelled = source.table.spelled(name)
         if has_word(spelled, BIRTH):
             continue
-        if has_word(spelled, f"{LATER} {REVISION}") or (
-            schema.time is not None and _is_later(source, name, schema.time)
-        ):
+        is_named_later = has_word(spelled, f"{LATER} {REVISION}")
+        if is_named_later or (schema.time is not None and _is_later(source, name, schema.time)):
             found.append(name)
     return found
 
@@ -127,6 +128,7 @@ def reachable(schemas: Mapping[str, TableSchema], start: str) -> set[str]:
     """The table, and those that its links lead to."""
     found, waiting = set(), [start]
     while waiting:
-        found.add(name := waiting.pop())
+        name = waiting.pop()
+        found.add(name)
         waiting += set(schemas[name].links.values()) - found
     return found

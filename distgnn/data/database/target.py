@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
+from distgnn._text import shortened
 from distgnn.data.config import DataConfig
 from distgnn.data.database.folder import Source, name_among
 from distgnn.data.database.keys import COMMON_NAMES, Keys
 from distgnn.data.database.links import Links
 from distgnn.data.database.words import ID_WORDS, ColumnName
-from distgnn.data.encoder.fitting import shortened
 from distgnn.data.schema import TableSchema
 from distgnn.data.tables.labels import named_labels
 from distgnn.data.tables.names import stem_of
@@ -40,8 +40,9 @@ def label_columns(source: Source, schema: TableSchema, is_needed: bool) -> list[
     """Those that are asked for; or the one that is named like a label; or the only one that has no other role."""
     table, roles = source.table, [schema.id, schema.time, *schema.links]
     found = [table.column(name, "data.label") for name in source.config.listed("label")]
-    for name in set(found) & set(roles):
-        raise ConfigError(f"{name} is the id, the time or a link of {source.name}, so it cannot be data.label.")
+    for name in found:
+        if name in roles:
+            raise ConfigError(f"{name} is the id, the time or a link of {source.name}, so it cannot be data.label.")
     if found:
         return found
     free = [name for name in free_columns(source, schema) if name not in identifiers(table)]
@@ -60,7 +61,7 @@ def free_columns(source: Source, schema: TableSchema) -> list[str]:
 def _labels_in(source: Source) -> list[str]:
     table, asked = source.table, source.config.listed("label")
     if asked:
-        return [name for name in table.names if table.is_among(name, [*asked])]
+        return [name for name in table.names if table.is_among(name, asked)]
     return named_labels(table, ends_by_name(table.names))
 
 
@@ -89,11 +90,12 @@ class Target:
         for name in self._needed_keys(links):
             linked = [links[end] for end in alike if end in links and name in alike]
             kind = "node" if name in alike else stem_of(name) or name
-            links.setdefault(name, linked[0] if linked else f"{kind}_ids" if kind in self._sources else kind)
+            bare = f"{kind}_ids" if kind in self._sources else kind
+            links.setdefault(name, linked[0] if linked else bare)
         if not links and self._keys.id_columns[self._source.name] is None:
             taken = [*self._labels, *self._source.keys.links, *date_columns(self._source.head, table.names)]
             free = free_columns(self._source, TableSchema())
-            links = self._links.needed(self._source, [name for name in free if not table.is_among(name, [*taken])])
+            links = self._links.needed(self._source, [name for name in free if not table.is_among(name, taken)])
         return {name: links[name] for name in table.names if name in links}
 
     def _needed_keys(self, links: Mapping[str, str]) -> list[str]:
@@ -105,7 +107,7 @@ class Target:
         if has_id or alike:
             return [] if has_id and links else alike
         taken = [*links, *self._labels, *source.keys.links]
-        unlinked = [name for name in table.names if not table.is_among(name, [*taken])]
+        unlinked = [name for name in table.names if not table.is_among(name, taken)]
         unlinked = [name for name in unlinked if ColumnName.of(table.spelled(name)).suffix in ID_WORDS]
         others = [other.table.names for other in self._sources.values() if other is not source]
         may_ask_about_one = self._labels and date_columns(source.head, table.names)  # its other key is then its own

@@ -23,7 +23,9 @@ def listed_columns(values: Values, config: DataConfig, taken: Mapping[str, str])
             kind = _kind(values, name)
             if kind == "other" or (kind == "vector" and key == "categorical"):
                 raise ConfigError(f"{name} is {table.schema.field(name).type}, which cannot be such a feature.")
-            kinds[name] = "category" if key == "categorical" else "number" if kind == "empty" else kind
+            if key == "categorical":
+                kind = "category"
+            kinds[name] = "number" if kind == "empty" else kind
     return kinds
 
 

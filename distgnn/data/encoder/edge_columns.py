@@ -13,6 +13,7 @@ from distgnn.data.encoder.leaks import vectors_give_away
 from distgnn.data.labels import Labels
 from distgnn.data.tables.values import Values
 from distgnn.errors import ConfigError, DataError
+from distgnn.graph.arrays import with_slices
 
 LEAK_CELLS = 1 << 22  # of a column of vectors, that are compared with the label
 MOST_CATEGORIES = 64  # in a column that the user did not list: edges are many, and each category takes 4 bytes of each
@@ -56,12 +57,9 @@ def without_restating(
 
 def _vector_restates(values: Values, name: str, is_trained_on: np.ndarray, labels: Labels) -> bool:
     width = max(1, values.width(name))
-    mask, start = thinned(is_trained_on[: values.spool.count], min(LEAK_ROWS, 1 + LEAK_CELLS // width)), 0
-    parts = [np.empty((0, width))]
-    for some in values.stream(name, "vector", width):
-        parts.append(some[mask[start : start + len(some)]])
-        start += len(some)
-    return vectors_give_away(np.concatenate(parts), labels.values[: len(mask)][mask])
+    mask = thinned(is_trained_on[: values.spool.count], min(LEAK_ROWS, 1 + LEAK_CELLS // width))
+    parts = [some[mask[part]] for part, some in with_slices(values.stream(name, "vector", width))]
+    return vectors_give_away(np.concatenate([np.empty((0, width)), *parts]), labels.values[: len(mask)][mask])
 
 
 def fit_edge_columns(
@@ -82,12 +80,11 @@ def fit_edge_columns(
 
 def encode_edges(fitted: list[Feature], values: Values, scratch: Path) -> np.ndarray:
     """`[edges, width]`, in a file."""
-    count, width, start = values.spool.count, sum(map(width_of, fitted)), 0
+    count, width = values.spool.count, sum(map(width_of, fitted))
     if count == 0:
         return np.empty((0, width), np.float32)
     rows = feature_rows(fitted, values, [], count, scratch)
     table = np.memmap(scratch / "encoded-edges", np.float32, "w+", shape=(count, width))
-    for some in rows():
-        table[start : start + len(some)] = some
-        start += len(some)
+    for part, some in with_slices(rows()):
+        table[part] = some
     return table

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distgnn._text import shortened
 from distgnn.data.config import DataConfig
 from distgnn.data.encoder.columns import listed_columns, safe_columns
 from distgnn.data.encoder.leaks import gives_away
@@ -18,6 +19,7 @@ from distgnn.data.tables.binary_files import array_rows
 from distgnn.data.tables.names import is_like_label
 from distgnn.data.tables.values import BadCell, Values, flags
 from distgnn.errors import DataError
+from distgnn.graph.arrays import with_slices
 
 MOST_FEATURES = 100_000
 LEAK_ROWS = 100_000  # the training rows on which a column is compared with the label
@@ -97,10 +99,6 @@ def varies(feature: Feature) -> bool:
     return len(feature["categories"]) > 1 if "categories" in feature else any(feature.get("varies", [True]))
 
 
-def shortened(names: list[str]) -> str:
-    return ", ".join(names[:20]) + (f" and {len(names) - 20:,} more" if len(names) > 20 else "")
-
-
 def require_narrow(width: int, where: str) -> None:
     if width > MOST_FEATURES:
         raise DataError(f"{where} gives {width:,} features per node, and the limit is {MOST_FEATURES:,}. Use fewer.")
@@ -144,10 +142,8 @@ def thinned(mask: np.ndarray, most: int) -> np.ndarray:
 
 
 def _cells(values: Values, name: str, mask: np.ndarray) -> Iterator[pa.Array]:
-    start = 0
-    for batch in values.spool.batches([name]):
-        yield batch[name].filter(mask[start : start + len(batch)])
-        start += len(batch)
+    for part, batch in with_slices(values.spool.batches([name])):
+        yield batch[name].filter(mask[part])
 
 
 def restates_label(

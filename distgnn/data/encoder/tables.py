@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from distgnn._text import shortened
 from distgnn.data.config import DataConfig
 from distgnn.data.encoder.edge_columns import fit_edge_columns
 from distgnn.data.encoder.encoding import check_later_rows, feature_rows, require_disk, width_of
-from distgnn.data.encoder.fitting import Feature, TrainingRows, fit_array, fit_columns, shortened
+from distgnn.data.encoder.fitting import Feature, TrainingRows, fit_array, fit_columns
+from distgnn.data.padding import blank_rows, padded
 from distgnn.data.tables.values import Values
 from distgnn.errors import ConfigError, DataError
-from distgnn.graph.arrays import row_slices, slices
 
 LEAST_TEXT_WIDTH = 16
 
@@ -68,7 +69,7 @@ def settle_encoder(table: TableToEncode, notes: list[str]) -> list[Feature]:
 
 
 def note_on(name: str | None, note: str) -> str:
-    warning = "warning: " * note.startswith("warning: ")
+    warning = "warning: " if note.startswith("warning: ") else ""
     return note if name is None else f"{warning}{name}: {_with_keys_of(name, note.removeprefix(warning))}"
 
 
@@ -115,14 +116,8 @@ def node_features(
         return None, widths
     require_disk(width, sum(table.count for table, _ in tables), widest.name or "the nodes", widest.scratch)
 
-    def padded() -> Iterator[np.ndarray]:
+    def features() -> Iterator[np.ndarray]:
         for (table, _), stream in zip(tables, streams, strict=True):
-            blank = (np.empty((part.stop - part.start, 0), np.float32) for part in slices(table.count, 1 << 16))
-            for rows in blank if stream is None else stream():
-                if rows.shape[1] == width:
-                    yield rows
-                else:
-                    padding = [(0, 0), (0, width - rows.shape[1])]
-                    yield from (np.pad(rows[part], padding) for part in row_slices(len(rows), width))
+            yield from padded(blank_rows(table.count) if stream is None else stream(), width)
 
-    return padded, widths
+    return features, widths

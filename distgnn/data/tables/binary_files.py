@@ -27,12 +27,7 @@ class ParquetFile:
         self.path = path
         with reading(path), self._open() as file:
             schema, count = file.schema_arrow, file.metadata.num_rows
-        # pandas stores an index of evenly spaced ids as a range, and not as a column.
-        self._ranges: dict[str, range] = {}
-        for index in (schema.pandas_metadata or {}).get("index_columns", []):
-            if isinstance(index, dict) and index["name"] not in (None, *schema.names):
-                ids = range(index["start"], index["stop"], index["step"])
-                self._ranges |= {str(index["name"]): ids} if len(ids) == count else {}
+        self._ranges = pandas_ranges(schema, count)
         self.header: list[str] | None = [*schema.names, *self._ranges]
         self.types = [plain_type(kind) for kind in schema.types] + [pa.int64()] * len(self._ranges)
 
@@ -74,6 +69,17 @@ class ParquetFile:
         # As nanoseconds, the times that Spark writes would wrap round after the year 2262.
         options |= {"coerce_int96_timestamp_unit": "us", "buffer_size": 1 << 16, "pre_buffer": False}
         return pyarrow.parquet.ParquetFile(self.path, **options)
+
+
+def pandas_ranges(schema: pa.Schema, count: int) -> dict[str, range]:
+    """pandas stores an index of evenly spaced ids as a range, and not as a column. `count` is the table's length."""
+    ranges = {}
+    for index in (schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict) and index["name"] not in (None, *schema.names):
+            ids = range(index["start"], index["stop"], index["step"])
+            if len(ids) == count:  # a table that was cut since still describes all of the earlier rows
+                ranges[str(index["name"])] = ids
+    return ranges
 
 
 def plain_cells(cells: pa.Array) -> pa.Array:

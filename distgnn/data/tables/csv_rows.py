@@ -2,9 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,20 +11,10 @@ import pyarrow.csv
 
 from distgnn.data.config import DataConfig
 from distgnn.data.tables.dialect import COLONS, SAMPLE_ROWS, Dialect
-from distgnn.data.tables.files import LONGEST_ROW, batch_bytes, text_blocks
+from distgnn.data.tables.files import LONGEST_ROW, batch_bytes, read_ahead, text_blocks
 from distgnn.errors import DataError
 
-T = TypeVar("T")
 BLOCK_BYTES = 4 << 20
-
-
-def read_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Make each item on a thread while the caller works on the one before."""
-    with ThreadPoolExecutor(1) as pool:
-        ahead = pool.submit(next, items, None)
-        while (item := ahead.result()) is not None:
-            ahead = pool.submit(next, items, None)
-            yield item
 
 
 class CsvRows:

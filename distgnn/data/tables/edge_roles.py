@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from distgnn._text import shortened
 from distgnn.data.config import CUT_KEYS
 from distgnn.data.contents import Request
-from distgnn.data.encoder.fitting import shortened
 from distgnn.data.tables.names import LABELS
 from distgnn.data.tables.splits import choose_split_columns
 from distgnn.data.tables.table import Table

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distgnn._text import shortened
 from distgnn.data.contents import Request
 from distgnn.data.edge_streams import EDGE_ID, Edges
-from distgnn.data.encoder.fitting import shortened
 from distgnn.data.tables.edge_roles import EdgeRoles
 from distgnn.data.tables.end_kinds import EndKinds
 from distgnn.data.tables.ids import DST, SRC, Numbering
@@ -79,9 +79,9 @@ class EdgeTable:
         saved_data = [name for name in like.get("columns", {}).get("edge_data", []) if name in table.names]
         self.needed += [name for name in saved_data if name not in self._roles.labels]
         taken = {*self._roles.ends, *self._roles.besides_ends(), *split_like(table)}
-        for name in set(self.needed) & taken:
+        if clashes := sorted(set(self.needed) & taken):
             raise DataError(
-                f"{name} is an edge's end, time, relation, label or split, so it is no edge data. "
+                f"{clashes[0]} is an edge's end, time, relation, label or split, so it is no edge data. "
                 "Check data.edge_features."
             )
         self._free = [name for name in table.names if name not in taken]
@@ -159,17 +159,17 @@ class EdgeTable:
 
     def says_undirected(self) -> bool:
         """As a column such as Gephi's Type does."""
-        for name in self._directions:
-            found = {
-                word for batch in self.values.spool.batches([name]) for word in words(batch[name]).unique().to_pylist()
-            }
-            if "undirected" in found and len(found) > 1:
-                raise DataError(
-                    f"{self.values.table.given}: {name} says undirected for only some edges. Set data.undirected to "
-                    "true; or list those edges both ways, and set it to false."
-                )
-            return "undirected" in found
-        return False
+        if not self._directions:
+            return False
+        name, found = self._directions[0], set[str]()
+        for batch in self.values.spool.batches([name]):
+            found.update(words(batch[name]).unique().to_pylist())
+        if "undirected" in found and len(found) > 1:
+            raise DataError(
+                f"{self.values.table.given}: {name} says undirected for only some edges. Set data.undirected to "
+                "true; or list those edges both ways, and set it to false."
+            )
+        return "undirected" in found
 
     def data_columns(self) -> dict[str, str]:
         """The kinds of the columns that can become edge data."""

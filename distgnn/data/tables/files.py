@@ -7,16 +7,18 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from distgnn.errors import DataError
 
+T = TypeVar("T")
 LONGEST_ROW = 16 << 20
 CODECS = {rb"\x1f\x8b": "gzip", rb"BZh\d(1AY|\x17rE)": "bz2", rb"\x28\xb5\x2f\xfd": "zstd", rb"\x04\x22\x4d\x18": "lz4"}
 
@@ -35,13 +37,12 @@ def find_files(given: str) -> list[Path]:
     if not _is_hidden(path.relative_to(base)):
         matches = [match for match in matches if not _is_hidden(match.relative_to(base))]
     found = [match for match in matches if match.is_file()]
-    for folder in filter(Path.is_dir, matches) if not found else ():
-        import pyarrow.dataset  # late, since it imports pandas
-
-        with reading(folder):  # with a schema, no file is opened
-            found += map(Path, pyarrow.dataset.dataset(folder.absolute(), pa.schema([]), format="csv").files)
     if not found:
-        problem = "has no files" if path.is_dir() else "is not a regular file" if path.exists() else "does not exist"
+        found = [file for folder in matches if folder.is_dir() for file in _files_under(folder)]
+    if not found:
+        problem = "does not exist"
+        if path.exists():
+            problem = "has no files" if path.is_dir() else "is not a regular file"
         remedy = "Tables are read from a local disk: copy it there" if "://" in given else "Check the path"
         raise DataError(f"{given} {problem}. {remedy}.")
     return sorted(found, key=lambda file: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)), file))
@@ -60,6 +61,13 @@ def partition_values(file: Path, given: str) -> dict[str, str | None]:
         return names | pyarrow.dataset.get_partition_keys(partitioning.parse(str(below)))
 
 
+def _files_under(folder: Path) -> list[Path]:
+    import pyarrow.dataset  # late, since it imports pandas
+
+    with reading(folder):  # with a schema, no file is opened
+        return list(map(Path, pyarrow.dataset.dataset(folder.absolute(), pa.schema([]), format="csv").files))
+
+
 def _is_hidden(path: Path) -> bool:
     return any(part.startswith("_") for part in path.parts)
 
@@ -73,6 +81,15 @@ def _fixed_part(given: str) -> Path:
 def batch_bytes(usual: int, columns: int) -> int:
     """A batch costs time for each column, so a wide table keeps its rows per batch by larger ones."""
     return min(usual * (1 + columns // 500), 256 << 20)
+
+
+def read_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Make each item on a thread while the caller works on the one before."""
+    with ThreadPoolExecutor(1) as pool:
+        ahead = pool.submit(next, items, None)
+        while (item := ahead.result()) is not None:
+            ahead = pool.submit(next, items, None)
+            yield item
 
 
 def text_blocks(path: Path, encoding: str | None, size: int) -> Iterator[bytes]:

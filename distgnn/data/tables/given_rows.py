@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from distgnn.data.database.ids import key_text
-from distgnn.data.tables.binary_files import plain_cells
+from distgnn.data.tables.binary_files import pandas_ranges, plain_cells
 from distgnn.data.tables.frames import is_frame
 from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import PLACE, Table, id_column
@@ -113,12 +113,8 @@ def _is_columns(given: Mapping[str, Any]) -> bool:
 def _columns(given: Any, name: str) -> list[tuple[str, pa.Array]]:
     if is_frame(given):
         table = given if isinstance(given, pa.Table) else pa.table(given)
-        ranges = [index for index in (table.schema.pandas_metadata or {}).get("index_columns", []) if "name" in index]
         columns = [(column, cells.combine_chunks()) for column, cells in zip(table.column_names, table, strict=True)]
-        for index in ranges:  # pandas keeps an index of evenly spaced ids as a range, and not as a column
-            if isinstance(index, dict) and index["name"] not in (None, *table.column_names):
-                columns.append((index["name"], pa.array(range(index["start"], index["stop"], index["step"]))))
-        return columns
+        return columns + [(column, pa.array(ids)) for column, ids in pandas_ranges(table.schema, len(table)).items()]
     if isinstance(given, Mapping) and _is_columns(given):
         return [(column, _array(cells)) for column, cells in given.items()]
     rows = [given] if isinstance(given, Mapping) else given

@@ -1,7 +1,8 @@
 """Reads a user's list of ids or of pairs, in any form that a table may have."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from os import fspath
 from pathlib import Path
 from typing import Any
@@ -24,16 +25,15 @@ from distgnn.errors import DataError
 
 
 def read_columns(
-    source: Any, count: int, config: DataConfig | None = None, names_in_run: Sequence[str] = ()
+    source: Any, count: int, config: DataConfig, names_in_run: Sequence[str] = ()
 ) -> tuple[list[pa.Array], list[str]]:
     """Read a path or a data frame of ids (`count` 1) or pairs (2) as text: the columns named so, or else the first.
 
     Rows cut from the run's tables have their ids under `names_in_run`, wherever those stand. Also returns the columns'
     header if that is only a guess, since the graph may show it to be a row.
     """
-    config, defaults = config or DataConfig(), ["id"] if count == 1 else ["src", "dst"]
-    with tempfile.TemporaryDirectory() as scratch:
-        path = save_frame(source, "ids", Path(scratch)) if is_frame(source) else fspath(source)
+    defaults = ["id"] if count == 1 else ["src", "dst"]
+    with _as_file(source) as path:
         table = Table(path, config, defaults, expected=names_in_run)
         named = id_by_name(table.names) if count == 1 else ends_by_name(table.names)
         if names_in_run and set(names_in_run) <= set(table.names):
@@ -52,8 +52,7 @@ def read_columns(
 
 
 def column_names(source: Any, config: DataConfig, expected: Sequence[str]) -> list[str]:
-    with tempfile.TemporaryDirectory() as scratch:
-        path = save_frame(source, "ids", Path(scratch)) if is_frame(source) else fspath(source)
+    with _as_file(source) as path:
         return Table(path, config, ["id"], expected=expected).names
 
 
@@ -61,15 +60,20 @@ def read_listed_times(
     source: Any, config: DataConfig, in_run: Sequence[str], encoding: dict[str, Any]
 ) -> np.ndarray | None:
     """The ticks on a timed run's clock, if this path or data frame has one of the columns `in_run`."""
-    with tempfile.TemporaryDirectory() as scratch:
-        path = save_frame(source, "ids", Path(scratch)) if is_frame(source) else fspath(source)
+    with _as_file(source) as path:
         table = Table(path, config, ["id"], expected=in_run)
         names = [name for name in in_run if name in table.names][:1]
         if not names:
             return None
-        values = Values(TableSpool(table, table.batches(names), table.empty(names), Path(scratch) / "times"))
+        values = Values(TableSpool(table, table.batches(names), table.empty(names)))
         times = read_times(values, names[0], "question")
     return times.ticks(choose_clock([times], encoding))
+
+
+@contextmanager
+def _as_file(source: Any) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        yield save_frame(source, "ids", Path(scratch)) if is_frame(source) else fspath(source)
 
 
 def _looks_like_header(table: Table, names: list[str]) -> bool:

@@ -65,10 +65,8 @@ class Numbering:
     ) -> Iterator[pa.Table]:
         """Yield SRC, DST and the other columns of the edges that stay. This is one of `numberings`, or both."""
         self._known, first_unknown = len(self), None
-        floats, is_shared = (
-            [name for name in ends if has_only_whole_floats(edges.head[name])],
-            len(set(numberings)) == 1,
-        )
+        floats = [name for name in ends if has_only_whole_floats(edges.head[name])]
+        is_shared = len(set(numberings)) == 1
         for name, numbering in zip(ends, numberings, strict=True):
             numbering.textual |= numbering.source is None and _declared_text(edges, [name])
         adds = [numbering.source is None or unknown_nodes == "add" for numbering in numberings]
@@ -84,7 +82,8 @@ class Numbering:
                     src, dst = (numberings[end].rows_of(columns[ends[end]], adds[end], edges.given) for end in (0, 1))
                 unknown = (src < 0) | (dst < 0)
                 if unknown.any() and first_unknown is None:
-                    end = int(src[row := int(np.argmax(unknown))] >= 0)
+                    row = int(np.argmax(unknown))
+                    end = 0 if src[row] < 0 else 1
                     shown = json.dumps(ids[row + end * len(src)].as_py()[:80], ensure_ascii=False)
                     first_unknown = f"{edges.where(batch[PLACE][row].as_py())}: {ends[end]} {shown}"
                 self._dropped += int(unknown.sum())
@@ -114,7 +113,9 @@ class Numbering:
             notes.append(f"warning: {self._dropped:,} edges name unknown nodes, and are dropped")
         if 0 < self._known < len(ids):
             notes.append(f"{len(ids) - self._known:,} nodes are only in the edges, and have no features or label")
-        for kind in () if self.textual else (pa.int64(), pa.uint64()):
+        if self.textual:
+            return ids
+        for kind in (pa.int64(), pa.uint64()):
             with suppress(pa.ArrowInvalid):
                 ids.slice(0, 100).cast(kind)  # failing is slow, so fail early
                 if (numbers := ids.cast(kind)).cast(ids.type).equals(ids):

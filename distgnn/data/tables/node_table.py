@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from distgnn._text import shortened
 from distgnn.data.config import LISTS, is_array_file
 from distgnn.data.contents import Contents, Request
-from distgnn.data.encoder.fitting import TrainingRows, shortened
+from distgnn.data.encoder.fitting import TrainingRows
 from distgnn.data.encoder.tables import Choice, TableToEncode
 from distgnn.data.examples import EdgeRows, NodeRows
 from distgnn.data.labels import Labels, labels_of_array
@@ -19,7 +20,6 @@ from distgnn.data.tables.labels import named_labels
 from distgnn.data.tables.names import LABELS, TIMES
 from distgnn.data.tables.roles import id_candidates
 from distgnn.data.tables.splits import choose_split_columns, split_like
-from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import Table
 from distgnn.data.tables.target_rows import TargetRows
 from distgnn.data.tables.time_columns import read_times
@@ -54,10 +54,10 @@ class NodeTable:
             named += [like.get("time", {}).get("node_column"), *of_edges]
             wanted = {plain_name(name).strip("[]") for name in named if name}
             names = [name for name in names if name.strip("[]") in wanted] or names[:1]
-        spool = TableSpool(table, table.batches(names), table.empty(names), self._scratch / "node-table")
-        if spool.count == 0:
+        values = Values.of_columns(table, names, self._scratch / "node-table")
+        if values.spool.count == 0:
             raise DataError(f"{table.given} has no rows. Export it again.")
-        return Values(spool)
+        return values
 
     def columns_for(self, role: str) -> list[str]:
         return [name for name in self.taken if self.taken[name] == role]
@@ -88,8 +88,8 @@ class NodeTable:
         elif len(columns) != 1 and (asked or request.need_labels):
             choices = f" to one of: {shortened(names)}" if names else ", with data.nodes or as a .npy file"
             raise ConfigError(f"There is no label to learn. Set data.label{choices}; or set train.task=link or edge.")
-        for name in set(columns) & set(self.taken):
-            raise ConfigError(f"{name} is both the id and the label. Check data.id and data.label.")
+        if clashes := sorted(set(columns) & set(self.taken)):
+            raise ConfigError(f"{clashes[0]} is both the id and the label. Check data.id and data.label.")
         self.taken |= dict.fromkeys(columns, "label")
         self._label_columns = columns if asked or len(columns) == 1 else []
 
@@ -108,7 +108,8 @@ class NodeTable:
         if self.values is not None and id_name is not None:
             numbering.add_column(self.values.spool, id_name)
         elif counts:
-            (name, count), first = next(iter(counts.items())), 0 if size is None else 1
+            name, count = next(iter(counts.items()))
+            first = 0 if size is None else 1
             numbering.add_rows(first, count, name)
             self._notes.append(f"ids are the row numbers of {name}, from {first}")
         return numbering

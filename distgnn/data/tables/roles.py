@@ -97,12 +97,13 @@ def infer_id(nodes: TableSpool, edges: Table, ends: list[str]) -> str | None:
     best = [name for name in best if pc.count_distinct(nodes.column(name)).as_py() == nodes.count] or best
     if len(best) == 1 or (best and all(as_text(nodes.column(n)).equals(as_text(nodes.column(best[0]))) for n in best)):
         return best[-1]
-    for name in shares if not best and not first_row else ():  # a matrix's ids are row numbers by definition
-        if any(share_among(edges.head[end], nodes.column(name)) > 0.5 for end in ends):
-            raise ConfigError(
-                f"The ids that {edges.given} uses fit both the row numbers of {nodes.table.given} and its column "
-                f"{name}. Set data.id, or remove that column."
-            )
+    if not best and first_row == 0:  # a matrix's ids are row numbers by definition
+        for name in shares:
+            if any(share_among(edges.head[end], nodes.column(name)) > 0.5 for end in ends):
+                raise ConfigError(
+                    f"The ids that {edges.given} uses fit both the row numbers of {nodes.table.given} and its column "
+                    f"{name}. Set data.id, or remove that column."
+                )
     if not best and by_row == 1:
         return None
     problem = f"{' and '.join(best)} each have" if best else "no column has"

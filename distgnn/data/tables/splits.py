@@ -12,6 +12,7 @@ from distgnn.data.tables.names import NO_NUMBER, SPLIT_COLUMNS, SPLIT_WORDS
 from distgnn.data.tables.table import Table
 from distgnn.data.tables.values import Values, flags, words
 from distgnn.errors import ConfigError, DataError
+from distgnn.graph.arrays import with_slices
 from distgnn.graph.store import SPLITS
 
 NO_SPLIT = (*NO_NUMBER, "unused", "unlabeled", "unlabelled")
@@ -35,8 +36,8 @@ def choose_split_columns(table: Table, asked: str | None, taken: list[str], note
         raise ConfigError(f"{table.given} has several splits: {', '.join(worded[:20])}. Choose one with data.split.")
     if worded or len(set(map(_mask_period, masks))) > 1:
         return worded or masks
-    for name in [name for name in split_like(table) if name not in taken][:1]:
-        notes.append(f"warning: {name} is not used, as it does not say train, valid and test")
+    if unused := [name for name in split_like(table) if name not in taken]:
+        notes.append(f"warning: {unused[0]} is not used, as it does not say train, valid and test")
     return []
 
 
@@ -44,11 +45,10 @@ def given_periods(values: Values, columns: list[str]) -> np.ndarray | None:
     """Each row's, where columns split the table. A row that several masks have goes to the last."""
     if not columns:
         return None
-    periods, start = np.empty(values.spool.count, np.int8), 0
-    for batch in values.spool.batches(columns):
-        masks = split_masks(values, {name: batch[name] for name in columns}, start)
-        periods[start : start + len(batch)] = np.where(masks.any(axis=0), 2 - masks[::-1].argmax(axis=0), NEVER)
-        start += len(batch)
+    periods = np.empty(values.spool.count, np.int8)
+    for part, batch in with_slices(values.spool.batches(columns)):
+        masks = split_masks(values, {name: batch[name] for name in columns}, part.start)
+        periods[part] = np.where(masks.any(axis=0), 2 - masks[::-1].argmax(axis=0), NEVER)
     return periods
 
 

@@ -1,7 +1,7 @@
 """A table in one or many files of any format."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import zip_longest
@@ -12,8 +12,7 @@ import pyarrow.compute as pc
 
 from distgnn.data.config import DataConfig
 from distgnn.data.tables.binary_files import ArrayFile, ParquetFile
-from distgnn.data.tables.csv_rows import read_ahead
-from distgnn.data.tables.files import find_files, first_bytes, partition_values
+from distgnn.data.tables.files import find_files, first_bytes, partition_values, read_ahead
 from distgnn.data.tables.names import KNOWN, SPLIT_WORDS
 from distgnn.data.tables.text_file import TextFile
 from distgnn.errors import ConfigError, DataError, suggest
@@ -43,17 +42,8 @@ class Table:
         splits_by_file: bool = False,
     ) -> None:
         """`splits_by_file` gives parts such as train.csv and test.csv a column `split`, unless they have one."""
-        named = [
-            config.src,
-            config.dst,
-            config.id,
-            config.split,
-            config.time,
-            config.relation,
-            *config.listed("label"),
-            *expected,
-        ]
-        wanted = KNOWN | {plain_name(name) for name in named if name}
+        named = [config.src, config.dst, config.id, config.split, config.time, config.relation, *config.listed("label")]
+        wanted = KNOWN | {plain_name(name) for name in (*named, *expected) if name}
         self.given, self.decimal, self._defaults = given, config.decimal, defaults
         self.skipped: Counter[str] = Counter()
         files: list[File] = []
@@ -105,7 +95,7 @@ class Table:
         """Of the columns whose plain names are not their files'."""
         return {plain_name(name): name.strip() for name in self.first.header or () if plain_name(name) != name.strip()}
 
-    def is_among(self, column: str, names: list[str | None]) -> bool:
+    def is_among(self, column: str, names: Iterable[str | None]) -> bool:
         """Whether one of the user's `names` means this column."""
         return column.strip("[]") in {plain_name(name).strip("[]") for name in names if name}
 

@@ -23,7 +23,8 @@ class TargetRows:
         if values is not None and labels:
             self.labels = read_labels(values, labels, config, contents.notes)
             contents.encoding["label"] = {"columns": labels}
-            contents.inferred |= {} if config.listed("label") else {"label": labels[0]}
+            if not config.listed("label"):
+                contents.inferred["label"] = labels[0]
         self.periods = None if values is None else given_periods(values, split)
         if config.split is None and len(split) == 1:
             contents.inferred["split"] = split[0]

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from distgnn._text import shortened
 from distgnn.data.contents import Contents, Request
 from distgnn.data.edge_streams import ENCODED, NEVER, PERIOD, RELATION, TIME, Edges, EdgeSpool, with_data
 from distgnn.data.encoder.edge_columns import training_edges, without_restating
-from distgnn.data.encoder.fitting import Feature, shortened
+from distgnn.data.encoder.fitting import Feature
 from distgnn.data.encoder.tables import Choice, TableToEncode
 from distgnn.data.examples import EdgeRows, NodeRows, settle
 from distgnn.data.schema import Relation, Schema
@@ -21,7 +22,6 @@ from distgnn.data.tables.layout import Layout
 from distgnn.data.tables.names import LABELS, is_like_label
 from distgnn.data.tables.node_table import NodeTable
 from distgnn.data.tables.roles import infer_ends, infer_id, require_sure_header
-from distgnn.data.tables.spool import TableSpool
 from distgnn.data.tables.table import Table
 from distgnn.data.tables.target_rows import TargetRows
 from distgnn.data.tables.time_columns import read_times
@@ -51,7 +51,7 @@ class TwoTables(Layout):
         self.table = table = Table(str(self.config.edges), self.config, EDGE_DEFAULTS, self.config.header, expected)
         if has_relation_in_middle(table, request):
             self.table = table = Table(table.given, self.config, TRIPLE_DEFAULTS, header=False)
-        self.head = Values(TableSpool(table, [table.head], table.empty(table.names)))
+        self.head = Values.of_head(table)
         self.time = time_column(self.head, request)
         self.nodes = NodeTable(request, table, self.time, scratch, self.notes)
         self.tables = [table] if self.nodes.values is None else [self.nodes.values.table, table]
@@ -136,7 +136,8 @@ class TwoTables(Layout):
     def _ends_and_id(self) -> tuple[list[str], str | None]:
         config, table, nodes = self.config, self.table, self.nodes.values.spool if self.nodes.values else None
         saved = {key: name for key, name in self.saved.items() if key in ("src", "dst") and name in table.names}
-        ends, id_name = infer_ends(table, nodes, config.src or saved.get("src"), config.dst or saved.get("dst")), None
+        ends = infer_ends(table, nodes, config.src or saved.get("src"), config.dst or saved.get("dst"))
+        id_name = None
         if nodes is not None and (config.id is not None or self.saved.get("id") in nodes.table.names):
             id_name = nodes.table.column(config.id or self.saved["id"], "data.id")
         elif nodes is not None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +13,9 @@ import pyarrow.compute as pc
 from distgnn.data.tables.dates import DATE, day_comes_first, parse_times
 from distgnn.data.tables.names import FALSE, MISSING, NO_NUMBER, TRUE
 from distgnn.data.tables.spool import TableSpool
-from distgnn.data.tables.table import HEAD_ROWS, SAMPLE_BYTES
+from distgnn.data.tables.table import HEAD_ROWS, SAMPLE_BYTES, Table
 from distgnn.errors import DataError
+from distgnn.graph.arrays import with_slices
 
 MARKS = {"point": (".", ","), "comma": (",", ".")}  # for decimals, and between thousands
 CURRENCIES = "$€£¥"
@@ -77,6 +79,16 @@ class Values:
         self._units: dict[str, set[str]] = {}
         self._day_first: dict[str, bool | None] = {}
 
+    @staticmethod
+    def of_head(table: Table) -> "Values":
+        """The table's first rows, in memory."""
+        return Values(TableSpool(table, [table.head], table.empty(table.names)))
+
+    @staticmethod
+    def of_columns(table: Table, names: list[str], path: Path) -> "Values":
+        """All rows of these columns, which are copied to `path`."""
+        return Values(TableSpool(table, table.batches(names), table.empty(names), path))
+
     @property
     def has_decimal_commas(self) -> bool:
         """In any column that has been converted."""
@@ -118,18 +130,14 @@ class Values:
             return "text"
         if any(parse_numbers(cells, mark)[1].mean() < 0.5 for mark in MARKS):
             return "number"
-        if flags(
-            pc.match_substring_regex(cells, r"(^|\s)0\d|^\+\d+\s")
-        ).any():  # groups of digits, as in a phone number
+        if flags(pc.match_substring_regex(cells, r"(^|\s)0\d|^\+\d+\s")).any():  # groups, as in a phone number
             return "text"
         vector = r"^[\[({]?\s*([-+.e\d]+|nan)([\s,;|]+([-+.e\d]+|nan))+\s*[\])}]?$|^\[[-+.e\d]+\]$"
         return "vector" if flags(pc.match_substring_regex(cells, vector)).mean() > 0.5 else "text"
 
     def stream(self, name: str, kind: str, width: int = 1) -> Iterator[np.ndarray]:
-        start = 0
-        for batch in self.spool.batches([name]):
-            yield self.convert(batch[name], name, kind, start, width)
-            start += len(batch)
+        for part, batch in with_slices(self.spool.batches([name])):
+            yield self.convert(batch[name], name, kind, part.start, width)
 
     def whole(self, name: str, kind: str) -> np.ndarray:
         return np.concatenate([np.empty(0), *self.stream(name, kind)])
@@ -187,7 +195,8 @@ class Values:
         self.refuse((lengths != width) & (lengths > 0), cells, name, start, f"does not have {width} values")
         rows, flat = np.full((len(cells), width), np.nan), pc.list_flatten(lists)
         if pa.types.is_string(flat.type):
-            (values, strays), bad = parse_numbers(flat, "point"), np.zeros(len(cells), bool)
+            values, strays = parse_numbers(flat, "point")
+            bad = np.zeros(len(cells), bool)
             bad[lengths > 0] = strays.reshape(-1, width).any(axis=1)
             self.refuse(bad, cells, name, start, "is not a list of numbers")
         else:
@@ -257,13 +266,12 @@ class Values:
     def _evidence(self, name: str) -> tuple[dict[str, int], list[tuple[int, str]]]:
         """Of the first cells with a point or comma: how many prove each mark, and the rows and cells that fit both."""
         rows: list[int] = []
-        start, texts = 0, []
-        for batch in self.spool.batches([name]):
+        texts = []
+        for part, batch in with_slices(self.spool.batches([name])):
             marked = flags(pc.match_substring(batch[name], ".")) | flags(pc.match_substring(batch[name], ","))
             found = np.flatnonzero(marked)[: MARKED_CELLS - len(rows)]
-            rows += (start + found).tolist()
+            rows += (part.start + found).tolist()
             texts += batch[name].take(found).to_pylist()
-            start += len(batch)
             if len(rows) == MARKED_CELLS:
                 break
         cells = pa.array(texts, pa.string())
