@@ -254,3 +254,22 @@ def test_a_warm_start_takes_a_prepared_store_only_if_its_inputs_and_classes_mean
             train(None, plain | {"data.path": prepare(None, config | tables).path, "run.dir": "b"})
     store = prepare(None, config | tomorrow("tomorrow") | {"train.init_from": "run"})
     assert train(None, plain | {"data.path": store.path, "run.dir": "b"}).step == 1
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_a_run_keeps_the_store_that_earlier_rules_made_of_its_data(config, monkeypatch, in_memory):
+    def graph(scale):
+        ring = Graph.from_edges(np.arange(40), np.roll(np.arange(40), 1), 40)
+        return Dataset(ring, scale * np.arange(40.0), np.arange(40) % 2) if in_memory else None
+
+    if in_memory:
+        config = {key: value for key, value in config.items() if not key.startswith("data.") or key == "data.cache"}
+    with monkeypatch.context() as earlier:
+        earlier.setattr("distgnn.data.prepare.RULES", 0)
+        train(None, config | {"train.epochs": 3}, graph=graph(1))
+    before = stores()
+    assert train(None, {"resume": "run", "run.max_steps": 2}, graph=graph(1)).step == 2
+    assert stores() == before
+    edit_in_place()
+    with pytest.raises(RunError, match="other data"):
+        train(None, {"resume": "run", "run.max_steps": 3}, graph=graph(2))
