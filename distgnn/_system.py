@@ -52,12 +52,15 @@ def _memory_cgroups() -> Iterator[tuple[Path, str, tuple[str, str]]]:
 ONE_ARENA = {"MALLOC_ARENA_MAX": "1"}
 
 
-def keep_freed_memory() -> None:
-    """Make glibc reuse large blocks. Otherwise every large tensor of every step is faulted in afresh."""
+def keep_freed_memory(all_of_it: bool = False) -> None:
+    """Make glibc reuse large blocks. Otherwise every large tensor of every step is faulted in afresh.
+
+    It still hands back a free GB at the heap's end, unless `all_of_it`: a step on a whole graph frees several.
+    """
     libc = ctypes.CDLL(None)
     if hasattr(libc, "gnu_get_libc_version"):
         m_trim_threshold, m_mmap_max, m_arena_max = -1, -4, -8
-        libc.mallopt(m_trim_threshold, 1 << 30)
+        libc.mallopt(m_trim_threshold, -1 if all_of_it else 1 << 30)
         libc.mallopt(m_mmap_max, 0)
         libc.mallopt(m_arena_max, 1)  # a thread's own arena sends blocks over 64 MB to mmap regardless
 

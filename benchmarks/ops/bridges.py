@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 Steps = Iterator[tuple[str, Callable[[], Tensor]]]
 FEATURES, CLASSES = 128, 40
+WARM_UP = 3  # steps, on every side: a heap that keeps its memory grows for that long, at up to a second a step
 
 
 def _layers(make: Callable[[int, int], nn.Module], hidden: int) -> nn.ModuleList:
@@ -39,6 +40,8 @@ def _step(
         optimizer.step()
         return logits.detach()
 
+    for _ in range(WARM_UP):
+        step()
     return step
 
 

@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import _has_any_global_hook
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from distgnn.ops import direct
+from distgnn.ops.arguments import with_heads
 from distgnn.ops.pattern import Pattern
 from distgnn.ops.primitives import index_dtype
 from distgnn.ops.skipping_zeros import linear
@@ -26,14 +28,25 @@ class KeptPattern:
 
     def __init__(self, pattern: Pattern) -> None:
         self.pattern = pattern
+        self._transposed_values = WeakTensorKeyDictionary()
 
     @cached_property
-    def transposed(self) -> tuple[Pattern, Tensor]:
+    def _transposed(self) -> tuple[Pattern, Tensor]:
         return sort_by_row(self.pattern.transpose())
 
     def multiply(self, x: Tensor, values: Tensor | None = None) -> Tensor:
-        """`[num_rows, heads, width]` from x `[num_cols, heads, width]` and values `[E, heads]`."""
+        """As `Pattern.multiply`. The same `values` tensor must always hold the same numbers."""
         return _KeptProduct.apply(x, values, self)
+
+    def multiply_transposed(self, x: Tensor, values: Tensor | None) -> Tensor:
+        pattern, order = self._transposed
+        if values is None:
+            return pattern.multiply(x)
+        if values.requires_grad:
+            return pattern.multiply(x, values.index_select(0, order))
+        if values not in self._transposed_values:
+            self._transposed_values[values] = values.index_select(0, order)
+        return pattern.multiply(x, self._transposed_values[values])
 
 
 class _KeptProduct(torch.autograd.Function):
@@ -48,10 +61,10 @@ class _KeptProduct(torch.autograd.Function):
         x, values = ctx.saved_tensors
         of_x, of_values = None, None
         if ctx.needs_input_grad[0]:
-            transposed, order = ctx.kept.transposed
-            of_x = transposed.multiply(grad, None if values is None else values.index_select(0, order))
+            of_x = ctx.kept.multiply_transposed(grad, values)
         if ctx.needs_input_grad[1]:
-            of_values = ctx.kept.pattern.dots(grad, x)
+            head_dims = x.dim() - 2
+            of_values = ctx.kept.pattern.dots(with_heads(grad, head_dims), with_heads(x, head_dims))
         return of_x, of_values, None
 
 
@@ -82,13 +95,9 @@ def convolve(
     bias: Tensor | None,
 ) -> Tensor:
     """`A x weight^T + bias` in the cheaper order, where `multiply(x, values)` is the product with A."""
-
-    def aggregate(rows: Tensor) -> Tensor:
-        return multiply(rows.unsqueeze(1), values).squeeze(1)
-
     out_dim, in_dim = weight.shape
     # At equal sizes the weight comes first, while x still has its zeros.
     if in_dim < out_dim or (in_dim == out_dim and num_dst < x.shape[0]):
-        return linear(aggregate(x), weight, bias)
-    out = aggregate(linear(x, weight))
-    return out if bias is None else out + bias
+        return linear(multiply(x, values), weight, bias)
+    out = multiply(linear(x, weight), values)
+    return out if bias is None else out.add_(bias)

@@ -43,7 +43,7 @@ class SAGEConv(dgl.nn.SAGEConv):
         else:
             values = edges.norm_values("right", x.dtype)
             neighbors = convolve(edges.multiply, values, num_dst, x, self.fc_neigh.weight, self.fc_neigh.bias)
-        out = linear(own, self.fc_self.weight, self.fc_self.bias) + neighbors
+        out = linear(own, self.fc_self.weight, self.fc_self.bias).add_(neighbors)
         out = out if self.activation is None else self.activation(out)
         return out if self.norm is None else self.norm(out)
 

@@ -36,5 +36,5 @@ def accelerate(model: Model, keep_memory: bool = True) -> Model:
         module.__class__ = _dgl_layers.REPLACEMENTS.get(type(module), type(module))
         _dgl_calls.redirect_within(module)
     if keep_memory:
-        keep_freed_memory()
+        keep_freed_memory(all_of_it=True)
     return model

@@ -37,7 +37,7 @@ def accelerate(model: Model, keep_memory: bool = True) -> Model:
         layer.__class__ = REPLACEMENTS.get(type(layer), type(layer))
         layer.__dict__.pop("propagate", None)  # PyG pins its own there when `explain` is switched
     if keep_memory:
-        keep_freed_memory()
+        keep_freed_memory(all_of_it=True)
     return model
 
 

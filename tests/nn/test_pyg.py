@@ -73,9 +73,9 @@ def test_a_hook_on_a_gcns_linear_layer_still_runs():
 @pytest.mark.parametrize("keep_memory", [False, True])
 def test_the_allocator_is_tuned_unless_refused(keep_memory, monkeypatch):
     calls = []
-    monkeypatch.setattr(bridge, "keep_freed_memory", lambda: calls.append(True))
+    monkeypatch.setattr(bridge, "keep_freed_memory", lambda all_of_it: calls.append(all_of_it))
     bridge.accelerate(pyg.GCNConv(5, 3), keep_memory=keep_memory)
-    assert len(calls) == keep_memory
+    assert calls == ([True] if keep_memory else [])
 
 
 @pytest.mark.parametrize("options", [{}, {"aggr": "sum", "project": True}, {"root_weight": False, "normalize": True}])
