@@ -65,9 +65,7 @@ SUITES = {
         [Case("softmax", SLICE, heads, order) for order in ("sorted", "unsorted") for heads in (1, 8)], ("torch", "pyg")
     ),
     "bridge": Suite([Case("gcn_step", ARXIV_SIZE, 256, form) for form in ("edge_index", "sparse CSR")]),
-    "dgl-bridge": Suite(
-        [Case("dgl_step", ARXIV_SIZE, 256, model) for model in ("GCN", "GraphSAGE-pool")], ("torch", "dgl")
-    ),
+    "dgl-bridge": Suite([Case("dgl_step", ARXIV_SIZE, 256, model) for model in ("GCN", "GraphSAGE-pool")]),
     "segment": reductions("segment"),
     "scatter": reductions("scatter"),
     "widths": Suite(products(ARXIV_SIZE, WIDTHS), by_width=True),

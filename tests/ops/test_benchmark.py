@@ -49,4 +49,4 @@ def test_every_side_computes_the_same(workload, matrix, width, variant):
     ours, theirs = (
         workloads.run(side, [[workload, matrix, width, variant]], None, 0)[0] for side in ("distgnn", "torch")
     )
-    assert [result[1] for result in theirs.values()] == pytest.approx([ours["distgnn"][1]] * len(theirs), 1e-5)
+    assert [result[1] for result in theirs.values()] == pytest.approx([ours["distgnn"][1]] * len(theirs), rel=1e-5)
