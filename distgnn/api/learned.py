@@ -23,10 +23,10 @@ MOST_UNASKED = 5_000_000
 def settle_embeddings(config: Config, store: Outline, task: Task, earlier: Saved | None) -> None:
     """Give `model.embeddings`, `embedded` and `embedding_dropout` their values, which the run then keeps."""
     model, names = config.model, [kind.name for kind in store.node_types]
-    for name in set(model.embedded) - set(names):
-        raise ConfigError(
-            f"model.embedded has {name!r}, but the node types are {', '.join(names)}.{suggest(name, names)}"
-        )
+    for name in model.embedded:
+        if name not in names:
+            known = ", ".join(names)
+            raise ConfigError(f"model.embedded has {name!r}, but the node types are {known}.{suggest(name, names)}")
     if earlier is not None:
         _follow(config, earlier)
     has_nothing_else = task.reads != "node" and _is_shallow(config)
@@ -34,7 +34,8 @@ def settle_embeddings(config: Config, store: Outline, task: Task, earlier: Saved
         is_asked = model.embeddings is not None or (has_nothing_else and model.kind in KINDS)
         model.embedded = [names[i] for i in (_recurring(store) if is_asked else _without_features(config, store))]
     if model.embeddings is None:
-        model.embeddings = 0 if not model.embedded else task.out_dim if has_nothing_else else USUAL_WIDTH
+        width = task.out_dim if has_nothing_else else USUAL_WIDTH
+        model.embeddings = width if model.embedded else 0
     if model.embeddings == 0:
         model.embedded = []
         return

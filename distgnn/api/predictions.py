@@ -26,7 +26,7 @@ from distgnn.cluster import open_cluster
 from distgnn.config import Overrides, parse_overrides
 from distgnn.data.config import DataConfig
 from distgnn.data.questions import LACKING
-from distgnn.data.tables import column_names
+from distgnn.data.tables.id_lists import column_names
 from distgnn.errors import ConfigError, require, require_choice
 from distgnn.graph import Outline
 from distgnn.graph.store import SPLITS
@@ -141,8 +141,8 @@ def _explain_missing_rows(store: Outline, query: Query) -> None:
         raise ConfigError(f"No row of {name} had appeared by that time. Give a later at=.")
     if query.split is not None and store.has_questions and len(split_rows(store, query.split)) == 0:
         say(f"warning: the target has no {query.split} rows")
-    for note in store.notes if query.at is None else ():
-        if note.endswith(LACKING):
+    for note in store.notes:
+        if query.at is None and note.endswith(LACKING):
             say(f"{one_line(note)}, and get no prediction")
 
 
@@ -150,7 +150,8 @@ def _refuse_to_overwrite(out: Path, trained: Trained, *lists: Any) -> None:
     inputs = [given for given in lists if isinstance(given, str | os.PathLike)]
     for keys in (trained.checkpoint.config["data"], vars(trained.config.data)):
         inputs += [keys[table] for table in ("nodes", "edges") if keys.get(table)]
-        inputs += _tables_in(keys["tables"], trained, out) if keys.get("tables") else []
+        if keys.get("tables"):
+            inputs += _tables_in(keys["tables"], trained, out)
         inputs += [table["path"] for table in (keys.get("schema") or {}).values() if table and table.get("path")]
         ogb_folders = [keys["path"]] if keys.get("path") else []
         if keys.get("name"):

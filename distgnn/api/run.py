@@ -74,7 +74,8 @@ class Run:
             own, has_graph = Own(model, loss, optimizer), graph is not None
             self._config, resumed = resolve_config(config, overrides, self._stack, own, has_graph, self._latest_in)
             folder = None if self._config.run.dir is None else self._lock(self._config.run.dir)
-            self._resumed, self._is_told_to_resume = self._starting_point(folder, resumed), resumed is not None
+            self._is_told_to_resume = resumed is not None
+            self._resumed = self._starting_point(folder, resumed)
             self._open(folder, resolve_own(self._config, own), graph, given_keys(config, overrides, own))
 
     def _latest_in(self, location: str) -> Checkpoint | None:
@@ -91,8 +92,7 @@ class Run:
             if resumed is not None and step < resumed.checkpoint.step:
                 raise RunError(f"{here} already holds a run, at step {step}. Choose another run.dir.")
             # A run that was killed as it moved here may not have brought its records yet.
-            moving = resumed is not None and resumed.location != here and resumed.checkpoint.step == step
-            if resumed is not None and moving:
+            if resumed is not None and resumed.location != here and resumed.checkpoint.step == step:
                 resumed = Resumed(latest, here, resumed.folder, resumed.shards)
             else:
                 resumed = Resumed(latest, here, folder.path, folder.shards)
@@ -158,7 +158,10 @@ class Run:
 
     def _notice_edits(self, code: dict[str, str]) -> None:
         """A command that is run again after an edit means a new experiment. `resume=` may follow a mended bug."""
-        if self._resumed is None or not (names := ", ".join(edited(self._resumed.checkpoint.code, code))):
+        if self._resumed is None:
+            return
+        names = ", ".join(edited(self._resumed.checkpoint.code, code))
+        if not names:
             return
         folder = self._resumed.location
         if not self._is_told_to_resume:
@@ -176,7 +179,9 @@ class Run:
     @property
     def step(self) -> int:
         """The steps done so far."""
-        return self._coordinator.step if self._coordinator else self._resumed.checkpoint.step if self._resumed else 0
+        if self._coordinator is not None:
+            return self._coordinator.step
+        return self._resumed.checkpoint.step if self._resumed else 0
 
     def train(self, until: int) -> None:
         """Run the steps up to `until`, or to `last_step` if that comes first."""

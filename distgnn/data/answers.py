@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from distgnn.data.contents import Answers, Contents, Questions
 from distgnn.data.edge_streams import EDGE_ID, NEVER, RELATION, TIME, Edges, EdgeSpool
+from distgnn.data.padding import blank_rows, padded
 from distgnn.data.question_writer import own_keys
 from distgnn.data.schema import Relation
 from distgnn.data.times import ALWAYS, MOST_TICKS
@@ -24,9 +25,7 @@ def add_answers(contents: Contents, questions: Questions, answers: Answers, scra
     assert timeline is not None
     rows, first = np.flatnonzero(answers.is_known), contents.num_nodes
     times = _known_from(questions, answers.delay)[rows]
-    if not isinstance(contents.edges, EdgeSpool):
-        contents.edges = EdgeSpool(scratch / "edges-and-answers", contents.edges)
-    spool, schema = contents.edges, contents.schema
+    spool, schema = contents.spooled_edges(scratch), contents.schema
     # A message of each kind of row has the same columns, so those of an answer's edge are all 0.
     template = {name: values[:0] for name, values in next(iter(spool)).data.items()}
     for name, node_type, places, dst in list(_subjects(contents, questions, rows, spool)):
@@ -78,15 +77,14 @@ def _add_nodes(contents: Contents, rows: np.ndarray, features: np.ndarray) -> No
     own_widths = schema.widths or [next(others()).shape[1] if others else 0]
     width = max(*own_widths, features.shape[1])
 
-    def padded() -> Iterator[np.ndarray]:
-        blank = (np.empty((part.stop - part.start, 0), np.float32) for part in row_slices(count, width))
-        own = (features[rows[part]] for part in row_slices(len(rows), width))
-        for parts in (others() if others else blank, own):
-            yield from (np.pad(some, [(0, 0), (0, width - some.shape[1])]) for some in parts)
+    def all_features() -> Iterator[np.ndarray]:
+        yield from padded(others() if others else blank_rows(count), width)
+        yield from padded((features[rows[part]] for part in row_slices(len(rows), width)), width)
 
     type_of = np.zeros(count, np.int32) if schema.type_of is None else schema.type_of
     schema.type_of = np.append(type_of, np.full(len(rows), len(schema.types), type_of.dtype))
     schema.types, schema.id_types = [*schema.types, ANSWERS], [*schema.id_types, "int64"]
     schema.widths = [*own_widths, features.shape[1]]
-    contents.ids, contents.features = joined([contents.all_ids(), pa.array(rows)]), padded
+    contents.ids = joined([contents.all_ids(), pa.array(rows)])
+    contents.features = all_features
     contents.num_nodes += len(rows)

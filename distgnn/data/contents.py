@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from distgnn.data.config import DataConfig
 from distgnn.data.draws import Purpose, draw, id_hashes
-from distgnn.data.edge_streams import Edges
+from distgnn.data.edge_streams import Edges, EdgeSpool
 from distgnn.data.labels import Labels
 from distgnn.data.schema import Schema
 from distgnn.graph.clock import END_OF_TIME, Clock
@@ -142,6 +143,12 @@ class Contents:
     encoding: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     meta: dict[str, Any] = field(default_factory=dict)  # for the manifest, and no part of the fingerprint
+
+    def spooled_edges(self, scratch: Path) -> EdgeSpool:
+        """For a caller that reads them before the writer does."""
+        if not isinstance(self.edges, EdgeSpool):
+            self.edges = EdgeSpool(scratch / "edges", self.edges)
+        return self.edges
 
     def all_ids(self) -> pa.Array:
         return pa.array(np.arange(self.num_nodes)) if self.ids is None else self.ids

@@ -46,3 +46,11 @@ def deal_to_each(bits: np.ndarray, shares: tuple[float, float]) -> np.ndarray:
             largest = np.flatnonzero(periods == counts.argmax())
             periods[largest[bits[largest].argmin()]] = period
     return periods
+
+
+def deal_by_class(bits: np.ndarray, shares: tuple[float, float], classes: np.ndarray) -> np.ndarray:
+    """`deal_to_each` within each of two classes, since a split that lacks one of them cannot be scored."""
+    periods = deal_to_each(bits, shares)
+    for members in (classes == 0, classes == 1):
+        periods[members] = deal_to_each(bits[members], shares)
+    return periods

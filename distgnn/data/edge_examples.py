@@ -31,7 +31,7 @@ def write_edge_examples(store: FolderWriter, contents: Contents, spool: EdgeSpoo
         edges = contents.schema.of_target(some)
         groups = edges.data[PERIOD].copy() if PERIOD in edges.data else np.full(len(edges.src), NEVER)
         if contents.labels is not None:
-            groups[~contents.labels.known_at(edges.data[EDGE_ID])] = NEVER
+            groups[~contents.labels.at(edges.data[EDGE_ID]).known] = NEVER
         if is_link:
             groups[edges.src == edges.dst] = NEVER
         for period, name in enumerate(SPLITS if is_link else GROUPS):

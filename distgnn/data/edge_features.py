@@ -10,10 +10,11 @@ import numpy as np
 from distgnn.data.contents import Contents, Request
 from distgnn.data.draws import Purpose, draw
 from distgnn.data.edge_streams import Edges
+from distgnn.data.padding import blank_rows
 from distgnn.data.scaling import apply_scaling, fit_scaling, signed_log
 from distgnn.errors import ConfigError, suggest
 from distgnn.graph import Outline
-from distgnn.graph.arrays import slices
+from distgnn.graph.arrays import with_slices
 from distgnn.graph.column_names import AnyCase, plain_name
 from distgnn.graph.outline import EdgeColumn
 
@@ -23,9 +24,8 @@ Recipe = dict[str, Any]
 
 
 def choose_recipe(contents: Contents, request: Request) -> Recipe | None:
-    config, known, is_bare = request.config, contents.edge_data, contents.features is None
-    columns = contents.edge_features
-    is_bare = is_bare or 0 in (contents.schema.widths or ())  # some type has no features
+    config, known, columns = request.config, contents.edge_data, contents.edge_features
+    is_bare = contents.features is None or 0 in (contents.schema.widths or ())  # some type has no features
     if contents.timeline is not None:  # a summary of a node's edges would hold the future
         if not is_bare or request.task == "node" or config.structural is False:
             return None
@@ -36,11 +36,12 @@ def choose_recipe(contents: Contents, request: Request) -> Recipe | None:
             columns = [name for name in columns if name in known]
     elif contents.mean_of is not None and request.task == "node" and not config.structural:
         return None
-    for name in set(columns) - set(known):
-        raise ConfigError(
-            f"data.edge_features names {name!r}, but the numeric and boolean edge data are: "
-            f"{', '.join(known) or 'none'}.{suggest(name, known)}"
-        )
+    for name in columns:
+        if name not in known:
+            raise ConfigError(
+                f"data.edge_features names {name!r}, but the numeric and boolean edge data are: "
+                f"{', '.join(known) or 'none'}.{suggest(name, known)}"
+            )
     structural = is_bare if config.structural is None else config.structural
     if not (columns or structural):
         if contents.features is None:
@@ -84,15 +85,14 @@ def append(
     scale: bool,
 ) -> Iterator[np.ndarray]:
     """The `given` features, then the recipe's. Its first use fits the scaling."""
-    summaries, start = None, 0
+    summaries = None
     if contents.timeline is None:
         summaries = summarize(edges, contents.num_nodes, recipe)
     if "scaling" not in recipe:
         recipe["scaling"] = fit_scaling(partial(iter, [summaries]), train, scale)
     keys = contents.id_hashes() if recipe["signatures"] == "id" else None  # store 2 keyed them by row
-    for rows in given or _blank_rows(contents.num_nodes):
-        part = slice(start, start + len(rows))
-        blocks, start = [rows], part.stop
+    for part, rows in with_slices(given or blank_rows(contents.num_nodes)):
+        blocks = [rows]
         if summaries is not None:
             blocks.append(apply_scaling(summaries[part], recipe["scaling"]))
         if recipe["signatures"]:  # degrees alone cannot say which nodes are near each other, but sums of signs can
@@ -123,8 +123,8 @@ def by_type(
 
     Only a type without columns of its own keeps the signatures. One that has nothing at all gets a constant.
     """
-    schema, start = contents.schema, 0
-    for rows in given or _blank_rows(contents.num_nodes):
+    schema = contents.schema
+    for part, rows in with_slices(given or blank_rows(contents.num_nodes)):
         total = rows.shape[1]
         first_derived = total - (width_of(recipe) if recipe else 0)
         first_signature = total - (SIGNATURE_WIDTH if recipe and recipe["signatures"] else 0)
@@ -136,17 +136,12 @@ def by_type(
         if recipe is None and all(kept) and max(widths) == total:  # the rows are in that form already
             yield rows
             continue
-        types = np.zeros(len(rows)) if schema.type_of is None else schema.type_of[start : start + len(rows)]
+        types = np.zeros(len(rows)) if schema.type_of is None else schema.type_of[part]
         packed = np.zeros((len(rows), max(widths)), np.float32)
         for first, stop in pairwise([*np.flatnonzero(np.diff(types, prepend=-1)), len(rows)]):
             columns = kept[int(types[first])]
             packed[first:stop, : max(1, len(columns))] = rows[first:stop, columns] if columns else 1
-        start += len(rows)
         yield packed
-
-
-def _blank_rows(count: int) -> Iterator[np.ndarray]:
-    return (np.empty((part.stop - part.start, 0), np.float32) for part in slices(count, 1 << 16))
 
 
 def summarize(

@@ -17,6 +17,7 @@ from distgnn.data.times import (
     choose_clock,
     given_cuts,
     periods_of,
+    splits_among,
     time_between,
     time_cuts,
     with_span,
@@ -165,13 +166,13 @@ def _split_edges(contents: Contents, request: Request, edges: EdgeRows) -> None:
     if edges.labels is not None:
         is_example &= edges.labels.known
         contents.notes.append(f"labels of edges: {edges.labels}")
-        if edges.labels.kind != "class" or len(edges.labels.names) != 2:
+        if not edges.labels.has_two_classes:
             config.refuse(["positive"], "the labels are not two classes")
     is_drawn = config.split == "random" or timeline is None
 
     if edges.periods is not None:
         config.refuse(CUT_KEYS[:2], "the split is given")
-        given = [name for period, name in enumerate(SPLITS) if (is_example & (edges.periods == period)).any()]
+        given = splits_among(edges.periods[is_example])
         periods, shares, how = edges.periods, config.shares(request.task, given), "as given"
     elif is_drawn:
         config.refuse(CUT_KEYS[:2], "data.split=random draws the split")
@@ -182,7 +183,7 @@ def _split_edges(contents: Contents, request: Request, edges: EdgeRows) -> None:
         cuts = time_cuts(config, request.task, timeline.clock, edges.times[is_example], contents.notes)
         periods, shares, how = periods_of(edges.times, cuts), (0.0, 0.0), "by time"
         if config.train_until is not None:
-            shares = config.shares(request.task, [SPLITS[p] for p in range(3) if (periods[is_example] == p).any()])
+            shares = config.shares(request.task, splits_among(periods[is_example]))
 
     divided = is_example & (periods == 0)
     if any(shares) and is_drawn:
@@ -209,7 +210,7 @@ def _split_edges(contents: Contents, request: Request, edges: EdgeRows) -> None:
 
 def _untimed_training_links(contents: Contents, edges: EdgeRows, config: DataConfig) -> np.ndarray:
     """The edges that `write_links` will draw for training, by the same bits."""
-    given = None if edges.periods is None else [name for p, name in enumerate(SPLITS) if (edges.periods == p).any()]
+    given = None if edges.periods is None else splits_among(edges.periods)
     is_drawn = deal(_pair_bits(contents, edges, config.split_seed), config.shares("link", given)) == 0
     return is_drawn if edges.periods is None else is_drawn & (edges.periods == 0)
 

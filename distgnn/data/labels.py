@@ -20,7 +20,13 @@ class Labels(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return "several" if self.values.ndim == 2 else "number" if self.values.dtype.kind == "f" else "class"
+        if self.values.ndim == 2:
+            return "several"
+        return "number" if self.values.dtype.kind == "f" else "class"
+
+    @property
+    def has_two_classes(self) -> bool:
+        return self.kind == "class" and len(self.names) == 2
 
     @property
     def known(self) -> np.ndarray:
@@ -28,18 +34,16 @@ class Labels(NamedTuple):
             return ~np.isnan(self.values)
         return (self.values if self.kind == "class" else self.values.max(axis=1)) >= 0
 
-    def known_at(self, rows: np.ndarray) -> np.ndarray:
-        return self._replace(values=self.values[rows]).known
-
-    @classmethod
-    def blank(cls, kind: str, names: list[str], count: int) -> "Labels":
-        if kind == "several":
-            return cls(np.full((count, len(names)), -1, np.int8), names)
-        return cls(np.full(count, np.nan if kind == "number" else -1), names)
+    def at(self, rows: np.ndarray) -> "Labels":
+        return self._replace(values=self.values[rows])
 
     def placed(self, rows: np.ndarray, count: int) -> "Labels":
         """These labels at `rows`, of `count` nodes."""
-        values = Labels.blank(self.kind, self.names, count).values
+        values: np.ndarray
+        if self.kind == "several":
+            values = np.full((count, len(self.names)), -1, np.int8)
+        else:
+            values = np.full(count, np.nan if self.kind == "number" else -1)
         values[rows] = self.values
         return self._replace(values=values)
 
@@ -50,7 +54,7 @@ class Labels(NamedTuple):
 
     def __str__(self) -> str:
         names = ", ".join(name[:40] for name in self.names[:10]) + (", ..." if len(self.names) > 10 else "")
-        if self.kind == "class" and len(self.names) == 2:
+        if self.has_two_classes:
             return f"2 classes ({names}), of which the second is the positive one"
         count = f"{len(self.names):,} classes" if self.kind == "class" else f"any of {len(self.names):,} at once"
         return "numbers, for regression" if self.kind == "number" else f"{count} ({names})"
@@ -164,4 +168,6 @@ def _positive(names: list[str], counts: np.ndarray, asked: str | None) -> int:
 
 def _meaning(name: str) -> str:
     name = name.lower().removesuffix(".0")
-    return "yes" if name in ("1", "+1", *TRUE) else "no" if name in ("0", "-1", *FALSE) else name
+    if name in ("1", "+1", *TRUE):
+        return "yes"
+    return "no" if name in ("0", "-1", *FALSE) else name

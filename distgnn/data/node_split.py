@@ -6,7 +6,7 @@ import numpy as np
 
 from distgnn.data.config import DataConfig
 from distgnn.data.contents import Contents
-from distgnn.data.draws import Purpose, deal_to_each, draw, id_hashes
+from distgnn.data.draws import Purpose, deal_by_class, deal_to_each, draw, id_hashes
 from distgnn.data.labels import FEW_CLASSES, Labels
 from distgnn.data.times import deal_by_time
 from distgnn.graph.store import SPLITS
@@ -26,7 +26,7 @@ def split_nodes(
 
     With the nodes' `times`, a split that `given` lacks takes the latest of its training nodes.
     """
-    if labels.kind != "class" or len(labels.names) != 2:
+    if not labels.has_two_classes:
         config.refuse(["positive"], "the labels are not two classes")
     known, how = labels.known, "by time" if by_time else "as given"
     if given is None or config.split == "random":
@@ -39,25 +39,13 @@ def split_nodes(
         shares = config.shares("node", [name for name in SPLITS if known[splits[name]].any()])
         if config.valid_share is None and (contents.has_own_recipes or len(splits["train"]) < FEWEST_TO_SPARE):
             shares = 0.0, shares[1]
-    if given is None or config.split == "random" or times is None or not any(shares):
-        latest = None
-    else:
-        latest = deal_by_time(times[np.unique(splits["train"])], shares)
-    if latest is not None:
-        nodes, splits["train"] = np.unique(splits["train"]), splits["train"][:0]
-        splits = {name: np.append(splits[name], nodes[latest == period]) for period, name in enumerate(SPLITS)}
-    elif any(shares):
-        nodes = np.flatnonzero(np.bincount(splits["train"]))
-        bits = draw(config.split_seed, Purpose.NODE_SPLIT, id_hashes(contents.all_ids().take(nodes)))
-        periods = deal_to_each(bits, shares)
-        if labels.kind == "class" and len(labels.names) == 2:  # a split that lacks one of them cannot be scored
-            for members in (labels.values[nodes] == 0, labels.values[nodes] == 1):
-                periods[members] = deal_to_each(bits[members], shares)
-        elif labels.kind == "class" and len(labels.names) <= FEW_CLASSES:  # nor can a class be learned from no node
-            classes = labels.values[nodes]
-            for untrained in np.setdiff1d(classes[classes >= 0], classes[periods == 0]):
-                members = np.flatnonzero(classes == untrained)
-                periods[members[bits[members].argmax()]] = 0
+    if any(shares):
+        nodes, periods = np.flatnonzero(np.bincount(splits["train"])), None
+        if given is not None and config.split != "random" and times is not None:
+            periods = deal_by_time(times[nodes], shares)
+        if periods is None:
+            bits = draw(config.split_seed, Purpose.NODE_SPLIT, id_hashes(contents.all_ids().take(nodes)))
+            periods = _deal_labelled(bits, shares, labels.at(nodes))
         splits["train"] = nodes[:0]
         splits = {name: np.append(splits[name], nodes[periods == period]) for period, name in enumerate(SPLITS)}
     else:
@@ -77,7 +65,8 @@ def split_nodes(
 
 def _without_overlap(contents: Contents, given: Mapping[str, np.ndarray], known: np.ndarray) -> dict[str, np.ndarray]:
     """A node that several splits have goes to the latest, so that none is scored on what it was fitted to."""
-    splits, (is_later, is_disputed) = {}, np.zeros((2, contents.num_nodes), bool)
+    splits = {}
+    is_later, is_disputed = np.zeros((2, contents.num_nodes), bool)
     for name in reversed(SPLITS):
         nodes = given[name]
         is_disputed[nodes[is_later[nodes]]] = True
@@ -86,6 +75,18 @@ def _without_overlap(contents: Contents, given: Mapping[str, np.ndarray], known:
     if disputed := int((is_disputed & known).sum()):
         contents.notes.append(f"warning: splits overlap in {disputed:,} nodes; each went to the later one")
     return {name: splits[name] for name in SPLITS}
+
+
+def _deal_labelled(bits: np.ndarray, shares: tuple[float, float], labels: Labels) -> np.ndarray:
+    classes = labels.values
+    if labels.has_two_classes:
+        return deal_by_class(bits, shares, classes)
+    periods = deal_to_each(bits, shares)
+    if labels.kind == "class" and len(labels.names) <= FEW_CLASSES:  # a class cannot be learned from no node
+        for untrained in np.setdiff1d(classes[classes >= 0], classes[periods == 0]):
+            members = np.flatnonzero(classes == untrained)
+            periods[members[bits[members].argmax()]] = 0
+    return periods
 
 
 def split_mask(contents: Contents, name: str) -> np.ndarray:

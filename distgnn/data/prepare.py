@@ -16,12 +16,12 @@ from filelock import FileLock
 
 from distgnn._console import say
 from distgnn._files import user_cache
+from distgnn._text import one_line, shortened
 from distgnn.data.config import CUT_KEYS, LABEL_KEYS, SOURCE_KEYS, DataConfig, is_array_file
 from distgnn.data.contents import Contents, Request
 from distgnn.data.database.folder import table_paths
 from distgnn.data.download import find_or_download
 from distgnn.data.draws import id_hashes
-from distgnn.data.encoder.fitting import shortened
 from distgnn.data.hetero import HeteroInput, is_hetero
 from distgnn.data.in_memory import as_dataset, content_hash, read_dataset, read_generated, read_store
 from distgnn.data.ogb_catalog import lookup
@@ -148,8 +148,9 @@ def _open(request: Request, own: Any, masks: Sequence[str], show_notes: bool) ->
                 f"{store.path} has features made from edges that {hiding[0]} hides. Name its original data instead."
             )
         store = Store.open(_cached(replace(request, masks=hiding), source))
-    for note in store.notes if show_notes else ():
-        say("".join(c if c.isprintable() else ascii(c)[1:-1] for c in note))  # names may hold a terminal's escapes
+    if show_notes:
+        for note in store.notes:
+            say(one_line(note))
     return Store.open(store.path, request.config.random_edge_seed)
 
 
@@ -220,9 +221,8 @@ def _from_store(request: Request, store: Store) -> Input | Store:
         if not request.scoring:
             config.refuse(["label_delay"], "the edges of a store have no labels")
         return Input(store.path.name, store.fingerprint, partial(read_store, store))
-    if store.task != request.task and (
-        request.need_labels or (request.scoring and "edge" in (store.task, request.task))
-    ):
+    needs_same_task = request.need_labels or (request.scoring and "edge" in (store.task, request.task))
+    if needs_same_task and store.task != request.task:
         raise ConfigError(f"The store {store.path} was prepared for {store.task}s. Set train.task={store.task}.")
     # Store 1 and 2 record only their split.
     keys = manifest.get("keys", config.given() | {"split": manifest.get("split") or config.split})

@@ -4,9 +4,9 @@ import numpy as np
 
 from distgnn.data.config import CUT_KEYS, DataConfig
 from distgnn.data.contents import Contents, Questions, Request
-from distgnn.data.draws import Purpose, deal_to_each, draw, id_hashes
+from distgnn.data.draws import Purpose, deal_by_class, deal_to_each, draw, id_hashes
 from distgnn.data.edge_streams import NEVER
-from distgnn.data.times import MOST_LATE_SHARE, deal_by_time, given_cuts, periods_of
+from distgnn.data.times import MOST_LATE_SHARE, deal_by_time, given_cuts, periods_of, splits_among
 from distgnn.errors import DataError
 from distgnn.graph.clock import END_OF_TIME, Clock
 from distgnn.graph.store import SPLITS
@@ -29,7 +29,7 @@ def settle_questions(contents: Contents, request: Request, questions: Questions)
     if labels is None or request.scoring:
         questions.periods = np.full(len(questions.nodes), NEVER, np.int8)
     else:
-        if labels.kind != "class" or len(labels.names) != 2:
+        if not labels.has_two_classes:
             config.refuse(["positive"], "the labels are not two classes")
         contents.notes.append(f"labels: {labels}")
         questions.periods = _split(contents, config, questions, labels.known)
@@ -63,9 +63,8 @@ def _split(contents: Contents, config: DataConfig, questions: Questions, is_labe
         periods, how = np.full(len(is_labelled), TRAIN, np.int8), ""
     contents.unlabelled_test = np.flatnonzero((periods == TEST) & ~is_labelled)
     periods[~is_labelled] = NEVER
-    present = [name for period, name in enumerate(SPLITS) if (periods == period).any()]
     task = "node" if questions.nodes.shape[1] == 1 else "edge"
-    shares, divided = config.shares(task, present if how else None), periods == TRAIN
+    shares, divided = config.shares(task, splits_among(periods) if how else None), periods == TRAIN
     if not divided.any():
         return periods
 
@@ -99,12 +98,10 @@ def _deal_by_key(
     for nodes in questions.nodes[chosen].T:
         hashes += draw(0, Purpose.ID, id_hashes(ids.take(nodes)))
     bits, firsts, places = np.unique(draw(seed, Purpose.NODE_SPLIT, hashes), return_index=True, return_inverse=True)
-    periods, labels = deal_to_each(bits, shares), questions.labels
-    if labels is not None and labels.kind == "class" and len(labels.names) == 2:
-        classes = labels.values[chosen][firsts]
-        for members in (classes == 0, classes == 1):
-            periods[members] = deal_to_each(bits[members], shares)
-    return periods[places]
+    labels = questions.labels
+    if labels is not None and labels.has_two_classes:
+        return deal_by_class(bits, shares, labels.values[chosen][firsts])[places]
+    return deal_to_each(bits, shares)[places]
 
 
 def _leave_out_unripe(periods: np.ndarray, times: np.ndarray, delay: int, cut: int, notes: list[str]) -> None:

@@ -167,6 +167,10 @@ def time_between(earlier: list[np.ndarray], later: list[np.ndarray]) -> int:
     return int(starts[misplaced.argmin()]) if misplaced.min() <= allowed else END_OF_TIME
 
 
+def splits_among(periods: np.ndarray) -> list[str]:
+    return [name for period, name in enumerate(SPLITS) if (periods == period).any()]
+
+
 def deal_by_time(times: np.ndarray, shares: tuple[float, float]) -> np.ndarray | None:
     """The latest rows are held out, and those of one time stay together. None if there are too few different times."""
     distinct, counts = np.unique(times, return_counts=True)

@@ -30,7 +30,7 @@ from distgnn.graph.arrays import id_dtype
 from distgnn.graph.clock import END_OF_TIME
 from distgnn.graph.folder import FolderWriter
 from distgnn.graph.node_ids import to_arrays
-from distgnn.graph.store import FORMAT, SPLITS, VERSION
+from distgnn.graph.store import FORMAT, SPLITS, VERSION, has_earlier_rules
 
 View = Callable[[], Iterator[Edges]]  # the edges that the graph gets, without added reverses
 ARRAY_NAMES = {
@@ -54,12 +54,11 @@ def write_store(store: FolderWriter, contents: Contents, request: Request) -> No
     type_of = contents.schema.type_of
     if request.ids is not None or (type_of is not None and (np.diff(type_of) < 0).any()):
         store.add("input_rows", renumber(contents, request, store.scratch))
-    for name, array in ({} if contents.ids is None else to_arrays(contents.ids)).items():
-        store.add(name, array)
+    if contents.ids is not None:
+        for name, array in to_arrays(contents.ids).items():
+            store.add(name, array)
     encoding = _encoding(contents, request)
-    edges = contents.edges
-    if not isinstance(edges, EdgeSpool) and (_has_edge_examples(contents, request) or encoding["derived"]):
-        edges = EdgeSpool(store.scratch / "edges", edges)  # they are read more than once
+    edges = contents.spooled_edges(store.scratch) if encoding["derived"] else contents.edges
 
     view: View = partial(_with_ids, edges, contents)
     if contents.questions is not None:
@@ -67,16 +66,17 @@ def write_store(store: FolderWriter, contents: Contents, request: Request) -> No
     elif request.task == "node":
         _write_nodes(store, contents, request)
     elif request.task == "edge" or contents.timeline is not None:
-        assert isinstance(edges, EdgeSpool)
-        known_from = write_edge_examples(store, contents, edges, request)
-        view = partial(_delayed, edges, contents, request.task, known_from)
+        spool = contents.spooled_edges(store.scratch)
+        known_from = write_edge_examples(store, contents, spool, request)
+        view = partial(_delayed, spool, contents, request.task, known_from)
     elif request.scoring:
         for name in SPLITS:
             store.add(f"split/{name}", np.empty((0, 2), np.int32))
     else:
-        assert isinstance(edges, EdgeSpool)
-        held = (write_triples if has_triples(contents) else write_links)(store, contents, edges, request.config)
-        view = partial(_training_edges, edges, contents, held)
+        spool = contents.spooled_edges(store.scratch)
+        write_splits = write_triples if has_triples(contents) else write_links
+        held = write_splits(store, contents, spool, request.config)
+        view = partial(_training_edges, spool, contents, held)
     if request.task != "link":
         _write_labels(store, contents, encoding)
     if contents.timeline is None and (encoding["derived"] or contents.features is None):
@@ -99,10 +99,6 @@ def write_store(store: FolderWriter, contents: Contents, request: Request) -> No
     store.meta |= {"keys": request.config.given() | contents.inferred, "encoding": encoding, "notes": contents.notes}
 
 
-def _has_edge_examples(contents: Contents, request: Request) -> bool:
-    return request.task != "node" and contents.questions is None
-
-
 def _encoding(contents: Contents, request: Request) -> dict[str, Any]:
     """All that decides what a model's inputs and outputs stand for. A warm start keeps the earlier run's inputs."""
     like, labels, config = request.like, contents.labels, request.config
@@ -121,7 +117,8 @@ def _encoding(contents: Contents, request: Request) -> dict[str, Any]:
         changed = [key for key in keys if keys[key] != earlier_keys.get(key)]
         config.refuse(changed, "train.init_from keeps the earlier run's features")
         encoding |= {"version": like.get("version", 2), "keys": earlier_keys, "derived": like.get("derived")}
-        encoding |= {"bins": like["bins"]} if "bins" in like else {}
+        if "bins" in like:
+            encoding["bins"] = like["bins"]
     if labels is not None:
         earlier = (like or {}).get("label", {}).get("names", [])
         if labels.kind == "class" and set(labels.names) <= set(earlier) and config.positive is None:
@@ -139,9 +136,7 @@ def _choose_reverses(store: FolderWriter, contents: Contents, request: Request) 
     if schema.adds_reverses or not may_get_reverses(contents, request):
         return
     if request.like is None:
-        if not isinstance(contents.edges, EdgeSpool):
-            contents.edges = EdgeSpool(store.scratch / "edges", contents.edges)
-        if is_symmetric(contents.edges):
+        if is_symmetric(contents.spooled_edges(store.scratch)):
             return
         contents.notes.append("each edge also runs backwards, as a relation of its own, unless data.reverse=false")
     schema.adds_reverses = True
@@ -283,17 +278,18 @@ def _write_graph(
     store: FolderWriter, contents: Contents, request: Request, encoding: dict[str, Any], view: View
 ) -> EdgeSpool | None:
     """Return an undirected graph's edges, the same however the input lists them, if features are made from them."""
-    count, recipe, is_released = contents.num_nodes, encoding["derived"], encoding.get("version", 2) < 3
+    count, recipe, is_earlier = contents.num_nodes, encoding["derived"], has_earlier_rules(encoding)
     stream, expected, mirrors = view(), contents.num_edges, contents.undirected
     if contents.schema.adds_reverses:
         stream, expected, mirrors = _with_reverses(stream, len(contents.schema.relations)), 2 * expected, False
-    sorter = EdgeSorter(store.scratch, count, expected, mirrors, by_ends=is_released)
+    sorter = EdgeSorter(store.scratch, count, expected, mirrors, by_ends=is_earlier)
     with progress("reading edges", expected) as bar:
         for edges in stream:
             bar(sorter.add(edges))
 
-    masks, each_once = () if is_released else request.masks, None
-    if recipe and contents.undirected and not is_released and contents.timeline is None:
+    masks = () if is_earlier else request.masks
+    each_once = None
+    if recipe and contents.undirected and not is_earlier and contents.timeline is None:
         each_once = EdgeSpool(store.scratch / "each-once")
     first_time, last_time = END_OF_TIME, ALWAYS
     never = END_OF_TIME if contents.timeline is None else contents.timeline.clock.never
@@ -328,7 +324,7 @@ def _write_features(
 ) -> list[int]:
     """Return each type's width, unless the graph is plain."""
     recipe, widths = encoding["derived"], list[int]()
-    masks = () if encoding.get("version", 2) < 3 else request.masks
+    masks = () if has_earlier_rules(encoding) else request.masks
 
     def summed_edges() -> Iterator[Edges]:
         return (edge_features.unmasked(edges, masks) for edges in view())
@@ -345,12 +341,13 @@ def _write_features(
         rows = edge_features.append(rows, summed_edges, contents, recipe, fit_on, request.config.scale)
     if not contents.is_plain(request.task):
         rows = edge_features.by_type(rows, contents, recipe, widths)
-    fitter = BinFitter(contents) if request.like is None and not contents.has_own_recipes else None
-    if fitter is not None and rows is not None:
+    fitter = None
+    if rows is not None and request.like is None and not contents.has_own_recipes:
+        fitter = BinFitter(contents)
         rows = fitter.watch(rows)
     with progress("writing features", contents.num_nodes) as bar:
         for some in rows or ():
             bar(store.add("features", some))
-    if fitter is not None and rows is not None:
+    if fitter is not None:
         encoding["bins"] = fitter.fit()
     return widths

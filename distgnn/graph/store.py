@@ -114,6 +114,11 @@ def is_per_edge(array_name: str) -> bool:
     return array_name in ("indices", "edge_ids", "relations", "times", "mirrored") or array_name.startswith("edge/")
 
 
+def has_earlier_rules(encoding: dict[str, Any]) -> bool:
+    """Whether it was fitted for format 1 or 2. Any graph that is read in that encoding follows their rules."""
+    return encoding.get("version", 2) < 3
+
+
 def open_outline(path: str | Path, random_edge_seed: int | None = None) -> Outline:
     """Map as much of a store as the folder has. If that is all of it, the result is a `Store`."""
     path = Path(path).absolute()
@@ -235,13 +240,12 @@ def _check_shapes(path: Path, arrays: Arrays, entries: dict[str, Any], num_label
     nodes, edges = len(indptr) - 1, indices["shape"][0]
     if nodes < 0 or indptr.dtype != np.int64 or np.dtype(indices["dtype"]) != id_dtype(nodes) or indptr[-1] != edges:
         raise damaged(path, "indptr does not match indices")
+    counts = {name: edges for name in arrays if is_per_edge(name)}
+    counts |= dict.fromkeys(("features", "node_times", "first_times"), nodes)
+    counts["labels"] = nodes if num_labels is None else num_labels
     for name, array in arrays.items():
-        expected = edges if is_per_edge(name) else nodes
-        if name == "labels" and num_labels is not None:
-            expected = num_labels
-        if (is_per_edge(name) or name in ("features", "labels", "node_times", "first_times")) and len(
-            array
-        ) != expected:
+        expected = counts.get(name, len(array))
+        if len(array) != expected:
             raise damaged(path, f"{name} has {len(array):,} rows instead of {expected:,}")
 
 
@@ -254,7 +258,7 @@ def fingerprint_of(manifest: dict[str, Any]) -> str:
 
 def _with_random_edge_data(graph: Graph, manifest: dict[str, Any], seed: int, folder: Path) -> Graph:
     """An edge's draw follows its ends. By the rules of formats 1 and 2, it follows its position."""
-    by_position = manifest.get("encoding", {}).get("version", 2) < 3
+    by_position = has_earlier_rules(manifest.get("encoding", {}))
     key = _native.stream_key(seed, _native.Stream.edge_data)
 
     def counters(part: slice) -> np.ndarray:

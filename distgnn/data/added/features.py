@@ -18,6 +18,7 @@ from distgnn.graph import Store
 from distgnn.graph.arrays import entries_of, id_dtype, slices
 from distgnn.graph.derived import Arrays
 from distgnn.graph.folder import read_manifest
+from distgnn.graph.store import has_earlier_rules
 
 
 class AddedFeatures:
@@ -28,8 +29,7 @@ class AddedFeatures:
         self._own_widths = edge_features.own_widths(store)
         self._has_summaries = self._recipe is not None and not store.timed
         masks = read_manifest(store.path).get("masks")
-        self._is_released = store.encoding.get("version", 2) < 3
-        self._masks = () if self._is_released else tuple(masks or ())
+        self._masks = () if has_earlier_rules(store.encoding) else tuple(masks or ())
         self._has_means = masks is not None and self._recipe is None and not any(self._own_widths)
         self.columns = [*(self._recipe or {}).get("columns", []), *self._masks]
 
@@ -40,7 +40,7 @@ class AddedFeatures:
             problem = "features that are means of its edges' data"
         elif self._has_summaries and store.encoding.get("repeats") == "sum":
             problem = "features made from edges that data.repeats=sum has merged since"
-        elif self._has_summaries and store.undirected and self._is_released:
+        elif self._has_summaries and store.undirected and has_earlier_rules(store.encoding):
             problem = "features that an earlier release made from an undirected graph's input"
         if problem is not None:
             raise ConfigError(
@@ -116,10 +116,8 @@ class AddedFeatures:
         return self._stored(np.unique(self._index["positions"][entries_of(offsets[old], sizes)]))
 
     def _stored(self, positions: np.ndarray) -> Edges:
-        graph, wanted = (
-            self._store.graph,
-            {RELATION, *(name.rpartition(":")[0] for name in self.columns), *self.columns},
-        )
+        graph = self._store.graph
+        wanted = {RELATION, *self.columns, *(name.rpartition(":")[0] for name in self.columns)}
         data = {name: column[positions] for name, column in stored_columns(self._store).items() if name in wanted}
         dst = np.searchsorted(graph.indptr, positions, side="right") - 1
         return Edges(graph.indices[positions], dst.astype(graph.indices.dtype), data)

@@ -30,8 +30,10 @@ def with_room(store: Store, room: int) -> Store:
     """Each type also owns `room` numbers past the graph's, so that a model can tell a new node's type by its number."""
     if len(store.node_types) == 1:
         return store
-    starts = (store.num_nodes + number * room for number in range(len(store.node_types)))
-    types = [kind._replace(ranges=[*kind.ranges, (at, at + room)]) for kind, at in zip(store.node_types, starts)]  # noqa: B905
+    types = []
+    for number, kind in enumerate(store.node_types):
+        start = store.num_nodes + number * room
+        types.append(kind._replace(ranges=[*kind.ranges, (start, start + room)]))
     return replace(store, node_types=types)
 
 
@@ -81,8 +83,9 @@ class WithAdded(Store):
     def rows_of(self, ids: Ids, node_type: int | None = None) -> np.ndarray:
         number = self.seed_types[0] if node_type is None else node_type
         rows = self.base.rows_of(ids, number)
-        for place in np.flatnonzero(rows < 0) if self.numbers else ():
-            rows[place] = self.numbers.get((number, str(ids[place])), -1)
+        if self.numbers:
+            for place in np.flatnonzero(rows < 0):
+                rows[place] = self.numbers.get((number, str(ids[place])), -1)
         return rows
 
     def ids(self, rows: np.ndarray) -> pa.Array:

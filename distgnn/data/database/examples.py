@@ -91,7 +91,7 @@ class Examples:
         if self._request.task == "link":
             self._settle_links(graph, EdgeRows(lambda: [(ends[0], ends[1])], len(kept), times, periods))
         else:
-            labels = None if self.labels is None else self.labels._replace(values=self.labels.values[kept])
+            labels = None if self.labels is None else self.labels.at(kept)
             questions = Questions(np.column_stack(ends), times, labels, periods, in_graph=schema.role != QUESTIONS)
             settle_questions(contents, self._request, questions)
             self.is_training[kept] = questions.periods == 0
@@ -140,7 +140,7 @@ class Examples:
         if self._asks_about(name) and labels is not None:
             (rows,) = (parents[self.is_training] for parents in graph.rows[self.name].values())
             if len(np.unique(rows)) == len(rows):  # one question each, so the label is as good as a column
-                by_row = labels._replace(values=labels.values[self.is_training]).placed(rows, len(known))
+                by_row = labels.at(self.is_training).placed(rows, len(known))
                 return np.isin(np.arange(len(known)), rows), by_row
             known[rows] = True
         return known, None
@@ -150,12 +150,13 @@ class Examples:
         if not self._asks_about(name) or self.labels is None or self.name not in (graph.times or ()):
             return None
         assert graph.times is not None
-        (parents,), asked = graph.rows[self.name].values(), self.kept[self.labels.known[self.kept]]
+        (parents,) = graph.rows[self.name].values()
+        asked = self.kept[self.labels.known[self.kept]]
         latest_first = asked[np.argsort(graph.times[self.name][asked], kind="stable")[::-1]]
         rows, places = np.unique(parents[latest_first], return_index=True)
         if len(rows) == len(asked):
             return None
-        return self.labels._replace(values=self.labels.values[latest_first[places]]).placed(rows, graph.counts[name])
+        return self.labels.at(latest_first[places]).placed(rows, graph.counts[name])
 
     def _asks_about(self, name: str) -> bool:
         return self._schema.role == QUESTIONS and [*self._schema.links.values()] == [name]

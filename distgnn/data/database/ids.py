@@ -13,6 +13,7 @@ from distgnn.data.tables.names import MISSING
 from distgnn.data.tables.table import PLACE, Table, id_column
 from distgnn.data.tables.values import flags
 from distgnn.errors import DataError
+from distgnn.graph.arrays import with_slices
 
 EMPTY, DANGLING = -1, -2  # in place of a row
 NO_KEY = (*MISSING, "none")  # in any letter case, unless it is an id
@@ -84,12 +85,12 @@ def key_text(table: Table, batch: pa.RecordBatch | pa.Table, column: str) -> pa.
 
 def keys_in_rows(source: Source, column: str, rows: np.ndarray) -> pa.Array:
     """As text, which is empty for no key. `rows` are sorted."""
-    parts, start = [pa.array([], pa.large_string())], 0
-    for batch in source.values.spool.batches([column, PLACE]):
-        some = rows[slice(*np.searchsorted(rows, [start, start + len(batch)]))] - start
+    parts = [pa.array([], pa.large_string())]
+    for part, batch in with_slices(source.values.spool.batches([column, PLACE])):
+        first, stop = np.searchsorted(rows, [part.start, part.stop])
+        some = rows[first:stop] - part.start
         keys = key_text(source.table, batch.take(some), column).fill_null("")
         parts.append(pc.if_else(_is_missing(keys), "", keys))
-        start += len(batch)
     return pa.concat_arrays(parts)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from distgnn._text import with_share
+from distgnn._text import shortened, with_share
 from distgnn.data.contents import Contents, Request, Timeline
 from distgnn.data.database.columns import choice_for_edges, choice_for_nodes, leave_out, taken_columns
 from distgnn.data.database.dating import Dating
@@ -19,7 +19,7 @@ from distgnn.data.database.row_times import UNKNOWN
 from distgnn.data.database.survey import Survey
 from distgnn.data.database.target import free_columns
 from distgnn.data.edge_streams import Edges
-from distgnn.data.encoder.fitting import Feature, shortened
+from distgnn.data.encoder.fitting import Feature
 from distgnn.data.encoder.tables import Choice, TableToEncode
 from distgnn.data.schema import EDGES, NODES, QUESTIONS, Schema, TableSchema
 from distgnn.data.tables.layout import Layout
@@ -48,7 +48,8 @@ class Database(Layout):
 
     def __init__(self, contents: Contents, request: Request, scratch: Path) -> None:
         super().__init__(contents, request)
-        self.scratch, contents.meta["links"] = scratch, {}
+        self.scratch = scratch
+        contents.meta["links"] = {}
         self.survey = survey = Survey(request.config, scratch, request.like)
         self.schemas, self.target = survey.schemas(request.task), survey.target
         self.sources = {name: survey.sources[name] for name in self.schemas if name in survey.sources}
@@ -80,9 +81,11 @@ class Database(Layout):
         tables = {}
         for name, schema in self.schemas.items():
             source, count, is_edges = self.sources.get(name), self.graph.counts[name], schema.role == EDGES
-            if source is None and schema.role != QUESTIONS:
+            if schema.role == QUESTIONS:
+                continue
+            if source is None:
                 tables[name] = TableToEncode(None, count, is_edges, [], self.scratch)
-            elif source is not None and schema.role != QUESTIONS:
+            else:
                 is_settled = self.request.like is not None or count == 0 or source.keys.features == []
                 encoder = schema.features if is_settled else self._choice(source, schema)
                 tables[name] = TableToEncode(source.values, count, is_edges, encoder, source.scratch, name=name)
@@ -185,7 +188,8 @@ class Database(Layout):
         contents, survey, target = self.contents, self.survey, self.schemas[self.target]
         encoding, source = contents.encoding, self.sources.get(self.target)
         encoding["tables"] = {name: asdict(schema) for name, schema in self.schemas.items()}
-        encoding["target"], keys = self.target, [target.id or "row"] if target.role == NODES else list(target.links)
+        encoding["target"] = self.target
+        keys = [target.id or "row"] if target.role == NODES else list(target.links)
         encoding["columns"] = dict(zip(("id",) if len(keys) == 1 else ("src", "dst"), keys, strict=True))
         if contents.timeline is not None:
             encoding["time"] = {"column": target.time, "node_column": None}
@@ -217,7 +221,8 @@ class Database(Layout):
             said = "other tables of questions, unless data.schema.TABLE.skip=false" if reason == QUESTIONS else reason
             notes.append(f"left out ({said}): {names}")
         if survey.strays:
-            warning = "warning: " * any(Path(name).suffix.lower() in MAY_HOLD_ROWS for name in survey.strays)
+            may_hold_rows = any(Path(name).suffix.lower() in MAY_HOLD_ROWS for name in survey.strays)
+            warning = "warning: " if may_hold_rows else ""
             notes.append(f"{warning}not read, as empty or no CSV or Parquet table: {shortened(survey.strays)}")
         if self.request.task == "link" and source is not None and free_columns(source, self.schemas[self.target]):
             notes.append(
