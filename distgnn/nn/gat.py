@@ -6,6 +6,7 @@ from torch.nn.functional import linear
 
 from distgnn.errors import require
 from distgnn.graph.batch import Block
+from distgnn.nn.activation import NAME_MULTIPLIER
 from distgnn.nn.aggregate import Features, check_features, gathered
 from distgnn.nn.config import check_probability
 from distgnn.nn.own_entries import own_entries
@@ -15,9 +16,6 @@ from distgnn.ops import direct
 from distgnn.ops.arguments import Adjacency
 from distgnn.ops.attention import attention
 from distgnn.ops.pattern import Pattern
-
-# Names an edge as dst * this + src. It is large and odd, so that no two edges of a graph are likely to share a name.
-_EDGE_MULTIPLIER = 0x2545F4914F6CDD1D
 
 
 class GATConv(nn.Module):
@@ -71,4 +69,4 @@ class GATConv(nn.Module):
 
 def _edge_names(block: Block, pattern: Pattern) -> Tensor:
     nodes = block.src_nodes.long()
-    return (nodes * _EDGE_MULTIPLIER).index_select(0, pattern.entry_rows()) + nodes.index_select(0, pattern.cols)
+    return (nodes * NAME_MULTIPLIER).index_select(0, pattern.entry_rows()) + nodes.index_select(0, pattern.cols)

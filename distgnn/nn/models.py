@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from distgnn import ops
 from distgnn._names import imported
-from distgnn.errors import ConfigError, require, require_choice
+from distgnn.errors import ConfigError, require
 from distgnn.graph.batch import Block
+from distgnn.nn.activation import activated
 from distgnn.nn.aggregate import Features, dst_rows, gathered, through_layers
-from distgnn.nn.config import ACTIVATIONS, NORMS, ModelConfig, check_probability
+from distgnn.nn.config import ModelConfig, check_layer_options
 from distgnn.nn.description import Description
 from distgnn.nn.gat import GATConv
 from distgnn.nn.gcn import GCNConv
@@ -22,7 +23,6 @@ from distgnn.nn.relational_net import RelationalNet
 from distgnn.nn.sage import SAGEConv
 from distgnn.nn.tabular import TabularNet
 from distgnn.nn.whole_graph import as_block, dropout_key
-from distgnn.ops import direct
 from distgnn.ops.arguments import Adjacency
 from distgnn.ops.rectified import Rectifier
 
@@ -51,10 +51,7 @@ class _Stack(nn.Module):
         super().__init__()
         require(layers >= 1, "layers", layers, "at least 1")
         require(hidden >= 1, "hidden", hidden, "at least 1")
-        check_probability("dropout", dropout)
-        check_probability("input_dropout", input_dropout)
-        require_choice("norm", norm, NORMS)
-        require_choice("activation", activation, ACTIVATIONS)
+        check_layer_options(norm, activation, dropout, input_dropout)
         self.dropout, self.input_dropout, self.activation = dropout, input_dropout, activation
         dims = list(pairwise([in_dim, *[hidden] * (layers - 1), out_dim]))
         self.layers = nn.ModuleList(make_layer(i, a, b) for i, (a, b) in enumerate(dims))
@@ -79,20 +76,16 @@ class _Stack(nn.Module):
             return layer(block, x)
         p, site = self.dropout if self.training else 0, 2 * i + 1
         key = dropout_key(block) if p > 0 else block.key
-        rectifier = Rectifier(p, block.dst_nodes, key, site) if self.activation == "relu" else None
         # A hook on the layer must see its own output, so that keeps the two apart.
         fusable = type(layer) in (SAGEConv, GCNConv) and not (layer._forward_hooks or layer._backward_hooks)
-        if rectifier and fusable and not (self.skips or self.norms):
-            return layer(block, x, _then=rectifier)
+        if fusable and self.activation == "relu" and not (self.skips or self.norms):
+            return layer(block, x, _then=Rectifier(p, block.dst_nodes, key, site))
         h = layer(block, x)
         if self.skips:
             h = h + self.skips[i](dst_rows(block, x))
         if self.norms:
             h = self.norms[i](h)
-        if rectifier:
-            return rectifier(h)
-        h = getattr(nn.functional, self.activation)(h)
-        return direct.dropout(h, None, block.dst_nodes, key, site, p) if p > 0 else h
+        return activated(h, self.activation, p, block.dst_nodes, key, site)
 
 
 class GraphSAGE(_Stack):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,15 @@ from distgnn.sampling.schedule import forward_relations, pair_query
 from distgnn.training.device import Device, Loaded
 from distgnn.training.embeddings.source import sit_out
 from distgnn.training.group import Group
-from distgnn.training.inference import CHUNKS_PER_REPORT, Inference, Reporting, check_finite, most_picks, require_layers
+from distgnn.training.inference import (
+    CHUNKS_PER_REPORT,
+    Inference,
+    Reporting,
+    check_finite,
+    most_picks,
+    require_layers,
+    slices_by_cost,
+)
 from distgnn.training.replica import Replica
 from distgnn.training.tasks.query import Reduce
 from distgnn.training.tasks.task import Step
@@ -68,7 +75,8 @@ class Answers:
         shared, others = self._by_time(seeds, costs)
         for rows in shared:
             yield from self._by_layers(seeds, rows, reduce, hidden, found)
-        yield from self._by_batches(seeds, _cut(others, costs[others]), reduce, hidden, found)
+        batches = [others[part] for part in slices_by_cost(costs[others], BATCH_ENTRIES)]
+        yield from self._by_batches(seeds, batches, reduce, hidden, found)
         return found.of_all(self._group)
 
     def _costs(self, seeds: Seeds) -> np.ndarray:
@@ -179,12 +187,6 @@ def batch_outputs(model: Any, device: Device, blocks: list[Block], x: Features) 
             x = model(blocks, x).to(device.dtype)
     assert isinstance(x, Tensor)
     return x
-
-
-def _cut(rows: np.ndarray, costs: np.ndarray) -> list[np.ndarray]:
-    totals = np.cumsum(costs)
-    cuts = np.searchsorted(totals, np.arange(BATCH_ENTRIES, costs.sum(), BATCH_ENTRIES))
-    return [rows[start:stop] for start, stop in pairwise(np.unique([0, *cuts, len(rows)]))]
 
 
 class _Found:

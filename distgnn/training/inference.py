@@ -18,6 +18,7 @@ from torch import Tensor
 from distgnn.errors import ConfigError, RunError
 from distgnn.features.source import RowSource
 from distgnn.graph import Outline
+from distgnn.graph.arrays import slices
 from distgnn.nn.layerwise import narrowed
 from distgnn.partition.client import Partitions
 from distgnn.partition.peers import Pending
@@ -206,13 +207,16 @@ class Inference:
         return self._partitions.evaluation_batch(turn, nodes, self._fanouts, each.hops, self._step, times)
 
     def _chunks(self, each: _Pass) -> list[slice]:
-        nodes = each.nodes
         if len(each.hops) > 1:
-            cuts = np.arange(0, len(nodes), CHUNK_SEEDS)
-        else:
-            cost = np.cumsum(NODE_COST + most_picks(self._store, nodes, self._fanouts[each.hops.start]))
-            cuts = np.searchsorted(cost, np.arange(each.chunk_edges, cost[-1], each.chunk_edges))
-        return [slice(start, stop) for start, stop in pairwise(np.unique([0, *cuts, len(nodes)]).tolist())]
+            return list(slices(len(each.nodes), CHUNK_SEEDS))
+        costs = NODE_COST + most_picks(self._store, each.nodes, self._fanouts[each.hops.start])
+        return slices_by_cost(costs, each.chunk_edges)
+
+
+def slices_by_cost(costs: np.ndarray, limit: int) -> list[slice]:
+    """Cut a list into parts that each cost about `limit`. None is empty."""
+    cuts = np.searchsorted(np.cumsum(costs), np.arange(limit, costs.sum(), limit))
+    return [slice(start, stop) for start, stop in pairwise(np.unique([0, *cuts, len(costs)]).tolist())]
 
 
 def most_picks(store: Outline, nodes: np.ndarray, fanout: int) -> np.ndarray:

@@ -49,6 +49,13 @@ class Plan:
             periods.append(self.run.checkpoint_every)
         return min((step // period + 1) * period for period in periods)
 
+    def beats(self, best: Best | None, score: float, tie_break: float | None) -> bool:
+        if best is None:
+            return True
+        if score == best.score and tie_break is not None and best.tie_break is not None:
+            return tie_break < best.tie_break
+        return score < best.score if self.spec.task.lower_is_better else score > best.score
+
     def stops_early(self, step: int, best: Best | None) -> bool:
         """Whether `train.patience` validations have passed since the last real gain."""
         patience = self.spec.train.patience

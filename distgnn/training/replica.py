@@ -42,11 +42,14 @@ class Replica:
     def __init__(self, spec: TrainerSpec, device: torch.device, dtype: torch.dtype, trainers: int = 1) -> None:
         self._spec, self.task = spec, spec.task
         with seeded(spec.data.seed):
-            self._own_loss, self.head = _own_loss_on(spec, device, dtype), self.task.build_head()
+            self._own_loss = _own_loss_on(spec, device, dtype)
+            self.head = self.task.build_head()
             self.model = _new_model(spec, self.task.out_dim)
-        self._parts = {"": self.model} | ({} if self.head is None else {HEAD: self.head})
-        # A user's model may have a `_head` too, so only these very names are the task's.
-        self._head_names = {HEAD + name for name in (() if self.head is None else self.head.state_dict())}
+        self._parts = {"": self.model}
+        self._head_names: set[str] = set()  # a user's model may have a `_head` too, so only these names are the task's
+        if self.head is not None:
+            self._parts[HEAD] = self.head
+            self._head_names = {HEAD + name for name in self.head.state_dict()}
         if clash := self._head_names & self.model.state_dict().keys():
             raise ConfigError(f"{min(clash)} of {spec.model.kind} has the name of the decoder's. Rename that layer.")
         self._all = nn.ModuleList(self._parts.values()).to(device, dtype)
@@ -82,8 +85,9 @@ class Replica:
         self._versions: list[int] = []
         self._allocate_sums(device, dtype)
         self._attach_gradients()
-        for i, parameter in enumerate(self._parameters if self._is_own_model else ()):
-            parameter.register_post_accumulate_grad_hook(partial(_mark_used, self._used, i))
+        if self._is_own_model:
+            for i, parameter in enumerate(self._parameters):
+                parameter.register_post_accumulate_grad_hook(partial(_mark_used, self._used, i))
 
     def _allocate_sums(self, device: torch.device, dtype: torch.dtype) -> None:
         """All gradients, the summed loss and its count share one buffer, so that a step has one all-reduce.
@@ -127,7 +131,8 @@ class Replica:
             raise
 
     def forward(self, blocks: list[Block], x: Features) -> Tensor:
-        wanted, outputs = [blocks[-1].num_dst, self.task.out_dim], self.model(blocks, x)
+        wanted = [blocks[-1].num_dst, self.task.out_dim]
+        outputs = self.model(blocks, x)
         check_output(f"The model {self._spec.model.kind}", outputs, wanted, "[blocks[-1].num_dst, out_dim]")
         return outputs
 

@@ -1,6 +1,6 @@
 """What the driver and the trainers send each other. Nothing here imports torch, which the driver does without."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
@@ -65,6 +65,14 @@ class Span:
 
     losses: list[float]
     costs: Mapping[str, float]
+
+
+def total_costs(spans: list[Span]) -> dict[str, float]:
+    """The trainers' bytes add up. Their seconds pass side by side, so those are averaged."""
+    totals: Counter[str] = Counter()
+    for span in spans:
+        totals.update(span.costs)
+    return {name: total if name == "bytes" else total / len(spans) for name, total in totals.items()}
 
 
 @dataclass(frozen=True)

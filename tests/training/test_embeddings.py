@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import torch
 
@@ -14,7 +13,7 @@ from distgnn.api import learned
 from distgnn.api.saved import read_saved
 from distgnn.errors import ConfigError, DataError, RunError
 from distgnn.nn import GraphSAGE
-from distgnn.training import coordinator
+from distgnn.training import saver
 from distgnn.training.config import OptimConfig
 from distgnn.training.embeddings import table, transfer
 from distgnn.training.embeddings.index import RowIndex
@@ -178,7 +177,6 @@ def test_mapped_rows_are_found_by_id_on_any_store(trained, tmp_path):
     mapped, nodes = MappedRows(saved.rows, saved.shards, store), np.array([64, 0, 30, 0])
     np.testing.assert_allclose(mapped.take(nodes), [known[name] for name in store.ids(nodes).to_pylist()], atol=1e-6)
     assert not mapped.take(np.array([65])).any()
-    np.testing.assert_allclose(mapped.of_ids("item", pa.array(["u3", "i3"])), [[0] * WIDTH, known["i3"]], atol=1e-6)
 
 
 def test_shards_go_with_the_last_checkpoint_that_names_them(trained):
@@ -302,8 +300,8 @@ def test_a_model_of_vectors_alone_refuses_a_graph_in_which_it_knows_no_id(traine
 
 
 def test_a_table_that_is_slow_to_save_is_saved_after_the_best_epochs_and_the_last(trained, keys, monkeypatch):
-    monkeypatch.setattr(coordinator, "SLOW_SAVE_SECONDS", 0)
-    monkeypatch.setattr(coordinator, "SAVING_SHARE", 1e-9)
+    monkeypatch.setattr(saver, "SLOW_SAVE_SECONDS", 0)
+    monkeypatch.setattr(saver, "SAVING_SHARE", 1e-9)
     result = train(None, keys | {"train.epochs": 8, "run.keep_checkpoints": 99})
     epochs = [8 * Checkpoint.read(path).step // result.step for path in checkpoints_in(Path(result.run_dir))]
     assert epochs[-2:] == [trained.best_epoch, 8]

@@ -10,7 +10,7 @@ import pytest
 
 from distgnn import Run, train
 from distgnn.errors import ConfigError, Unrecovered, WorkerLost
-from distgnn.training import coordinator, inference
+from distgnn.training import coordinator, inference, saver
 from distgnn.training.folder.run_files import checkpoints_in, read_latest
 from distgnn.training.recovery import Retries
 from distgnn.training.trainer import Trainer
@@ -160,7 +160,8 @@ def test_a_long_epoch_has_checkpoints_by_default(monkeypatch, tmp_path):
         return train_span(self, first, last)
 
     monkeypatch.setattr(Trainer, "train", at_50_seconds_a_step)
-    monkeypatch.setattr(coordinator, "time", SimpleNamespace(monotonic=lambda: seconds[0]))
+    for module in (coordinator, saver):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: seconds[0]))
     folder = train(None, EXACT | {"train.epochs": 1, "run.keep_checkpoints": 9}).run_dir
     assert [int(path.stem[5:]) for path in checkpoints_in(folder)] == [0, 3, 6, 8]
 

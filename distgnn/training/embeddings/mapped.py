@@ -1,19 +1,13 @@
 """A checkpoint's learned vectors, for looking up a few at a time in one process."""
 
-from __future__ import annotations
-
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from distgnn.graph import Outline
 from distgnn.graph.arrays import slices
-from distgnn.training.embeddings.index import KeyIndex, RowIndex, id_keys
+from distgnn.training.embeddings.index import KeyIndex, RowIndex
 from distgnn.training.folder.shards import SavedRows, ShardFolder
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 
 class MappedRows:
@@ -44,9 +38,6 @@ class MappedRows:
             return True
         keys = (self._index.keys(np.arange(part.start, part.stop)) for part in slices(self._index.count, 1 << 16))
         return any((self._by_key.rows_of(some) >= 0).any() for some in keys)
-
-    def of_ids(self, node_type: str, ids: pa.Array) -> np.ndarray:
-        return self._vectors_of(self._by_key.rows_of(id_keys(node_type, ids)))
 
     @cached_property
     def _by_key(self) -> KeyIndex:

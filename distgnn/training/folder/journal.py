@@ -11,6 +11,7 @@ import numpy as np
 from distgnn._console import on_terminal, say
 from distgnn.errors import DistGNNError
 from distgnn.storage import StorageError
+from distgnn.training.folder.checkpoint import Best
 from distgnn.training.folder.event_log import EventLog, import_ahead
 from distgnn.training.folder.run_files import LOGS, METRICS, TIMINGS, WORKERS_LOG
 from distgnn.training.folder.run_folder import RunFolder
@@ -62,6 +63,13 @@ class Journal:
             with suppress(OSError), (self._folder.path / TIMINGS).open("a") as file:
                 file.write(json.dumps(timings) + "\n")
         self._start_epoch()
+
+    def early_stop(self, best: Best) -> None:
+        if best.gain_epoch == best.epoch:
+            reason = "no better validation"
+        else:
+            reason = f"epoch {best.epoch} is the best, but validation has gained no more than train.tolerance"
+        say(f"stopping early: {reason} since epoch {best.gain_epoch} (train.patience)")
 
     def failure(self, step: int, error: DistGNNError, output: str | None) -> str | None:
         """Keep what the workers printed before an error, and return a line that names the file."""
