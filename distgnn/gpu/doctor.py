@@ -19,6 +19,7 @@ from distgnn.sampling.sampler import Sampler
 SAMPLERS: dict[str, Callable[..., Sampler]] = {
     "uniform sampling": NeighborSampler,
     "weighted sampling, by index": partial(NeighborSampler, prob="w"),
+    "weighted sampling, by rejection": partial(NeighborSampler, prob="w", pick="rejection"),
     "weighted sampling, by scan": partial(NeighborSampler, prob="w", pick="quickselect"),
     "LABOR": partial(LaborSampler, prob="w", kappa=2, importance_iterations=1),
     "LABOR, fixed fanout": partial(LaborSampler, fixed_fanout=True),

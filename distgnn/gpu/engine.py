@@ -115,7 +115,7 @@ class GpuEngine:
                 holds_offsets=index.holds_offsets,
                 totals=self._reach(index.totals),
             )
-        elif rows.weighted and self._extract:
+        elif rows.weighted and self._extract and weights.bounds is None:
             rows = rows.extracted(with_sources=False)
         return picks.pick_neighbors(
             rows,
@@ -124,4 +124,5 @@ class GpuEngine:
             with_replacement=picker.replace,
             with_weights=picker.gives_weights(weights, request.fanout),
             index=device_index,
+            bounds=None if weights.bounds is None else self._reach(weights.bounds),
         )

@@ -17,6 +17,7 @@ _IDS = [(torch.int32,), (torch.int64,)]
 _PICK_EVENLY = Kernel("sampling_neighbor.cu", "pick_evenly", options=_EXACT)
 _PICK_BY_SCAN = Kernel("sampling_neighbor.cu", "pick_by_scan", options=_EXACT)
 _PICK_BY_ALIAS = Kernel("sampling_neighbor.cu", "pick_by_alias", options=_EXACT)
+_PICK_BY_REJECTION = Kernel("sampling_neighbor.cu", "pick_by_rejection", options=_EXACT)
 _WEIGH_PICKS = Kernel("sampling_neighbor.cu", "weigh_picks", options=_EXACT)
 _LABOR_SCALE = Kernel("sampling_labor.cu", "labor_scale", [(False,), (True,)], _EXACT)
 _LABOR_KEEP = Kernel("sampling_labor.cu", "labor_keep", _IDS, _EXACT)
@@ -82,9 +83,16 @@ class DeviceIndex(NamedTuple):
 
 
 def pick_neighbors(
-    rows: HopRows, fanout: int, key: int, *, with_replacement: bool, with_weights: bool, index: DeviceIndex | None
+    rows: HopRows,
+    fanout: int,
+    key: int,
+    *,
+    with_replacement: bool,
+    with_weights: bool,
+    index: DeviceIndex | None,
+    bounds: Tensor | None,
 ) -> Hop:
-    """`rows.sources` is the graph's array, and with an `index` so is `rows.prob`."""
+    """`rows.sources` is the graph's array, and with an `index` so is `rows.prob`. `bounds` is `Weights.bounds`."""
     indptr, picks = rows.room(fanout, with_replacement)
     orders = torch.empty_like(picks) if with_weights else None
     hop = indptr, picks, orders, i64(fanout), u64(key), i64(with_replacement)
@@ -107,7 +115,10 @@ def pick_neighbors(
     edge_weights = None
     if index is None:
         totals = rows.nodes.new_empty(count, dtype=torch.float64) if with_weights else None
-        rows.launch(_PICK_BY_SCAN, rows.eligible, hop, totals)
+        if bounds is None:
+            rows.launch(_PICK_BY_SCAN, rows.eligible, hop, totals)
+        else:
+            rows.launch(_PICK_BY_REJECTION, rows.eligible, bounds, hop, totals)
         if totals is not None:
             assert rows.prob is not None
             edge_weights = weigh(take(rows.prob, picks + per_pick(rows.starts - rows.begins)), totals)

@@ -8,12 +8,12 @@ from distgnn.graph import Graph
 from distgnn.graph.clock import Clock
 from distgnn.sampling.arguments import checked_fanouts
 from distgnn.sampling.labor import LaborSampler, check_labor_options
-from distgnn.sampling.neighbor import PICKS, NeighborSampler
+from distgnn.sampling.neighbor import CHANGED_PICKS, PICKS, NeighborSampler
 from distgnn.sampling.picker import BY_TIME
 from distgnn.sampling.sampler import Sampler
 
 KINDS: dict[str, tuple[type[NeighborSampler] | type[LaborSampler], tuple[str, ...]]] = {
-    "neighbor": (NeighborSampler, ("replace", "pick")),
+    "neighbor": (NeighborSampler, ("replace", "pick", "changed_pick")),
     "labor": (LaborSampler, ("importance_iterations", "fixed_fanout", "layer_dependency", "kappa")),
 }
 SHARED_OPTIONS = ("prob", "mask", "unbiased", "edge_ids", "edge_data")
@@ -42,7 +42,9 @@ class SamplerConfig:
     replace: bool = False
     """Neighbor: sample with replacement."""
     pick: str = "auto"
-    """Neighbor: `index` for fixed weights, `quickselect` for changing ones, or `auto`."""
+    """Neighbor: `index` for fixed weights, `rejection` or `quickselect` for any, or `auto`."""
+    changed_pick: str = "rejection"
+    """Neighbor: what follows `auto`'s index once weights change."""
     importance_iterations: int = 0
     """LABOR: rounds that favour shared sources; 0 is LABOR-0."""
     fixed_fanout: bool = False
@@ -69,6 +71,7 @@ class SamplerConfig:
         if self.fanouts != []:
             checked_fanouts("sampler.fanouts", self.fanouts)
         require_choice("sampler.pick", self.pick, PICKS)
+        require_choice("sampler.changed_pick", self.changed_pick, CHANGED_PICKS)
         if self.by_time is not None:
             require_choice("sampler.by_time", self.by_time, BY_TIME)
         if self.window is not None:  # its unit can be judged only against the data's times

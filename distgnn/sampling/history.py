@@ -73,14 +73,17 @@ class Change:
 class WeightHistory:
     """The stored weights and the changes to them. One working copy moves along the changes, in either direction.
 
+    With `keeps_bounds`, that copy has `Weights.bounds`.
+
     Attributes:
         consumed: Steps before this one will not be sampled again.
     """
 
-    def __init__(self, stored: Weights, threads: int) -> None:
+    def __init__(self, stored: Weights, threads: int, *, keeps_bounds: bool = False) -> None:
         self.stored = stored
         self.consumed = 0
         self._threads = threads
+        self._keeps_bounds = keeps_bounds
         self._lock = threading.RLock()
         self._working: Weights | None = None
         self._changes: list[Change] = []  # by step; the first `_applied` hold the weights that they replaced
@@ -163,7 +166,9 @@ class WeightHistory:
             ones = np.broadcast_to(np.float32(1), stored.graph.num_edges)
             totals = {name: table.copy() for name, table in stored.totals.items()}
             prob = np.array(ones if stored.prob is None else stored.prob, order="C")
-            self._working = replace(stored, prob=prob, totals=totals, names=None)
+            self._working = replace(stored, prob=prob, totals=totals, names=None, bounds=None)
+            if self._keeps_bounds:
+                self._working = self._working.with_bounds(self._threads)
         working, change = self._working, self._changes[place]
         assert working.prob is not None
         where = slice(None) if change.positions is None else change.positions
@@ -171,10 +176,19 @@ class WeightHistory:
         working.prob[where] = change.prob
         self._changes[place] = replace(change, prob=previous)
 
+        if working.bounds is not None:
+            working.update_bounds(_rows_of(working.graph, change.positions), self._threads)
         nodes = None
         if change.positions is not None:
-            toggled = change.positions[(previous > 0) != (working.prob[where] > 0)]
-            nodes = np.unique(np.searchsorted(working.graph.indptr, toggled, side="right") - 1)
+            nodes = _rows_of(working.graph, change.positions[(previous > 0) != (working.prob[where] > 0)])
         totals = working.tally(nodes, self._threads)
         for name, table in working.totals.items():
             table[slice(None) if nodes is None else nodes] = totals[name]
+
+
+def _rows_of(graph: Graph, positions: np.ndarray | None) -> np.ndarray | None:
+    """The distinct rows of these edges, or None for all rows where finding them would cost more than it saves."""
+    if positions is None or len(positions) > graph.num_nodes:
+        return None
+    rows = np.searchsorted(graph.indptr, np.sort(positions), side="right") - 1
+    return rows[np.diff(rows, prepend=-1) != 0]

@@ -107,7 +107,10 @@ class Picker(ABC):
         self.graph, self.host, options = graph, HostEngine(graph.num_nodes, self.threads), self._options
         self._edge_data = {name: graph._edge_array(name, "edge_data") for name in self._edge_names}
         stored = Weights.load(graph, options.prob, options.mask, options.values, self.threads)
-        self.history = WeightHistory(stored, self.threads)
+        self.history = self._history_of(stored)
+
+    def _history_of(self, stored: Weights) -> WeightHistory:
+        return WeightHistory(stored, self.threads)
 
     @abstractmethod
     def pick(self, weights: Weights, nodes: np.ndarray, request: HopRequest) -> Hop:

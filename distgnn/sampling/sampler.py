@@ -61,8 +61,8 @@ class Sampler:
     def set_weights(self, weights: Any, edges: Any = None, *, step: int) -> None:
         """Change the probabilities of `edges` (ids; all edges if None) for `step` and later steps.
 
-        A mask still applies on top, and a sampler without `prob` starts from ones. Nothing is rebuilt: from that
-        step on, picks scan the rows.
+        A mask still applies on top, and a sampler without `prob` starts from ones. No index is rebuilt: only
+        the rows of these edges are read, when that step is first sampled.
         """
         change = Change.checked(self.graph, weights, edges, checked_int("step", step, 0))
         self._picker.change_weights([change], self._picker.history.consumed)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class Weights:
         values: `[num_edges]` float32 or float64, for `Block.values`.
         totals: `[num_nodes]` tables of Block's `degrees` and, where needed, `weighted_degrees` and `loop_values`.
         names: The edge data that prob and mask are, or None once the weights have changed.
+        bounds: `[num_nodes, 2]` int64 that hold each row's RowBound (ops/sampling/rejection_rules.h), where edges are
+            drawn from these weights by rejection.
     """
 
     graph: Graph
@@ -37,6 +39,7 @@ class Weights:
     values: np.ndarray | None
     totals: dict[str, np.ndarray]
     names: tuple[str | None, str | None] | None
+    bounds: np.ndarray | None = None
 
     @classmethod
     def load(cls, graph: Graph, prob: str | None, mask: str | None, values: str | None, threads: int) -> Weights:
@@ -74,6 +77,19 @@ class Weights:
     def native(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray | None]:
         return self.graph.indptr, self.graph.indices, self.prob, self.mask
 
+    def with_bounds(self, threads: int) -> Weights:
+        def build() -> dict[str, np.ndarray]:
+            bounds = np.empty((self.graph.num_nodes, 2), np.int64)
+            replace(self, bounds=bounds).update_bounds(None, threads)
+            return {"bounds": bounds}
+
+        arrays = build() if self.changed else self.graph._derived.get(("bounds-v1", self.names), build)
+        return replace(self, bounds=arrays["bounds"])
+
+    def update_bounds(self, nodes: np.ndarray | None, threads: int) -> None:
+        """Bring the bounds of distinct `nodes`, or of every node, in line with `prob`."""
+        _native.fill_bounds(self.native, self._as_ids(nodes), self.bounds, threads)
+
     def totals_of(self, engine: Engine, nodes: Array, excluded: Exclusion | None, threads: int) -> dict[str, Array]:
         """`GraphRows.totals`, over all times."""
         if excluded is not None:
@@ -82,10 +98,8 @@ class Weights:
 
     def tally(self, nodes: np.ndarray | None, threads: int) -> dict[str, np.ndarray]:
         """Compute all three totals for `nodes`, or for every node."""
-        dtype = self.graph.indices.dtype
-        nodes = np.arange(self.graph.num_nodes, dtype=dtype) if nodes is None else nodes.astype(dtype)
         degrees, weighted_degrees, loop_values, _, _ = _native.tally(
-            *self.native, self.values, nodes, threads, self.graph._row_ids
+            *self.native, self.values, self._as_ids(nodes), threads, self.graph._row_ids
         )
         return {"degrees": degrees, "weighted_degrees": weighted_degrees, "loop_values": loop_values}
 
@@ -95,6 +109,10 @@ class Weights:
         banned = excluded.sources_of(nodes if row_ids is None else row_ids[nodes])
         arrays = _native.tally(*self.native, self.values, nodes, threads, row_ids, banned)
         return dict(zip((*TOTALS, "lost", "kept_shares"), arrays, strict=True))
+
+    def _as_ids(self, nodes: np.ndarray | None) -> np.ndarray:
+        dtype = self.graph.indices.dtype
+        return np.arange(self.graph.num_nodes, dtype=dtype) if nodes is None else nodes.astype(dtype)
 
 
 Describe = Callable[[int], str]

@@ -6,6 +6,7 @@
 
 #include "bind/numpy.h"
 #include "sampling/exclusion.h"
+#include "sampling/rejection.h"
 
 namespace distgnn {
 namespace {
@@ -20,6 +21,17 @@ using GraphArrays = std::tuple<Vector<i64>, Vector<Id>, std::optional<Vector<flo
 template <class Word, class Total>
 using IndexArrays = std::tuple<Vector<i64>, Vector<i32>, nb::ndarray<Word, nb::ndim<2>, nb::c_contig, nb::device::cpu>,
                                bool, nb::ndarray<Total, nb::ndim<1>, nb::c_contig, nb::device::cpu>>;
+
+// Each row's RowBound, as two words.
+template <class Word>
+using BoundWords = nb::ndarray<Word, nb::shape<-1, 2>, nb::c_contig, nb::device::cpu>;
+static_assert(sizeof(RowBound) == 2 * sizeof(i64));
+
+template <class Word>
+RowBound* bounds_of(const BoundWords<Word>& words, i64 num_nodes) {
+  require(static_cast<i64>(words.shape(0)) == num_nodes, "each row needs its bound");
+  return reinterpret_cast<RowBound*>(const_cast<i64*>(words.data()));
+}
 
 template <class Id>
 HopRequest<Id> request_of(const GraphArrays<Id>& arrays, std::span<const Id> nodes, i64 fanout, bool want_edges,
@@ -82,6 +94,24 @@ void bind_for_ids(nb::module_& m) {
       },
       "graph"_a, "nodes"_a, "fanout"_a, "want_edges"_a, "want_weights"_a, "threads"_a, "key"_a, "replace"_a,
       "index"_a.none(), "row_ids"_a = nb::none());
+  m.def("fill_bounds", [](GraphArrays<Id> arrays, Vector<Id> nodes, BoundWords<i64> bounds, int threads) {
+    const auto request = request_of(arrays, span_of(nodes), -1, false, false, threads);
+    RowBound* rows = bounds_of(bounds, request.graph.num_nodes);
+    without_gil([&] { fill_bounds(request, rows); });
+  });
+  m.def(
+      "pick_by_rejection",
+      [](GraphArrays<Id> arrays, Vector<Id> nodes, i64 fanout, bool want_edges, bool want_weights, int threads, u64 key,
+         bool replace, BoundWords<const i64> bounds, std::optional<Vector<Id>> row_ids) {
+        auto request = request_of(arrays, span_of(nodes), fanout, want_edges, want_weights, threads);
+        request.graph.row_ids = per_row(row_ids, request.graph.num_nodes);
+        require(!want_weights || !replace || fanout < 0, "draws with replacement have no edge weights");
+        require(static_cast<bool>(request.weights), "rejection needs probabilities or a mask");
+        const RowBound* rows = bounds_of(bounds, request.graph.num_nodes);
+        return to_tuple(without_gil([&] { return pick_by_rejection(request, key, replace, rows); }));
+      },
+      "graph"_a, "nodes"_a, "fanout"_a, "want_edges"_a, "want_weights"_a, "threads"_a, "key"_a, "replace"_a,
+      "bounds"_a, "row_ids"_a.none());
   m.def(
       "pick_labor",
       [](GraphArrays<Id> arrays, Vector<Id> nodes, i64 fanout, bool want_edges, bool want_weights, int threads,

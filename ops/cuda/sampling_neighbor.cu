@@ -1,5 +1,7 @@
-// Neighbor sampling, with the picks of ops/sampling/neighbor.cpp. Row i's go to out[indptr[i]:indptr[i + 1]].
+// Neighbor sampling, with the picks of ops/sampling/neighbor.cpp and rejection.cpp.
+// Row i's go to out[indptr[i]:indptr[i + 1]].
 #include "cuda/sampling.h"
+#include "sampling/rejection_rules.h"
 
 namespace distgnn {
 
@@ -31,14 +33,15 @@ __global__ void pick_evenly(const i64* nodes, const i64* begins, const i64* size
   }
 }
 
-// Draws `count` edges by weight, and emits each as emit(number, edge). Edges whose slots are in `taken` are left out.
+// Draws `count` edges by weight, and emits each as emit(number, edge). The edges in `taken`, which lists them by
+// the member `listed_by`, are left out.
 template <class Emit>
 __device__ __forceinline__ void draw_by_scan(const HopRows& rows, i64 row, const NeighborHop& hop,
-                                             const PickList& taken, i64 count, Emit emit) {
+                                             const PickList& taken, i64 Edge::*listed_by, i64 count, Emit emit) {
   const u64 node_key = draw64(hop.key, rows.nodes[row]);
   if (!hop.replace) {
     const auto rank = [&, key = race_key(node_key)](const Edge& edge) {
-      return neighbor_rank(key, static_cast<u32>(edge.offset), taken.has(edge.slot) ? 0.0f : edge.weight);
+      return neighbor_rank(key, static_cast<u32>(edge.offset), taken.has(edge.*listed_by) ? 0.0f : edge.weight);
     };
     const i64 cut = nth_lowest(rows, row, count, rank);
     return keep_up_to(rows, row, count, cut, rank, [&](i64 j, const Edge& edge) {
@@ -78,8 +81,46 @@ __global__ void pick_by_scan(HopRows rows, const i64* eligible, NeighborHop hop,
   if (hop.takes_all(eligible[row])) {
     keep_whole_row(rows, row, eligible[row], out, nullptr);
   } else {
-    draw_by_scan(rows, row, hop, PickList{out, 0, 0}, hop.fanout, emit);
+    draw_by_scan(rows, row, hop, PickList{out, 0, 0}, &Edge::offset, hop.fanout, emit);
   }
+}
+
+// Completes the `picks` that a row's draws have made so far, which only lane 0 has written.
+__device__ __forceinline__ void complete_by_scan(const HopRows& rows, i64 row, const NeighborHop& hop,
+                                                 const PickList& picks, i64 Edge::*listed_by) {
+  if (hop.orders) {  // negative, so before those of any race
+    for (i64 j = lane(); j < picks.count; j += 32) hop.orders[hop.indptr[row] + j] = j - hop.fanout;
+  }
+  if (picks.count == hop.fanout) return;
+  __syncwarp();  // every lane now reads lane 0's picks
+  draw_by_scan(rows, row, hop, picks, listed_by, hop.fanout - picks.count,
+               [&](i64 j, const Edge& edge) { picks.out[picks.count + j] = picks.begin + edge.*listed_by; });
+}
+
+// The same as pick_by_scan for the rejection pick. `bounds` has an item for each node of the graph.
+__global__ void pick_by_rejection(HopRows rows, const i64* eligible, const RowBound* bounds, NeighborHop hop,
+                                  double* totals) {
+  const i64 row = warp_number();
+  if (row >= rows.count) return;
+  const RowBound bound = bounds[rows.nodes[row]];
+  PickList picks{hop.out + hop.indptr[row], rows.begins[row], 0};
+  if (totals && lane() == 0) totals[row] = bound.total;
+  if (hop.takes_all(eligible[row])) return keep_whole_row(rows, row, eligible[row], picks.out, nullptr);
+  const Trials trials(draw64(hop.key, rows.nodes[row]), rows.sizes[row], bound);
+  const u32 most = most_trials(rows.sizes[row], hop.fanout, bound);
+  for (u32 first = 0; picks.count < hop.fanout && first < most; first += 32) {
+    // Each lane makes a trial, and lane 0 then takes the accepted ones in order.
+    const u32 trial = first + lane(), offset = trials.offset(trial);
+    const float weight = rows.weight(rows.starts[row] + offset);
+    const unsigned accepted = __ballot_sync(kWholeWarp, weight >= trials.threshold(trial));
+    for (int j = 0; j < 32; ++j) {
+      if ((accepted >> j & 1) == 0) continue;
+      const u32 drawn = __shfl_sync(kWholeWarp, offset, j);
+      if (lane() == 0 && picks.count < hop.fanout && (hop.replace || !picks.has(drawn))) picks.add(drawn);
+    }
+    picks.count = __shfl_sync(kWholeWarp, picks.count, 0);
+  }
+  complete_by_scan(rows, row, hop, picks, &Edge::offset);
 }
 
 // The index pick's slots. A row's are first_slots[i] ... + eligible[i], and a slot is `stride` words.
@@ -112,13 +153,7 @@ __global__ void pick_by_alias(HopRows rows, const i64* eligible, const i64* firs
     picks.count = __shfl_sync(kWholeWarp, picks.count, 0);
     tried += round;
   }
-  if (hop.orders) {  // negative, so before those of any race
-    for (i64 j = lane(); j < picks.count; j += 32) hop.orders[hop.indptr[row] + j] = j - hop.fanout;
-  }
-  if (picks.count == hop.fanout) return;
-  __syncwarp();  // every lane now reads lane 0's picks
-  draw_by_scan(rows, row, hop, picks, hop.fanout - picks.count,
-               [&](i64 j, const Edge& edge) { picks.out[picks.count + j] = picks.begin + edge.slot; });
+  complete_by_scan(rows, row, hop, picks, &Edge::slot);
 }
 
 // Turns the picked edges' `weights` into the block's edge weights, in place. `by_turn` is room for a number per pick.

@@ -20,6 +20,7 @@ class SlotSet {
     for (i64 i = 0; i < count_; ++i) bits_[out_[i] >> 6] = 0;
   }
 
+  i64 count() const { return count_; }
   bool has(i64 slot) const { return bits_[slot >> 6] >> (slot & 63) & 1; }
   void add(i64 slot) {
     bits_[slot >> 6] |= u64{1} << (slot & 63);

@@ -13,6 +13,7 @@ from distgnn.gpu.engine import GpuEngine
 from distgnn.gpu.pinning import pin_shared
 from distgnn.graph.derived import Derived
 from distgnn.training.group import Group
+from tests.sampling.laws import stars
 from tests.sampling.modes import MODES, first_hop
 from tests.support import arrays_of, random_graph
 
@@ -68,6 +69,13 @@ def test_every_form_of_the_index_gives_the_cpus_edge_weights(runtime, zeros, str
     index = sampler._picker.index
     assert (index.words.shape[1], index.holds_offsets) == (stride, holds_offsets)
     assert arrays_of(engine_for(sampler, runtime).sample(range(12), 1)) == arrays_of(sampler.sample(range(12), 1))
+
+
+@pytest.mark.parametrize("with_replacement", [False, True])
+def test_trials_that_run_out_are_completed_as_on_the_cpu(runtime, with_replacement):
+    graph = stars(np.array([5, 1, *[0] * 40, 2, 3], np.float32), 60)
+    sampler = MODES["prob"](graph, [2], pick="rejection", replace=with_replacement)
+    assert arrays_of(engine_for(sampler, runtime).sample(range(60), 1)) == arrays_of(sampler.sample(range(60), 1))
 
 
 def test_changed_weights_reach_the_gpu_in_any_order(runtime):

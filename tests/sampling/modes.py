@@ -13,6 +13,8 @@ MODES = {
     "prob-mask-replace": partial(NeighborSampler, prob="w", mask="keep", replace=True),
     "quickselect": partial(NeighborSampler, prob="w", mask="keep", pick="quickselect"),
     "quickselect-replace": partial(NeighborSampler, prob="w", pick="quickselect", replace=True),
+    "rejection": partial(NeighborSampler, prob="w", mask="keep", pick="rejection"),
+    "rejection-replace": partial(NeighborSampler, prob="w", pick="rejection", replace=True),
     "labor": LaborSampler,
     "labor-prob-kappa": partial(LaborSampler, prob="w", kappa=4),
     "labor-fixed": partial(LaborSampler, mask="keep", fixed_fanout=True),

@@ -33,6 +33,7 @@ def test_a_bad_weight_is_an_error_that_names_the_edge(kind, bad):
         ({"prob": "ww"}, "Did you mean w"),
         ({"mask": np.ones(3)}, "Give a name"),
         ({"pick": "fast"}, "one of auto"),
+        ({"changed_pick": "index"}, "one of rejection"),
         ({"replace": "false"}, "True or False"),
         ({"threads": 0}, "threads"),
         ({"seed": -1}, "seed"),
@@ -92,7 +93,12 @@ def test_native_code_survives_arrays_that_were_damaged_after_the_checks(arrays, 
     rng = np.random.default_rng(data.draw(st.integers(0, 50)))
     words = rng.integers(0, data.draw(st.sampled_from([3, 2**32])), (40, stride), np.uint32)
     index = rng.integers(-1, 35, 6), rng.integers(-1, 9, 6, np.int32), words, with_offsets, rng.normal(size=6)
+    bounds = np.zeros((6, 2), np.int64)
+    with contextlib.suppress(DataError):
+        _native.fill_bounds(graph, np.arange(6, dtype=np.int32), bounds, 2)
+    bounds.view(np.int32)[rng.integers(6), rng.integers(4)] = rng.choice([-1, 0, 5, 2**31 - 1])
     for pick in (
+        lambda: _native.pick_by_rejection((*graph[:2], w, graph[3]), *request[1:], 7, with_replacement, bounds, None),
         lambda: _native.pick_neighbors(*request, 7, with_replacement, index if data.draw(flag) else None),
         lambda: _native.pick_labor(
             *request, (1, 2, 0.6, 0.8, data.draw(flag)), data.draw(st.integers(0, 2)), data.draw(flag)

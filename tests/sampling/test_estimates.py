@@ -35,6 +35,7 @@ EXCLUDED = np.array([[0, 0], [0, 3], [5, 0], [9, 0], [6, 1], [8, 3]])
 SAMPLERS = {
     "index": NeighborSampler,
     "quickselect": partial(NeighborSampler, pick="quickselect"),
+    "rejection": partial(NeighborSampler, pick="rejection"),
     "replace": partial(NeighborSampler, replace=True),
     "replace-quickselect": partial(NeighborSampler, replace=True, pick="quickselect"),
     "labor": LaborSampler,
@@ -156,6 +157,7 @@ def test_all_neighbours_give_the_exact_layers(kind, weights, exclude):
         ("index", "none", False, "var"),
         ("index", "prob", False, "mean"),
         ("quickselect", "prob", False, "gcn"),
+        ("rejection", "prob", False, "mean"),
         ("labor-fixed", "prob", False, "mean"),
         ("labor", "prob", True, "mean"),
         ("replace", "none", True, "mean"),
@@ -174,7 +176,7 @@ def test_estimates_with_a_bias_lose_it_as_the_fanout_grows(layer):
     assert biases[0] > 3 * biases[1] > 1e-4 > biases[2]
 
 
-@pytest.mark.parametrize("pick", ["index", "quickselect"])
+@pytest.mark.parametrize("pick", ["index", "rejection", "quickselect"])
 @pytest.mark.parametrize("fanout", [1, 5, 40])
 def test_weights_add_up_to_one_and_beat_draws_with_replacement(pick, fanout):
     prob, x = np.random.default_rng(0).random((2, 48)) ** 4

@@ -13,7 +13,8 @@ from tests.sampling.laws import (
 )
 
 COPIES = 30_000
-both_picks = pytest.mark.parametrize("pick", ["index", "quickselect"])
+PICKS = ["index", "rejection", "quickselect"]
+every_pick = pytest.mark.parametrize("pick", PICKS)
 
 
 def picks(weights, fanout, copies=COPIES, keep=None, **options):
@@ -21,7 +22,7 @@ def picks(weights, fanout, copies=COPIES, keep=None, **options):
     return neighbours_picked(NeighborSampler(graph, [fanout], **options), copies, len(weights))
 
 
-@both_picks
+@every_pick
 def test_weights_1_2_7_have_the_known_inclusion_frequencies(pick):
     frequencies = membership(picks([1, 2, 7], 2, prob="w", pick=pick), 3).mean(0)
     assert frequencies == pytest.approx([0.358, 0.689, 0.953], abs=0.01)
@@ -33,6 +34,21 @@ def test_all_ten_pairs_of_five_neighbours_are_equally_likely():
     assert follows(picks([1] * 5, 2), law)
 
 
+@pytest.mark.parametrize("replace", [False, True])
+@pytest.mark.parametrize("zeros", [40, 100], ids=["trials run out", "no trials"])
+def test_rejection_keeps_the_law_in_a_row_of_nearly_all_zeros(zeros, replace):
+    weights = [5, 1, *[0] * zeros, 2, 3]
+    assert follows(
+        picks(weights, 2, 8000, prob="w", pick="rejection", replace=replace), successive_law(weights, 2, replace)
+    )
+
+
+def test_the_check_rejects_rejection_under_a_bound_that_is_too_low():
+    sampler = NeighborSampler(stars(np.array([1.0, 2, 7]), COPIES), [2], prob="w", pick="rejection")
+    sampler._picker.history.stored.bounds.view(np.float32)[:, 2] *= 0.8
+    assert not follows(neighbours_picked(sampler, COPIES, 3), successive_law([1, 2, 7], 2))
+
+
 def test_the_check_rejects_biased_samplers():
     assert not follows(picks([1, 1, 1, 1, 0.9], 2, prob="w"), successive_law([1] * 5, 2))
     # Keys of weight * uniform, a common mistake for weight / exponential.
@@ -42,7 +58,7 @@ def test_the_check_rejects_biased_samplers():
     assert not independent([0, 1] * 500, [0, 1] * 300 + [1, 0] * 200)
 
 
-@both_picks
+@every_pick
 @pytest.mark.parametrize("replace", [False, True])
 @pytest.mark.parametrize("names", [{}, {"prob": "w"}, {"mask": "keep"}, {"prob": "w", "mask": "keep"}], ids=str)
 def test_every_mode_follows_the_exact_law(pick, replace, names):
@@ -51,13 +67,13 @@ def test_every_mode_follows_the_exact_law(pick, replace, names):
     assert follows(picks(w, 3, keep=keep, pick=pick, replace=replace, **names), successive_law(weights, 3, replace))
 
 
-@both_picks
+@every_pick
 @pytest.mark.parametrize(
     "weights",
     [
         [1e30, 1, 2, 7, 0],
         [1, 2, 1e9, 7, 1e4],
-        [30, 1, 1, 2, 0.5],  # the index finds some picks and hands the rest over
+        [30, 1, 1, 2, 0.5],  # the index and rejection find some picks and hand the rest over
         [3e38, 2e38, 1e38, 3e38, 1e-30],
         np.array([1, 2, 7, 3, 5]) * 2.0**-149,
         [1e-39, 2e-39, 3e-38, 1.2e-38, 5e-39],
@@ -69,7 +85,7 @@ def test_extreme_weights_keep_the_law_among_the_small_ones(pick, weights):
     assert follows(picks(weights, 3, prob="w", pick=pick), successive_law(weights, 3))
 
 
-@both_picks
+@every_pick
 @pytest.mark.parametrize("dtype", [np.float16, np.float64, np.uint8, np.int64, bool])
 def test_edge_data_of_any_type_serves_as_weights_and_masks(pick, dtype):
     weights = np.array([2, 0, 1, 5]).astype(dtype)
@@ -77,7 +93,7 @@ def test_edge_data_of_any_type_serves_as_weights_and_masks(pick, dtype):
     assert follows(picks(weights, 2, 5000, mask="w", pick=pick), successive_law(weights > 0, 2))
 
 
-@both_picks
+@every_pick
 @pytest.mark.parametrize("fanout", [2, 16, 17, 40])
 def test_long_rows_match_the_law_of_two_kinds_of_edge(pick, fanout):
     heavy = np.arange(100) % 4 == 0
@@ -94,7 +110,7 @@ def test_long_rows_match_the_law_of_two_kinds_of_edge(pick, fanout):
     assert has_frequencies(table.sum(0), 8000, np.where(heavy, mean / 25, (fanout - mean) / 75))
 
 
-@both_picks
+@every_pick
 @pytest.mark.parametrize("prob", [None, "w"])
 def test_a_hub_is_sampled_by_weight_along_its_whole_row(pick, prob):
     weights = np.repeat([1.0, 3.0, 0.0, 4.0], 25_000)
@@ -105,25 +121,25 @@ def test_a_hub_is_sampled_by_weight_along_its_whole_row(pick, prob):
     assert follows((np.ravel(rows) // 25_000).tolist(), law)
 
 
-@both_picks
+@every_pick
 @pytest.mark.parametrize("fanout", [-1, 2, 10])
 def test_zero_weight_edges_are_never_picked(pick, fanout):
     assert set(picks([0, 3, 0, 1], fanout, 200, prob="w", pick=pick)) == {(1, 3)}
 
 
-@both_picks
+@every_pick
 def test_a_weight_too_small_for_float32_stays_eligible(pick):
     assert set(picks([0, 1e-200, 1], 2, 20, prob="w", pick=pick)) == {(1, 2)}
 
 
-@both_picks
+@every_pick
 def test_a_sparse_mask_still_fills_the_fanout(pick):
     kept = {3, 77, 500, 501, 998, 999}
     rows = picks(np.ones(1000), 5, 300, keep=[i in kept for i in range(1000)], mask="keep", pick=pick)
     assert all(len(set(row)) == 5 and set(row) <= kept for row in rows)
 
 
-@pytest.mark.parametrize("options", [{}, {"prob": "w", "pick": "index"}, {"prob": "w", "pick": "quickselect"}], ids=str)
+@pytest.mark.parametrize("options", [{}, *({"prob": "w", "pick": pick} for pick in PICKS)], ids=str)
 def test_draws_are_independent_across_steps_seeds_layers_and_neighbouring_ids(options):
     graph = stars(np.array([1.0, 2, 3, 2, 1, 1]), COPIES)
 

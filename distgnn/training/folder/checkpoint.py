@@ -139,7 +139,7 @@ class Checkpoint:
         ]
         return cls(
             step=state["step"],
-            config=migrated_config(state["config"]) if version == 1 else state["config"],
+            config=migrated_config(state["config"], version),
             data=state["data"],
             model=part("model"),
             optimizer=part("optimizer"),

@@ -1,4 +1,4 @@
-"""Brings a checkpoint of format 1 up to date, so that its run goes on as it began."""
+"""Brings an earlier checkpoint up to date, so that its run goes on as it began."""
 
 import json
 import math
@@ -22,8 +22,12 @@ FORMAT_1_VALUES: dict[str, Any] = {
 REMOVED_KEYS: tuple[str, ...] = ()
 
 
-def migrated_config(saved: dict[str, Any]) -> dict[str, Any]:
+def migrated_config(saved: dict[str, Any], version: int) -> dict[str, Any]:
     config = deepcopy(saved)
+    if config.get("sampler", {}).get("kind") == "neighbor":
+        config["sampler"].setdefault("changed_pick", "quickselect")  # the only one, before there was this key
+    if version > 1:
+        return config
     for key in REMOVED_KEYS:
         section, name = key.split(".")
         config.get(section, {}).pop(name, None)
