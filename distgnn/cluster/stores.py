@@ -19,6 +19,7 @@ from distgnn.cluster.trained_on import TrainedOn, Verdict
 from distgnn.data.config import DataConfig
 from distgnn.data.contents import Request
 from distgnn.data.draws import id_hashes
+from distgnn.data.edge_features import has_summaries
 from distgnn.data.prepare import RULES, cache_folder, input_files, prepare_like, prepare_store, was_prepared_from
 from distgnn.errors import ConfigError, DataError
 from distgnn.graph import Outline, Store
@@ -98,7 +99,7 @@ class StoreSpec:
 
     def obtain(self) -> Store:
         """The store, which has been checked for damage."""
-        store = self._run_store() or self._from_input()
+        store = self._run_store() or self._as_first_made(self._from_input())
         if self.trained_on is not None and not self.trained_on.is_in(store):
             return store
         self.keep(store)
@@ -139,6 +140,17 @@ class StoreSpec:
         missing = self.missing_input()
         if missing is not None:
             say(f"{missing} is not there, so the run's store {place} takes its place")
+        return store
+
+    def _as_first_made(self, store: Store) -> Store:
+        """Where today's rules make other features from edges than the run has, its own recipe may give its store."""
+        run = self.trained_on
+        if run is None or self.warm is not None or store.task != "link":
+            return store
+        if has_summaries(run.encoding.get("derived")) and not has_summaries(store.encoding.get("derived")):
+            with suppress(ConfigError, DataError):
+                again = replace(self, warm=run.encoding, show_notes=False)._from_input()
+                return again if run.is_in(again) else store
         return store
 
     def _was_edited(self, store: Store) -> bool:

@@ -130,7 +130,7 @@ class DataConfig:
     edge_features: list[str] = field(default_factory=list)
     """The edge columns that models get, or `none`. Default: those that are safe to use."""
     structural: bool | None = None
-    """Add features made from degrees. Default: only if there are no others."""
+    """Add features made from degrees. Default: only if there are no others, and never for links."""
     scale: bool = True
     """Give the features of tables mean 0 and deviation 1 over the training nodes."""
     unknown_nodes: str = "error"

@@ -21,6 +21,7 @@ from distgnn.graph.outline import EdgeColumn
 SIGNATURE_WIDTH = 64
 SRC, DST = 0, 1  # places in `Edges`
 Recipe = dict[str, Any]
+SIGNATURES_ALONE: Recipe = {"columns": [], "structural": False, "signatures": "id", "scaling": None}
 
 
 def choose_recipe(contents: Contents, request: Request) -> Recipe | None:
@@ -29,19 +30,23 @@ def choose_recipe(contents: Contents, request: Request) -> Recipe | None:
     if contents.timeline is not None:  # a summary of a node's edges would hold the future
         if not is_bare or request.task == "node" or config.structural is False:
             return None
-        return {"columns": [], "structural": False, "signatures": "id", "scaling": None}
+        return dict(SIGNATURES_ALONE)
     if asked := config.listed("edge_features"):
         columns = [] if asked == ["none"] else [name if name in known else plain_name(name) for name in asked]
         if "edge_features" in contents.encoding:  # the encoder has checked them, and also takes text
             columns = [name for name in columns if name in known]
     elif contents.mean_of is not None and request.task == "node" and not config.structural:
         return None
+    elif request.task == "link":  # a summary would count a training edge at its own ends, and so give it away
+        columns = []
     for name in columns:
         if name not in known:
             raise ConfigError(
                 f"data.edge_features names {name!r}, but the numeric and boolean edge data are: "
                 f"{', '.join(known) or 'none'}.{suggest(name, known)}"
             )
+    if request.task == "link" and is_bare and not columns and not config.structural:
+        return dict(SIGNATURES_ALONE) if config.structural is None or contents.features is None else None
     structural = is_bare if config.structural is None else config.structural
     if not (columns or structural):
         if contents.features is None:
@@ -53,6 +58,11 @@ def choose_recipe(contents: Contents, request: Request) -> Recipe | None:
         contents.notes.append("structural features: each node's degrees, and its neighbours' mean degree")
     signatures = "id" if structural and is_bare and request.task != "node" else False
     return {"columns": columns, "structural": structural, "undirected": contents.undirected, "signatures": signatures}
+
+
+def has_summaries(recipe: Recipe | None) -> bool:
+    """Whether any feature depends on the edges."""
+    return recipe is not None and bool(recipe["columns"] or recipe["structural"])
 
 
 def unmasked(edges: Edges, masks: tuple[str, ...]) -> Edges:
@@ -86,7 +96,7 @@ def append(
 ) -> Iterator[np.ndarray]:
     """The `given` features, then the recipe's. Its first use fits the scaling."""
     summaries = None
-    if contents.timeline is None:
+    if has_summaries(recipe):
         summaries = summarize(edges, contents.num_nodes, recipe)
     if "scaling" not in recipe:
         recipe["scaling"] = fit_scaling(partial(iter, [summaries]), train, scale)

@@ -34,7 +34,7 @@ from distgnn.graph import Store
 from distgnn.graph.folder import read_manifest, write_folder
 from distgnn.storage.manifest import MANIFEST
 
-RULES = 9  # raise it when the same input and keys come to give another store, so that cached ones are not reused
+RULES = 10  # raise it when the same input and keys come to give another store, so that cached ones are not reused
 # The keys of an encoding that say what each feature stands for. The others only scale it.
 MEANING_KEYS = ("column", "kind", "categories", "gaps", "width", "columns", "structural", "undirected", "signatures")
 

@@ -79,7 +79,8 @@ def write_store(store: FolderWriter, contents: Contents, request: Request) -> No
         view = partial(_training_edges, spool, contents, held)
     if request.task != "link":
         _write_labels(store, contents, encoding)
-    if contents.timeline is None and (encoding["derived"] or contents.features is None):
+    has_means = encoding["derived"] is None and contents.features is None and contents.timeline is None
+    if has_means or edge_features.has_summaries(encoding["derived"]):
         store.meta["masks"] = request.masks  # only features that are made from edges depend on them
     each_once = _write_graph(store, contents, request, encoding, view)
     widths = _write_features(store, contents, request, encoding, view if each_once is None else each_once.__iter__)
@@ -289,7 +290,7 @@ def _write_graph(
 
     masks = () if is_earlier else request.masks
     each_once = None
-    if recipe and contents.undirected and not is_earlier and contents.timeline is None:
+    if edge_features.has_summaries(recipe) and contents.undirected and not is_earlier:
         each_once = EdgeSpool(store.scratch / "each-once")
     first_time, last_time = END_OF_TIME, ALWAYS
     never = END_OF_TIME if contents.timeline is None else contents.timeline.clock.never

@@ -273,3 +273,14 @@ def test_a_run_keeps_the_store_that_earlier_rules_made_of_its_data(config, monke
     edit_in_place()
     with pytest.raises(RunError, match="other data"):
         train(None, {"resume": "run", "run.max_steps": 3}, graph=graph(2))
+
+
+def test_a_link_run_keeps_its_features_from_edges_when_its_input_is_read_again(config, monkeypatch):
+    links = {key: value for key, value in config.items() if key not in ("data.nodes", "data.label", "data.features")}
+    summed = {"columns": ["amount"], "structural": True, "undirected": False, "signatures": "id"}
+    with monkeypatch.context() as earlier:
+        earlier.setattr("distgnn.data.prepare.RULES", 0)
+        earlier.setattr("distgnn.data.edge_features.choose_recipe", lambda *_: summed)
+        train(None, links | {"train.task": "link"})
+    Path(config["data.edges"]).touch()
+    assert train(None, {"resume": "run", "run.max_steps": 2}).step == 2

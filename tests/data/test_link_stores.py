@@ -9,6 +9,7 @@ from distgnn.data.in_memory import Dataset
 from distgnn.data.prepare import prepare_like, prepare_store
 from distgnn.errors import ConfigError, DataError
 from tests.data.stores import edges_of, pairs_of
+from tests.data.tables import prepared
 from tests.support import random_graph, shared_data, tiny_ogb
 
 pytestmark = pytest.mark.heavy
@@ -67,15 +68,24 @@ def test_a_node_store_gives_a_link_store_but_not_the_other_way():
         prepare_store(DataConfig(path=str(store.path)))
 
 
+@pytest.mark.parametrize("own_columns", ["", ",x"])
+def test_no_feature_tells_of_the_links_that_are_learnt(tmp_path, own_columns):
+    nodes = f"id{own_columns}\n" + "".join(f"{i}{own_columns and f',{i % 7}'}\n" for i in range(30))
+    tables = ("src,dst,amount\n" + "".join(f"{i % 30},{i * i % 29},{i}.5\n" for i in range(n)) for n in (60, 90))
+    fewer, more = (prepared(tmp_path, nodes, edges, "link").features for edges in tables)
+    assert fewer.shape == (30, 1 if own_columns else 64)
+    assert np.array_equal(fewer, more)
+
+
 def test_structural_features_count_training_edges_only():
-    store = prepare_store(DataConfig(scale=False), "link", Dataset(random_graph(60, 400)[0], None))
+    store = prepare_store(DataConfig(scale=False, structural=True), "link", Dataset(random_graph(60, 400)[0], None))
     np.testing.assert_allclose(store.features[:, 0], np.log1p(np.diff(store.graph.indptr)), atol=1e-5)
 
 
 def test_features_that_a_store_made_from_its_edges_are_made_again(tmp_path):
     folder = tiny_ogb(tmp_path / "ogb", features=None, edge_features=np.arange(200.0).reshape(200, 1))
     whole = prepare_store(DataConfig(path=str(folder)))
-    store = prepare_store(DataConfig(path=str(whole.path), scale=False), "link")
+    store = prepare_store(DataConfig(path=str(whole.path), scale=False, edge_features=["feat"]), "link")
     sums = np.bincount(edges_of(store)[:, 1], store.graph.edge_data["feat"][:, 0], 40)
     np.testing.assert_allclose(store.features[:, 1], np.log1p(sums), atol=1e-5)
 

@@ -70,8 +70,8 @@ def node_columns(store: Store, number: int) -> list[Column]:
         fitted = encoding["questions"]["answers"]["features"]
     named = list(_fitted(store, fitted)) if fitted and own else [(f"features[{i}]", 1) for i in range(own)]
     if recipe := encoding.get("derived"):
-        summaries = [] if store.timed else edge_features.summary_names(recipe, store.edge_columns)
-        named += [(name, 1) for name in summaries]
+        if edge_features.has_summaries(recipe):
+            named += [(name, 1) for name in edge_features.summary_names(recipe, store.edge_columns)]
         if recipe["signatures"] and not own:
             named.append(("(id)", edge_features.SIGNATURE_WIDTH))
     return _placed(named)

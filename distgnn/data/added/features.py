@@ -27,7 +27,7 @@ class AddedFeatures:
     def __init__(self, store: Store) -> None:
         self._store, self._recipe = store, store.encoding.get("derived")
         self._own_widths = edge_features.own_widths(store)
-        self._has_summaries = self._recipe is not None and not store.timed
+        self._has_summaries = edge_features.has_summaries(self._recipe)
         masks = read_manifest(store.path).get("masks")
         self._masks = () if has_earlier_rules(store.encoding) else tuple(masks or ())
         self._has_means = masks is not None and self._recipe is None and not any(self._own_widths)
