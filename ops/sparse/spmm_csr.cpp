@@ -55,8 +55,9 @@ std::vector<Tile> plan_tiles(const Product& product, const Slots& slots) {
   const i64 heads = product.values ? product.x.heads : 1, width = product.x.columns() / heads;
   const LaneKernels& kernels = kernels_for(product.x.dtype, width);
   const bool extremes = slots.has(kMax) || slots.has(kMin), moments = slots.has(kVar) || slots.has(kStd);
-  const bool one = slots.size == 1 && slots.args == 0 && !moments;
-  const auto* sizes = !one ? kernels.several[moments ? 1 + extremes : 0] : extremes ? kernels.extreme : kernels.sum;
+  const auto* sizes = kernels.sum;
+  if (slots.size > 1 || moments) sizes = kernels.several[moments ? 1 + extremes : 0];
+  else if (extremes) sizes = slots.args ? kernels.winner : kernels.extreme;
 
   std::vector<Tile> tiles;
   for (i64 head = 0; head < heads; ++head) {

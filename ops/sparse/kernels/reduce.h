@@ -130,6 +130,48 @@ void reduce_column(const RowRun& given) {
   }
 }
 
+template <class T, int L>
+DISTGNN_INLINE void write_winners(i64* arg, Vec<Int<T>, L> where, i64 first) {
+  Int<T> positions[L];
+  write(positions, where);
+  for (int i = 0; i < L; ++i) arg[i] = positions[i] + first;
+}
+
+// One of max and min, with the first entry that gave it. Without the other statistics, wider tiles fit in registers.
+template <class T, int L, int N>
+void reduce_with_winner(const RowRun& given) {
+  using A = Acc<T>;
+  using V = Vec<A, L>;
+  using I = Vec<Int<T>, L>;
+  const RowRun run = given;
+  const T* x = static_cast<const T*>(run.x);
+  const A* weights = static_cast<const A*>(run.weights);
+  const OneReduction<A, true> join(run);
+  for (i64 row = 0; row < run.rows; ++row) {
+    const i64 begin = run.indptr[row] - run.first, end = run.indptr[row + 1] - run.first;
+    V best[N];
+    I where[N];
+    DISTGNN_UNROLL for (int n = 0; n < N; ++n) best[n] = splat<V>(join.identity), where[n] = I{};
+    for (i64 e = begin; e < end; ++e) {
+      prefetch(x + run.cols[e + kLookahead / 2] * run.x_stride, N * L * sizeof(T));
+      const T* source = x + run.cols[e] * run.x_stride;
+      const V weight = splat<V>(weights[e] * join.sign);
+      const I position = splat<I>(Int<T>(e - begin));
+      DISTGNN_UNROLL for (int n = 0; n < N; ++n) {
+        const V v = load<L>(source + vector_offset<L, N>(n, run.last_vector)) * weight;
+        where[n] = v > best[n] ? position : where[n];
+        best[n] = larger(best[n], v);
+      }
+    }
+    const i64 first = end > begin ? run.indptr[row] : -1;
+    DISTGNN_UNROLL for (int n = 0; n < N; ++n) {
+      const i64 column = run.column + vector_offset<L, N>(n, run.last_vector);
+      emit<T, L>(join.out, run.unrounded, row * run.out_stride + column, end > begin ? best[n] * join.sign : V{});
+      write_winners<T, L>(run.arg[join.second] + row * run.arg_stride + column, where[n], first);
+    }
+  }
+}
+
 // What a vector of columns has seen of a row's messages.
 template <class T, int L, bool Extremes, bool Moments>
 struct Statistics {
@@ -176,10 +218,7 @@ struct Statistics {
       if (run.out[kMin]) put(kMin, count ? -best[1] : V{});
       for (int k = 0; k < 2; ++k) {
         if (!run.arg[k]) continue;
-        Int<T> positions[L];
-        write(positions, where[k]);
-        i64* arg = run.arg[k] + row * run.arg_stride + column;
-        for (int i = 0; i < L; ++i) arg[i] = positions[i] + (count ? run.indptr[row] : -1);
+        write_winners<T, L>(run.arg[k] + row * run.arg_stride + column, where[k], count ? run.indptr[row] : -1);
       }
     }
   }

@@ -43,7 +43,9 @@ constexpr void add_tiles(LaneKernels& kernels) {
     kernels.extreme[N - 1] = reduce_one<T, L, N, true>;
   }
   if constexpr (N == 1 || every_size) kernels.short_dot[N - 1] = short_dot<T, L, N>;
+  if constexpr (every_size && (N == 4 || (N == 8 && L == 16))) kernels.winner[N - 1] = reduce_with_winner<T, L, N>;
   if constexpr (N <= 2) {
+    kernels.winner[N - 1] = reduce_several<T, L, N, true, false>;
     kernels.several[0][N - 1] = reduce_several<T, L, N, true, false>;
     kernels.several[1][N - 1] = reduce_several<T, L, N, false, true>;
     kernels.several[2][N - 1] = reduce_several<T, L, N, true, true>;

@@ -117,6 +117,7 @@ struct LaneKernels {
   i64 lanes;
   void (*sum[kMaxVectors])(const RowRun&);      // kSum or kMean alone
   void (*extreme[kMaxVectors])(const RowRun&);  // kMax or kMin alone, without arg
+  void (*winner[kMaxVectors])(const RowRun&);   // the same with arg
   void (*several[3][kMaxVectors])(const RowRun&);  // anything with: 0 extremes, 1 moments, 2 both
   void (*scatter)(const ScatterRun&);
   void (*dot)(const DotRun&);
