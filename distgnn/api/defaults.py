@@ -13,8 +13,8 @@ import numpy as np
 
 from distgnn.config import Config
 from distgnn.graph import Outline, Store
+from distgnn.graph.arrays import divide_up
 from distgnn.nn.config import ModelConfig
-from distgnn.sampling.schedule import steps_for
 from distgnn.training.tasks.metric_names import is_of_lists
 from distgnn.training.tasks.task import Task
 
@@ -100,12 +100,12 @@ def _tabular(store: Outline, given: Mapping[str, Any]) -> dict[str, Any]:
         keys["model.bases"] = most_relations
     if "optim.kind" in given:
         return keys
-    decay = 1 / (rate * PASSES_REMEMBERED * max(1, steps_for(num_seeds, batch_size)))
+    decay = 1 / (rate * PASSES_REMEMBERED * max(1, divide_up(num_seeds, batch_size)))
     return keys | OPTIMIZER | {"optim.lr": rate, "optim.weight_decay": min(float(f"{decay:.1g}"), MOST_WEIGHT_DECAY)}
 
 
 def _length(store: Outline, batch_size: int) -> dict[str, Any]:
-    steps = steps_for(len(store.seeds["train"]), batch_size)
+    steps = divide_up(len(store.seeds["train"]), batch_size)
     keys = {"train.epoch_steps": min(max(steps, FEWEST_EPOCH_STEPS), MOST_EPOCH_STEPS)}
     if len(store.seeds["valid"]) > 0:
         return keys | STOPPING

@@ -5,6 +5,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
+from distgnn.graph.arrays import divide_up
 from distgnn.ops.cuda import Kernel, i64
 
 THREADS = 256
@@ -22,14 +23,15 @@ _GATHER_ROWS = Kernel("gather.cu", "gather_rows", product([_BY_SIZE[2], _BY_SIZE
 
 def warp_each(count: int) -> tuple[int, int]:
     """The grid and block that give each of `count` items a warp."""
-    return -(-32 * count // THREADS), THREADS
+    return divide_up(32 * count, THREADS), THREADS
 
 
 def take(table: Tensor, index: Tensor) -> Tensor:
     """`table[index]` for a vector."""
     bits, count = _BY_SIZE[table.element_size()], len(index)
     out = index.new_empty(count, dtype=bits)
-    _TAKE[bits].launch(-(-count // THREADS), THREADS, table.view(bits), i64(len(table)), index.long(), i64(count), out)
+    grid = divide_up(count, THREADS)
+    _TAKE[bits].launch(grid, THREADS, table.view(bits), i64(len(table)), index.long(), i64(count), out)
     return out.view(table.dtype)
 
 
@@ -37,9 +39,8 @@ def extract_rows(edge_array: Tensor, begins: Tensor, offsets: Tensor, total: int
     """The rows that start at `begins`, end to end at `offsets`, whose last is `total`."""
     bits = _BY_SIZE[edge_array.element_size()]
     out = begins.new_empty(total, dtype=bits)
-    _EXTRACT_ROWS[bits].launch(
-        *warp_each(min(len(begins), MOST_COPYING_WARPS)), edge_array.view(bits), begins, offsets, i64(len(begins)), out
-    )
+    grid, block = warp_each(min(len(begins), MOST_COPYING_WARPS))
+    _EXTRACT_ROWS[bits].launch(grid, block, edge_array.view(bits), begins, offsets, i64(len(begins)), out)
     return out.view(edge_array.dtype)
 
 

@@ -2,8 +2,8 @@
 
 import mmap
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Protocol
 
 import numpy as np
@@ -43,19 +43,19 @@ def pin_shared(*arrays: np.ndarray, runtime: Runtime, trainers: Trainers) -> Ten
     with ExitStack() as files, ExitStack() as registered:
         # Per host, the process that has the file, and its descriptor there.
         holders = torch.zeros(max(trainers.hosts) + 1, 2, dtype=torch.int64)
-        with _Together(trainers):
+        with _together(trainers):
             if trainers.rank == first_rank:
                 holders[host] = torch.tensor([os.getpid(), _create(size, files)])
         trainers.max(holders)
 
-        with _Together(trainers):
+        with _together(trainers):
             process, descriptor = holders[host].tolist()
             descriptor = os.open(f"/proc/{process}/fd/{descriptor}", os.O_RDWR)
             files.callback(os.close, descriptor)
             memory = np.frombuffer(mmap.mmap(descriptor, size), np.uint8)
             _copy_share(arrays, memory, descriptor, trainers.rank - first_rank, local_count)
 
-        with _Together(trainers):
+        with _together(trainers):
             for part in slices(size, PIECE_BYTES if runtime.keeps_host_addresses() else size):
                 piece = torch.from_numpy(memory[part])
                 runtime.register(piece)
@@ -66,22 +66,18 @@ def pin_shared(*arrays: np.ndarray, runtime: Runtime, trainers: Trainers) -> Ten
     return torch.from_numpy(memory[:total].view(arrays[0].dtype).reshape(shape))
 
 
-class _Together:
+@contextmanager
+def _together(trainers: Trainers) -> Iterator[None]:
     """Surrounds a stage that all trainers finish before any goes on. If one is refused, all raise PinRefused."""
-
-    def __init__(self, trainers: Trainers) -> None:
-        self._trainers = trainers
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is not None and not isinstance(error, OSError | PinRefused):
-            return
-        refused = torch.tensor(int(error is not None))
-        self._trainers.max(refused)
-        if refused:
-            raise PinRefused(str(error or "another trainer could not pin it")) from None
+    refusal = None
+    try:
+        yield
+    except (OSError, PinRefused) as error:
+        refusal = str(error)
+    any_refused = torch.tensor(int(refusal is not None))
+    trainers.max(any_refused)
+    if any_refused:
+        raise PinRefused(refusal or "another trainer could not pin it") from None
 
 
 def _create(size: int, files: ExitStack) -> int:

@@ -11,7 +11,7 @@ from distgnn.features.table import Table, WholeTable
 from distgnn.gpu.cache import Cache
 from distgnn.gpu.gather import gather_rows
 from distgnn.gpu.runtime import Runtime
-from distgnn.gpu.upload import Parcel
+from distgnn.gpu.upload import PinnedArrays
 from distgnn.graph.batch import Array
 
 
@@ -50,10 +50,11 @@ class TieredRows:
             lacking &= ~self._cache.will_have(nodes)
         found = self._table.read(nodes[lacking])
         places[lacking] = -1 - found.places
-        return BatchRows(partial(self._read, parcel=Parcel(self._runtime, [places, found.pieces])), found.moved)
+        staged = PinnedArrays(self._runtime, [places, found.pieces])
+        return BatchRows(partial(self._read, staged=staged), found.moved)
 
-    def _read(self, nodes: Tensor, parcel: Parcel | None = None) -> Tensor:
-        places, fetched = (None, None) if parcel is None else parcel.upload()
+    def _read(self, nodes: Tensor, staged: PinnedArrays | None = None) -> Tensor:
+        places, fetched = (None, None) if staged is None else staged.upload()
         cache = self._cache
         if cache is None:
             rows = gather_rows(self._pinned, nodes, places=places, fetched=fetched)

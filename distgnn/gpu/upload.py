@@ -23,10 +23,10 @@ def torch_dtype(dtype: np.dtype) -> torch.dtype:
     return torch.from_numpy(np.empty(0, dtype)).dtype
 
 
-class Parcel:
+class PinnedArrays:
     """Arrays packed into one pinned buffer, which any thread may do. A list of arrays is laid end to end as one.
 
-    Torch's allocator reuses the buffer only once its upload has ended, so a parcel may be dropped at any time.
+    Torch's allocator reuses the buffer only once its upload has ended, so this may be dropped at any time.
     """
 
     def __init__(self, runtime: Runtime, arrays: Sequence[np.ndarray | list[np.ndarray]]) -> None:

@@ -14,6 +14,10 @@ SLICE = 1 << 22
 Part = TypeVar("Part", bound=Sized)
 
 
+def divide_up(count: int, part: int) -> int:
+    return -(-count // part)
+
+
 def slices(size: int, length: int = SLICE) -> Iterator[slice]:
     """Cut a pass over a large array into parts, so that its temporaries stay small."""
     return (slice(start, min(start + length, size)) for start in range(0, size, length))

@@ -83,6 +83,11 @@ class Seeds:
         return distinct(np.concatenate([self.nodes, *(negatives.nodes for negatives in self.shared)], axis=None))
 
     @property
+    def all_times(self) -> np.ndarray | None:
+        """Where seeds have times, one for each of `all_nodes`."""
+        return None if self.times is None else np.repeat(self.times, self.nodes.shape[1])
+
+    @property
     def labels(self) -> np.ndarray:
         return self.labels_of(slice(None))
 

@@ -58,11 +58,11 @@ class Partition:
 
     def batch(self, step: int, rank: int, num_ranks: int) -> Sampled:
         """One trainer's part of a training step."""
-        started, seeds = time.perf_counter(), self._schedule.seeds(step, rank, num_ranks)
+        started = time.perf_counter()
+        seeds = self._schedule.seeds(step, rank, num_ranks)
         requests = hop_requests(self._seed, step, self._fanouts)
-        times = None if seeds.times is None else np.repeat(seeds.times, seeds.nodes.shape[1])
         excluded = self._schedule.exclusion(seeds) if self._spec.sampler.fanouts else None
-        batch, moved = self._sample(seeds.all_nodes, times, requests, excluded)
+        batch, moved = self._sample(seeds.all_nodes, seeds.all_times, requests, excluded)
         query = self._schedule.pair_query(seeds)
         history = None if query is None else self.pair_history(query)
         return Sampled(replace(batch, examples=seeds, pair_history=history), time.perf_counter() - started, moved)

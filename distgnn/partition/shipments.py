@@ -10,7 +10,7 @@ import numpy as np
 
 from distgnn._system import usable_cores
 from distgnn.graph import Graph, Store
-from distgnn.graph.arrays import entries_of, slices, take
+from distgnn.graph.arrays import divide_up, entries_of, slices, take
 from distgnn.graph.derived import Arrays
 from distgnn.graph.folder import open_folder, read_manifest, write_folder
 from distgnn.graph.half import to_half
@@ -190,10 +190,9 @@ class Cache(Shipment):
     def _chances(self, store: Store, is_local: np.ndarray) -> np.ndarray:
         train = store.seeds["train"].nodes.ravel()
         seeds = train[is_local[train]] if is_local[train].any() else train
-        sampler = SamplerConfig(
-            "neighbor", self.sampler.fanouts, self.sampler.prob, self.sampler.mask, pick="quickselect"
-        )
-        share = -(-self.batch_size * len(seeds) // max(1, len(store.seeds["train"])))
+        given = self.sampler
+        sampler = SamplerConfig("neighbor", given.fanouts, given.prob, given.mask, pick="quickselect")
+        share = divide_up(self.batch_size * len(seeds), max(1, len(store.seeds["train"])))
         return read_chances(sampler.build(store.graph), seeds, share)
 
 

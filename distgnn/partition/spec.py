@@ -8,13 +8,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from distgnn.graph import Graph, Outline
+from distgnn.graph.arrays import divide_up
 from distgnn.graph.column_names import AnyCase
 from distgnn.graph.half import half_features
 from distgnn.graph.store import reopen, whole
 from distgnn.partition.holdings import Holdings, Spread
 from distgnn.sampling.config import SamplerConfig
 from distgnn.sampling.sampler import Sampler
-from distgnn.sampling.schedule import Order, Schedule, shuffled_training_seeds, steps_for
+from distgnn.sampling.schedule import Order, Schedule, shuffled_training_seeds
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class PartitionSpec:
 
     @property
     def steps_per_epoch(self) -> int:
-        return steps_for(len(self.store.seeds["train"]), self.batch_size)
+        return divide_up(len(self.store.seeds["train"]), self.batch_size)
 
     def schedule(self) -> Schedule:
         locality = None if self.spread is None else self.spread.host_of

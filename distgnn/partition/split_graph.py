@@ -11,9 +11,9 @@ from distgnn.graph import Batch
 from distgnn.graph.arrays import take
 from distgnn.graph.derived import Arrays
 from distgnn.partition.holdings import Spread
+from distgnn.partition.part_graph import PartGraph
 from distgnn.partition.peers import Peers, Requests
 from distgnn.partition.routing import Route
-from distgnn.partition.shard import Shard
 from distgnn.partition.spec import PartitionSpec
 from distgnn.sampling.batches import (
     Picked,
@@ -40,7 +40,7 @@ class SplitGraph:
             )
         self._spec, self._spread, self._index, self._peers = spec, spread, index, peers
         store, build = spec.store, partial(spec.build_sampler, threads)
-        self._shards = {part: Shard(path, store, build) for part, path in spread.parts.items()}
+        self._parts = {part: PartGraph(path, store, build) for part, path in spread.parts.items()}
         self._engine = HostEngine(store.num_nodes, threads)
 
     def check(self) -> None:
@@ -58,7 +58,7 @@ class SplitGraph:
         seeds = np.array(seeds, self._spread.rows.dtype)
         if times is not None:
             batch = build_timed_batch(self._engine, rows, seeds, times, requests, degrees=self._spec.degrees)
-        elif self._shards[self._index].has_relations:
+        elif self._parts[self._index].has_relations:
             batch = build_typed_batch(self._engine, rows, seeds, requests, excluded)
         else:
             batch = build_batch(self._engine, rows, seeds, requests, excluded)
@@ -69,26 +69,26 @@ class SplitGraph:
         return pair_history(rows, query, self._spread.rows.dtype)
 
     def pick(self, requests: Requests, hop: HopRequest, times: Requests) -> dict[int, Picked]:
-        return {part: self._shards[part].pick(rows, hop, times.get(part)) for part, rows in requests.items()}
+        return {part: self._parts[part].pick(rows, hop, times.get(part)) for part, rows in requests.items()}
 
     def totals(self, requests: Requests, step: int, excluded: Exclusion | None, times: Requests) -> dict[int, Arrays]:
-        shards = self._shards
-        return {part: shards[part].totals(rows, step, excluded, times.get(part)) for part, rows in requests.items()}
+        parts = self._parts
+        return {part: parts[part].totals(rows, step, excluded, times.get(part)) for part, rows in requests.items()}
 
     def history(
         self, requests: Requests, sources: Requests, times: Requests, relations: tuple[int, ...] | None
     ) -> dict[int, np.ndarray]:
-        shards = self._shards
+        parts = self._parts
         return {
-            part: shards[part].history(rows, sources[part], times[part], relations) for part, rows in requests.items()
+            part: parts[part].history(rows, sources[part], times[part], relations) for part, rows in requests.items()
         }
 
     def change_weights(self, changes: list[Change], consumed: int) -> None:
-        for shard in self._shards.values():
-            shard.change_weights(changes, consumed)
+        for graph in self._parts.values():
+            graph.change_weights(changes, consumed)
 
     def weight_changes(self, step: int) -> list[Change]:
-        return self._shards[self._index].weight_changes(step)
+        return self._parts[self._index].weight_changes(step)
 
 
 @dataclass

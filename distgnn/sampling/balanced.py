@@ -6,6 +6,7 @@ import numpy as np
 
 from distgnn import _native
 from distgnn.graph import Seeds
+from distgnn.graph.arrays import divide_up
 from distgnn.sampling.schedule import Shuffled, shuffled_rows
 
 
@@ -24,7 +25,7 @@ class Balanced(Shuffled):
 
     def _draw_rows(self, key: int) -> np.ndarray:
         groups = len(self._groups)
-        rounds = -(-len(self.seeds) // groups)
+        rounds = divide_up(len(self.seeds), groups)
         table = np.empty((rounds, groups), np.int64)
         for i, rows in enumerate(self._groups):
             order = shuffled_rows(self.seeds, _native.draw(key, i), rows)

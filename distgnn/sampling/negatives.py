@@ -23,8 +23,13 @@ def link_key(seed: int, use: int, counter: int) -> int:
     return _native.draw(_native.draw(unused_by_epochs, use), counter)
 
 
+def below(bits: np.ndarray, limit: np.ndarray | int) -> np.ndarray:
+    """An int64 from 0 to `limit - 1` for each random 64-bit number."""
+    return (bits % np.asarray(limit, np.uint64)).astype(np.int64)
+
+
 def draws_below(key: int, counters: np.ndarray, limit: int) -> np.ndarray:
-    return (_native.draw_each(key, counters) % np.uint64(limit)).astype(np.int64)
+    return below(_native.draw_each(key, counters), limit)
 
 
 def permute(key: int, places: np.ndarray, size: int) -> np.ndarray:
@@ -51,7 +56,7 @@ def uniform_nodes(node_type: NodeType, bits: np.ndarray) -> np.ndarray:
 def _uniform_in(ranges: np.ndarray, bits: np.ndarray) -> np.ndarray:
     """`ranges` is `[n, 2]`: starts and stops."""
     totals = np.cumsum(ranges[:, 1] - ranges[:, 0])
-    places = (bits % np.uint64(totals[-1])).astype(np.int64)
+    places = below(bits, totals[-1])
     return places + (ranges[:, 1] - totals)[np.searchsorted(totals, places, side="right")]
 
 
@@ -90,7 +95,7 @@ class Candidates:
         """`[n, k]` targets for timed pairs, from as many random numbers. With no candidate yet, a pair's own dst."""
         assert seeds.times is not None
         counts = np.searchsorted(self._times, seeds.times)[:, None]
-        places = (bits % np.maximum(counts, 1).astype(np.uint64)).astype(np.int64)
+        places = below(bits, np.maximum(counts, 1))
         return np.where(counts > 0, self._nodes[places], seeds.nodes[:, 1:2])
 
     def draw_others(self, seeds: Seeds, bits: np.ndarray) -> np.ndarray:
@@ -148,7 +153,7 @@ class WithNegatives(Order):
         bits = _native.draw_each(link_key(self._seed, NEGATIVES, step), np.arange(size * count)).reshape(size, count)
         src_type, dst_type = (store.node_types[number] for number in store.seed_types)
         if self._config.negative_kind == "in-batch" and size > 1:
-            others = (np.arange(size)[:, None] + 1 + (bits % np.uint64(size - 1)).astype(np.int64)) % size
+            others = (np.arange(size)[:, None] + 1 + below(bits, size - 1)) % size
             takes_src = turned[others] if src_type == dst_type else turned[:, None]
             return np.where(takes_src, edges[others, 0], edges[others, 1])
         nodes = np.empty((size, count), np.int64)

@@ -60,8 +60,10 @@ class OverlaidRows:
         assert ids is not None
         rows = ids[:-1].searchsorted(nodes).astype(nodes.dtype)
         is_over = ids[rows] == nodes
-        (under,), (over,) = (~is_over).nonzero(), is_over.nonzero()
-        if len(over) == 0 or len(under) == 0:
-            return [(self.under, nodes, everywhere) if len(over) == 0 else (self.over, rows, everywhere)], everywhere
+        under, over = (~is_over).nonzero()[0], is_over.nonzero()[0]
+        if len(over) == 0:
+            return [(self.under, nodes, everywhere)], everywhere
+        if len(under) == 0:
+            return [(self.over, rows, everywhere)], everywhere
         places = np.concatenate([under, over]).argsort(kind="stable")
         return [(self.under, nodes[under], under), (self.over, rows[over], over)], places

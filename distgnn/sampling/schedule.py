@@ -6,12 +6,9 @@ import numpy as np
 
 from distgnn import _native
 from distgnn.graph import Outline, Seeds
+from distgnn.graph.arrays import divide_up
 from distgnn.sampling.exclusion import Exclusion
 from distgnn.sampling.pairs import PairQuery
-
-
-def steps_for(num_seeds: int, batch_size: int) -> int:
-    return -(-num_seeds // batch_size)
 
 
 def share_of(items: np.ndarray, rank: int, num_ranks: int) -> np.ndarray:
@@ -113,7 +110,7 @@ class Schedule:
     def __init__(
         self, order: Order, batch_size: int, locality: Callable[[np.ndarray], np.ndarray] | None = None
     ) -> None:
-        self.steps_per_epoch = steps_for(len(order.seeds), batch_size)
+        self.steps_per_epoch = divide_up(len(order.seeds), batch_size)
         self._order, self._batch_size, self._locality = order, batch_size, locality
 
     def epoch_of(self, step: int) -> int:

@@ -4,10 +4,10 @@ import numpy as np
 
 from distgnn import _native
 from distgnn.graph import Outline, Seeds
+from distgnn.graph.arrays import divide_up
 from distgnn.graph.seeds import SharedNegatives
 from distgnn.sampling.link_config import LinkConfig
 from distgnn.sampling.negatives import NEGATIVES, WithNegatives, link_key
-from distgnn.sampling.schedule import steps_for
 
 # A step has a set of negatives for about every so many edges. That costs no more scores than one set for all, and
 # moves far more nodes.
@@ -25,7 +25,7 @@ class WithSharedNegatives(WithNegatives):
     def batch(self, epoch: int, places: slice, step: int) -> Seeds:
         rows = np.sort(self._rows(epoch, places))  # so that a src's edges tend to go to one trainer
         edges, key = self.seeds[rows], link_key(self._seed, NEGATIVES, step)
-        shape = min(steps_for(len(edges), EDGES_PER_GROUP), MOST_GROUPS), self._config.negatives
+        shape = min(divide_up(len(edges), EDGES_PER_GROUP), MOST_GROUPS), self._config.negatives
         drawn = {number: pool.draw(_native.draw(key, number), *shape) for number, pool in self._pools.items()}
         return Seeds(
             edges.nodes,
@@ -47,7 +47,8 @@ class _Pool:
         """Each group draws once from each of `count` equal parts of the total chance, unless that covers all nodes."""
         if count >= len(self._nodes):
             return SharedNegatives(self._nodes[None], np.ones((1, len(self._nodes))))
-        part, uniform = self._bounds[-1] / count, (_native.draw_each(key, np.arange(count)) >> 11) * 2.0**-53
+        part = self._bounds[-1] / count
+        uniform = (_native.draw_each(key, np.arange(count)) >> 11) * 2.0**-53
         within = (uniform + np.arange(groups)[:, None] / groups) % 1  # evenly spaced, so the groups overlap little
         places = np.searchsorted(self._bounds[1:-1], (np.arange(count) + within) * part, side="right")
         return SharedNegatives(self._nodes[places], part / (self._bounds[places + 1] - self._bounds[places]))

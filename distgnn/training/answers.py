@@ -11,7 +11,7 @@ from torch import Tensor
 
 from distgnn.features.source import RowSource
 from distgnn.graph import Block, Outline, Seeds
-from distgnn.graph.arrays import id_dtype, slices
+from distgnn.graph.arrays import divide_up, id_dtype, slices
 from distgnn.nn.aggregate import Features
 from distgnn.partition.client import Partitions
 from distgnn.partition.peers import Pending
@@ -138,7 +138,7 @@ class Answers:
         rank, size = self._group.rank, self._group.size
         mine = range(rank, len(batches), size)
         started = run_ahead((self._start(turn, seeds[batches[turn]], hidden) for turn in mine), 1)
-        rounds = -(-len(batches) // size)
+        rounds = divide_up(len(batches), size)
         for i in range(rounds):
             if i < len(mine):
                 some, loaded, history = next(started)
@@ -150,8 +150,8 @@ class Answers:
 
     def _start(self, turn: int, seeds: Seeds, hidden: bool) -> Pending[tuple[Seeds, Loaded, np.ndarray | None]]:
         hops = range(1 if hidden else 0, len(self._fanouts))
-        times = None if seeds.times is None else np.repeat(seeds.times, seeds.nodes.shape[1])
-        sampled = self._partitions.evaluation_batch(turn, seeds.nodes.ravel(), self._fanouts, hops, self._step, times)
+        nodes, times = seeds.nodes.ravel(), seeds.all_times
+        sampled = self._partitions.evaluation_batch(turn, nodes, self._fanouts, hops, self._step, times)
         loaded, history = self._device.with_rows(sampled, self._features), self._history(turn, seeds)
         return lambda: (seeds, loaded(), history())
 

@@ -21,8 +21,9 @@ from distgnn.gpu.pinning import pin_shared
 from distgnn.gpu.placement import RowPlacer
 from distgnn.gpu.precision import matmul_precision
 from distgnn.gpu.runtime import Event, PinRefused, Runtime
-from distgnn.gpu.upload import Parcel
+from distgnn.gpu.upload import PinnedArrays
 from distgnn.graph import Batch, Block
+from distgnn.graph.arrays import divide_up
 from distgnn.graph.batch import Array
 from distgnn.graph.folder import open_folder
 from distgnn.nn.aggregate import Features, gathered
@@ -106,7 +107,7 @@ class GpuDevice(Device):
             if data.spread.cache is None:
                 return np.argsort(-np.diff(data.store.indptr), kind="stable")
             return open_folder(data.spread.cache)["ranked"]
-        seeds, batch_size = data.store.seeds["train"].nodes.ravel(), -(-data.batch_size // self._group.size)
+        seeds, batch_size = data.store.seeds["train"].nodes.ravel(), divide_up(data.batch_size, self._group.size)
         key = "likeliest-v1", self._sampler.fanouts, batch_size, data.sampler.prob, data.sampler.mask
         ranked = data.graph._derived.get(
             key, lambda: {"nodes": np.argsort(-read_chances(self._sampler, seeds, batch_size), kind="stable")}
@@ -122,7 +123,8 @@ class GpuDevice(Device):
         return source
 
     def start_batch(self, step: int, rank: int, num_ranks: int) -> Pending[Sampled]:
-        if (engine := self._engine) is None:
+        engine = self._engine
+        if engine is None:
             return super().start_batch(step, rank, num_ranks)
 
         def sample() -> Sampled:
@@ -143,7 +145,7 @@ class GpuDevice(Device):
             if self._slots is not None:  # which the model would otherwise read the blocks back for
                 blocks = tuple(map(self._slots.arrange, loaded.batch.blocks))
                 loaded = loaded._replace(batch=replace(loaded.batch, blocks=blocks))
-            return loaded._replace(upload=Parcel(self._runtime, _arrays_of(loaded.batch)).upload)
+            return loaded._replace(upload=PinnedArrays(self._runtime, _arrays_of(loaded.batch)).upload)
 
         return self._fetching.submit(load).result
 
@@ -185,7 +187,7 @@ class GpuDevice(Device):
         if isinstance(array, Tensor):  # from sampling on the GPU
             self._runtime.receive([array])
             return array
-        return Parcel(self._runtime, [array]).upload()[0]
+        return PinnedArrays(self._runtime, [array]).upload()[0]
 
     @contextmanager
     def working(self) -> Iterator[None]:

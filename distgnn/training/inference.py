@@ -18,7 +18,7 @@ from torch import Tensor
 from distgnn.errors import ConfigError, RunError
 from distgnn.features.source import RowSource
 from distgnn.graph import Outline
-from distgnn.graph.arrays import slices
+from distgnn.graph.arrays import divide_up, slices
 from distgnn.nn.layerwise import narrowed
 from distgnn.partition.client import Partitions
 from distgnn.partition.peers import Pending
@@ -193,7 +193,7 @@ class Inference:
         mine = chunks[len(chunks) * rank // size : len(chunks) * (rank + 1) // size]
         calls = (self._sample(i * size + rank, each, each.nodes[chunk]) for i, chunk in enumerate(mine))
         loaded = run_ahead(map(load, calls), 1)
-        rounds = -(-len(chunks) // size)
+        rounds = divide_up(len(chunks), size)
         for i in range(rounds):
             if i < len(mine):
                 use(mine[i].start, next(loaded))

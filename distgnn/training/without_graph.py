@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from distgnn.errors import WorkerLost
 from distgnn.features.table import Table
 from distgnn.graph import Outline, Seeds
-from distgnn.graph.arrays import slices
-from distgnn.sampling.schedule import Schedule, steps_for
+from distgnn.graph.arrays import divide_up, slices
+from distgnn.sampling.schedule import Schedule
 from distgnn.training.group import Group
 from distgnn.training.plain_adam import PlainAdam
 from distgnn.training.replica import seeded
@@ -57,7 +57,7 @@ def _measure(task: Task, store: Outline, table: Table, seed: int, run_steps: int
     with seeded(seed):
         model = _Model(task, store, _Columns(store, table))
     count = len(store.seeds["train"])
-    schedule = Schedule(task.order(store, seed), steps_for(count, steps_for(count, BATCH)))
+    schedule = Schedule(task.order(store, seed), divide_up(count, divide_up(count, BATCH)))
     products = schedule.seeds(1).nodes.size * sum(parameter.numel() for parameter in model.parameters())
     steps = max(FEWEST_STEPS, min(run_steps, MOST_STEPS, MOST_PRODUCTS // products))
     best, best_step = yield from _fit(model, task, schedule, count, steps, validates="valid" in splits)
@@ -112,7 +112,7 @@ class _Columns:
         self._widths = {number: store.own_widths[number] for number in store.seed_types}
         self.rows_at_once = max(1, NUMBERS_AT_ONCE // max(len(self._widths) * store.num_features, MOST_RAMPS))
         nodes = store.seeds["train"].nodes
-        sample = self._unscaled(nodes[:: steps_for(nodes.size, self.rows_at_once)].ravel())
+        sample = self._unscaled(nodes[:: divide_up(nodes.size, self.rows_at_once)].ravel())
         # By its deviation alone, a rare word or category would outweigh all else.
         spread = np.maximum(sample.std(0), np.ptp(sample, axis=0) / 2)
         self._mean, self._scale = sample.mean(0), np.where(spread > 1e-9 * np.abs(sample).max(0), spread, np.inf)

@@ -44,7 +44,7 @@ def launch_through_a_stand_in(folder):
     # Another thread has no context. Another device gets a module of its own, and the legacy default stream.
     with ThreadPoolExecutor(1) as pool:
         pool.submit(probes.ECHO.launch, 1, 8, *probes.echo_arguments(out, span)).result()
-    probes.ECHO.launch(1, 8, *probes.echo_arguments(None, span), device=torch.device("cuda", 0))
+    probes.ECHO.launch(1, 8, *probes.echo_arguments(on_gpu(0), span))
     assert [(launch.device, launch.stream) for launch in cuda.launches[1:]] == [(1, 0x5000), (0, 1)]
     assert len(cuda.modules) == 2
     assert compiler.cached(probes.ECHO[()], "sm_80").image.startswith(cuda.launches[-1].image)
@@ -53,7 +53,7 @@ def launch_through_a_stand_in(folder):
         (8, (out, torch.arange(3)), ValueError, "not pinned"),
         (8, (out, on_gpu(0)), ValueError, "on cuda:1 was given a tensor on cuda:0"),
         (8, (out, 0.5), TypeError, "cannot take the float 0.5"),
-        (8, (None, span), ValueError, "device="),
+        (8, (None, span), ValueError, "No argument of echo is on a GPU"),
         (8, (on_gpu(2), span), RunError, "could not find GPU 2: CUDA_ERROR_INVALID_DEVICE"),
         (2048, (out, span), RunError, "could not launch echo .*CUDA_ERROR_INVALID_VALUE"),
     ):

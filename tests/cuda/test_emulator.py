@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from distgnn.ops.cuda import address, i32, i64
+from distgnn.ops.cuda import i32, i64
 from tests.cuda import probes
 from tests.cuda.emulator import KernelError
 
@@ -13,13 +13,6 @@ pytestmark = pytest.mark.cuda
 def test_arguments_of_every_type_arrive(device):
     out = torch.zeros(8, dtype=torch.float64, device=device)
     probes.ECHO.launch(1, 8, *probes.echo_arguments(out, torch.tensor([0, 10, 20, 30], device=device)[1:]))
-    assert out.tolist() == probes.ECHOED
-
-
-def test_an_address_reaches_an_exposed_tensor(emulator):
-    out, span = torch.zeros(8, dtype=torch.float64), torch.tensor([0, 10, 20, 30])
-    emulator.expose(span)
-    probes.ECHO.launch(1, 8, *probes.echo_arguments(out, address(span.data_ptr() + 8)))
     assert out.tolist() == probes.ECHOED
 
 

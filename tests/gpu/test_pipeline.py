@@ -30,10 +30,10 @@ def some_arrays(seed):
     return [rng.integers(0, 99, size), halves, np.empty(0, np.int32), rng.random(7) < 0.5, np.empty((0, 3))]
 
 
-def test_parcels_arrive_intact_though_each_is_dropped_before_its_copy_ends(runtime):
+def test_pinned_arrays_arrive_intact_though_each_is_dropped_before_its_copy_ends(runtime):
     if runtime.device.type == "cuda":
-        torch.cuda._sleep(10**8)  # keeps the copies waiting while later parcels ask for pinned memory
-    uploaded = [upload.Parcel(runtime, some_arrays(seed)).upload() for seed in range(12)]
+        torch.cuda._sleep(10**8)  # keeps the copies waiting while later ones ask for pinned memory
+    uploaded = [upload.PinnedArrays(runtime, some_arrays(seed)).upload() for seed in range(12)]
     for seed, tensors in enumerate(uploaded):
         for tensor, array in zip(tensors, some_arrays(seed), strict=True):
             np.testing.assert_array_equal(tensor.cpu().numpy(), array, strict=True)

@@ -7,7 +7,7 @@ import torch
 from distgnn.cluster.local import local_workers
 from distgnn.errors import ConfigError
 from distgnn.gpu.engine import GpuEngine
-from distgnn.gpu.upload import Parcel
+from distgnn.gpu.upload import PinnedArrays
 from distgnn.training.gpu_device import _arrays_of
 from tests.gpu.runs import LOCAL, spec_of
 from tests.sampling.timed import Edges, sampler_for, store_of
@@ -21,7 +21,7 @@ EDGES = Edges.random(0)
 @pytest.mark.parametrize("degrees", [True, False])
 def test_every_array_of_a_timed_batch_is_uploaded(runtime, degrees):
     batch = sampler_for(EDGES.graph(), prob="prob", degrees=degrees).sample([3, 3, 7], times=[9, 30, 30])
-    tensors = iter(Parcel(runtime, _arrays_of(batch)).upload())
+    tensors = iter(PinnedArrays(runtime, _arrays_of(batch)).upload())
     runtime.mark().synchronize()
     uploaded = [block._map(lambda _: next(tensors)) for block in batch.blocks]
     assert all(isinstance(getattr(uploaded[0], name), torch.Tensor) for name in ("src_times", "ages", "counts"))

@@ -24,6 +24,6 @@ A tensor is passed as a pointer, None as a null one, a plain int (never negative
 """
 
 from distgnn.ops.cuda.kernel import Kernel
-from distgnn.ops.cuda.words import address, f32, f64, i32, i64, u32, u64
+from distgnn.ops.cuda.words import f32, f64, i32, i64, u32, u64
 
-__all__ = ["Kernel", "address", "f32", "f64", "i32", "i64", "u32", "u64"]
+__all__ = ["Kernel", "f32", "f64", "i32", "i64", "u32", "u64"]

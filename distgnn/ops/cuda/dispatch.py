@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from distgnn.graph.arrays import divide_up
 from distgnn.ops import primitives
 from distgnn.ops.cpu import dense_rows
 from distgnn.ops.cuda import faults
 from distgnn.ops.cuda.kernel import Kernel
-from distgnn.ops.cuda.operands import BLOCK, FLOATS, PACK, Matrix, bits_for, dense, divide_up, index, pack_for
+from distgnn.ops.cuda.operands import BLOCK, FLOATS, PACK, Matrix, bits_for, dense, index, pack_for
 from distgnn.ops.cuda.spmm import prefers_atomics, reduce_rows, scatter_sum, state_for
 from distgnn.ops.cuda.words import f64, i32, u64
 

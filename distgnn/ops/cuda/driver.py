@@ -12,7 +12,7 @@ from torch import Tensor
 from distgnn.errors import RunError
 from distgnn.ops.cuda import compiler
 from distgnn.ops.cuda.compiler import Instance
-from distgnn.ops.cuda.words import Dim3, Member, address
+from distgnn.ops.cuda.words import Dim3, Member
 
 try:
     from cuda.bindings import driver as cu
@@ -83,9 +83,7 @@ class _Plan:
 
     def __init__(self, function: Any, members: list[Member], starts: list[int]) -> None:
         self.function = function
-        self.pointer_places = [
-            i for i, member in enumerate(members) if isinstance(member, address) or not isinstance(member, int)
-        ]
+        self.pointer_places = [i for i, member in enumerate(members) if not isinstance(member, int)]
         self.words, self.pack = array("Q", bytes(8 * len(members))), Struct(f"{len(members)}Q").pack_into
         self._table = array("Q", [self.words.buffer_info()[0] + 8 * start for start in starts])
         self.parameters = self._table.buffer_info()[0]
@@ -101,16 +99,8 @@ class Driver:
         self._gpus: dict[int, Gpu] = {}
         self._thread = _ThreadState()
 
-    def launch(
-        self,
-        variant: Instance,
-        grid: Dim3,
-        block: Dim3,
-        members: list[Member],
-        starts: list[int],
-        device: torch.device | None,
-    ) -> None:
-        index = _device_index(variant, members, device)
+    def launch(self, variant: Instance, grid: Dim3, block: Dim3, members: list[Member], starts: list[int]) -> None:
+        index = _device_index(variant, members)
         gpu = self._gpus.get(index) or self._gpus.setdefault(index, Gpu(index))
         plans, stream = self._thread.plans, _stream(current_stream(index))
         # The calling thread may have another device's context, or none: autograd's threads start that way.
@@ -140,18 +130,14 @@ def _stream(handle: int) -> Any:
     return cu.CUstream(handle or _DEFAULT_STREAM)
 
 
-def _device_index(variant: Instance, members: list[Member], device: torch.device | None) -> int:
-    if device is not None:
-        return torch.cuda.current_device() if device.index is None else device.index
+def _device_index(variant: Instance, members: list[Member]) -> int:
     for member in members:
         if isinstance(member, Tensor) and member.is_cuda:
             return member.get_device()
-    raise ValueError(f"No argument of {variant.expression} is on a GPU. Say which to use with device=.")
+    raise ValueError(f"No argument of {variant.expression} is on a GPU. Move one there with .to().")
 
 
 def _pointer(tensor: Tensor | int, index: int) -> int:
-    if isinstance(tensor, address):
-        return tensor
     if not isinstance(tensor, Tensor):
         raise TypeError(f"A kernel cannot take the {type(tensor).__name__} {tensor!r}. Give it a type, as in f32(0.5).")
     if tensor.get_device() == index:

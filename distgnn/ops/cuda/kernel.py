@@ -58,20 +58,16 @@ class Kernel:
         except KeyError:
             raise KeyError(f"{_expression(self.name, key)} is not among the kernel's declared variants.") from None
 
-    def launch(
-        self, grid: int | Sequence[int], block: int | Sequence[int], *args: Argument, device: torch.device | None = None
-    ) -> None:
+    def launch(self, grid: int | Sequence[int], block: int | Sequence[int], *args: Argument) -> None:
         """Launch a kernel that is not a template."""
-        self[()].launch(grid, block, *args, device=device)
+        self[()].launch(grid, block, *args)
 
 
 class Variant(Instance):
     """An instance of a kernel that can be launched."""
 
-    def launch(
-        self, grid: int | Sequence[int], block: int | Sequence[int], *args: Argument, device: torch.device | None = None
-    ) -> None:
-        """Queue the kernel on torch's current stream of `device`, by default that of the first CUDA tensor.
+    def launch(self, grid: int | Sequence[int], block: int | Sequence[int], *args: Argument) -> None:
+        """Queue the kernel on torch's current stream of the first CUDA tensor's device.
 
         An empty grid does nothing. A CPU tensor must be pinned or registered, and must outlive the kernel.
         """
@@ -86,21 +82,13 @@ class Variant(Instance):
                 members += arg
             else:
                 members.append(arg)
-        backend().launch(self, grid3, _dim3(block), members, starts, device)
+        backend().launch(self, grid3, _dim3(block), members, starts)
 
 
 class Backend(Protocol):
     """What runs kernels: the driver, or the tests' emulator."""
 
-    def launch(
-        self,
-        variant: Variant,
-        grid: Dim3,
-        block: Dim3,
-        members: list[Member],
-        starts: list[int],
-        device: torch.device | None,
-    ) -> None:
+    def launch(self, variant: Variant, grid: Dim3, block: Dim3, members: list[Member], starts: list[int]) -> None:
         """`members` has the arguments with structs spread out, and argument i begins at `members[starts[i]]`."""
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from distgnn.graph.arrays import divide_up
 from distgnn.ops.cuda import faults
 from distgnn.ops.cuda.words import Member
 
@@ -17,10 +18,6 @@ FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 PACK = {dtype: 2 if dtype == torch.float64 else 4 for dtype in FLOATS}
 
 _ABSENT = (None, 0, 0)
-
-
-def divide_up(count: int, part: int) -> int:
-    return -(-count // part)
 
 
 def bits_for(count: int) -> int:

@@ -16,20 +16,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from distgnn.graph.arrays import divide_up
 from distgnn.ops.cuda.kernel import Kernel, Variant
-from distgnn.ops.cuda.operands import (
-    BLOCK,
-    FLOATS,
-    PACK,
-    WARP,
-    Matrix,
-    bits_for,
-    dense,
-    divide_up,
-    index,
-    pack_for,
-    weights,
-)
+from distgnn.ops.cuda.operands import BLOCK, FLOATS, PACK, WARP, Matrix, bits_for, dense, index, pack_for, weights
 from distgnn.ops.cuda.words import i32
 from distgnn.ops.primitives import EXTREMES, REDUCTIONS, accumulator
 
@@ -67,12 +56,12 @@ def tile_for(state: str, width: int, pack: int) -> Tile:
 
 
 def _spmm_variants() -> list[tuple[str, torch.dtype, int, int, bool]]:
-    return [
-        (state, dtype, tile.pack, tile.packs, tile.cached)
-        for state in _STATE_BYTES
-        for dtype in (FLOATS[:2] if state == "Exponentials" else FLOATS)
-        for tile in (tile_for(state, lanes * pack, pack) for pack in (1, PACK[dtype]) for lanes in (1, 32, 64, 128))
-    ]
+    variants = []
+    for state in _STATE_BYTES:
+        for dtype in FLOATS[:2] if state == "Exponentials" else FLOATS:
+            tiles = [tile_for(state, lanes * pack, pack) for pack in (1, PACK[dtype]) for lanes in (1, 32, 64, 128)]
+            variants += [(state, dtype, tile.pack, tile.packs, tile.cached) for tile in tiles]
+    return variants
 
 
 SPMM = Kernel("spmm.cu", "spmm", _spmm_variants())

@@ -37,10 +37,6 @@ class u64(Word):
     pass
 
 
-class address(Word):
-    """A pointer that is valid on the device. The caller keeps its memory alive until the kernel ends."""
-
-
 class f32(Word):
     def __new__(cls, value: float) -> Self:
         return int.__new__(cls, int.from_bytes(struct.pack("<f", value), "little"))

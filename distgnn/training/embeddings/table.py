@@ -11,7 +11,7 @@ from distgnn import _native
 from distgnn._progress import report_progress
 from distgnn._system import available_memory
 from distgnn.errors import RunError
-from distgnn.graph.arrays import slices
+from distgnn.graph.arrays import divide_up, slices
 from distgnn.sampling.request import step_key
 from distgnn.training.embeddings.index import RowIndex
 from distgnn.training.embeddings.optimizer import RowOptimizer
@@ -85,7 +85,7 @@ class Embeddings:
             rows = np.where(self._are_hidden(rows, step), -1, rows)
         elif self._nodes_are_rows:
             return Wanted(rows, [len(rows)], None)
-        most = max(1, -(-self.index.count // size))
+        most = max(1, divide_up(self.index.count, size))
         by_owner = np.where(rows < 0, -1, rows % size * most + rows // size)
         distinct, places = np.unique(np.append(by_owner, -1), return_inverse=True)
         owners, slots = np.divmod(distinct[1:], most)

@@ -7,8 +7,7 @@ import numpy as np
 
 from distgnn import _native
 from distgnn.graph import Outline
-from distgnn.graph.arrays import slices
-from distgnn.sampling.schedule import steps_for
+from distgnn.graph.arrays import divide_up, slices
 
 # Up to this many edges, one pass over the whole graph for each large batch is cheaper than sampling.
 MOST_EDGES_WHOLE = 10_000_000
@@ -74,7 +73,7 @@ def for_triples(store: Outline, given: Mapping[str, Any]) -> dict[str, Any]:
         per_node = len(store.seeds["train"]) / store.num_nodes
         keys["optim.embedding_lr"] = round(0.3 / min(max(per_node, 7.5), 30), 3)
     keys["train.batch_size"] = batch_size = _batch_size(store, TRIPLES_BATCH)
-    steps = steps_for(len(store.seeds["train"]), batch_size)
+    steps = divide_up(len(store.seeds["train"]), batch_size)
     if steps > STEPS_PER_PASS:  # a validation and a checkpoint cost tens of steps, and more with more nodes
         length = max(200, store.num_nodes // 1000)
         keys |= {"train.epoch_steps": length, "train.epochs": max(20, 10 * steps // length), "train.patience": 4}
@@ -100,8 +99,8 @@ def _lightgcn(store: Outline, given: Mapping[str, Any], dim: int) -> dict[str, A
 def _batch_size(store: Outline, most: int) -> int:
     """The batches of a pass are about equal, since a few edges at its end would take a whole step of noise."""
     count = len(store.seeds["train"])
-    steps = max(steps_for(count, most), min(STEPS_PER_PASS, count // SMALLEST_BATCH), 1)
-    return max(steps_for(count, steps), 1)
+    steps = max(divide_up(count, most), min(STEPS_PER_PASS, count // SMALLEST_BATCH), 1)
+    return max(divide_up(count, steps), 1)
 
 
 def _shares_negatives(given: Mapping[str, Any]) -> bool:

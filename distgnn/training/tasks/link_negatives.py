@@ -8,7 +8,7 @@ from distgnn import _native
 from distgnn.graph import Outline
 from distgnn.graph.arrays import SLICE, slices
 from distgnn.graph.store import SPLITS
-from distgnn.sampling.negatives import EVALUATION, link_key
+from distgnn.sampling.negatives import EVALUATION, below, link_key
 
 
 class Negatives:
@@ -98,6 +98,6 @@ class FreeTargets:
     def pick(self, sources: np.ndarray, bits: np.ndarray) -> np.ndarray:
         """`[n, k]` uniform free targets, from as many random 64-bit numbers."""
         first = sources.astype(np.int64)[:, None] * self._size
-        nth = (bits % self.count(sources).astype(np.uint64)[:, None]).astype(np.int64)
+        nth = below(bits, self.count(sources)[:, None])
         skipped = np.searchsorted(self._free_before, first + nth, "right") - np.searchsorted(self._free_before, first)
         return self._targets[nth + skipped]

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from distgnn._progress import report_progress
-from distgnn.graph.arrays import slices
+from distgnn.graph.arrays import divide_up, slices
 from distgnn.nn.link_decoders import Decoder
 from distgnn.training.group import Group
 from distgnn.training.tasks.known_links import Targets
@@ -98,7 +98,7 @@ class _Tiles:
         pairs = max(TILE // decoder.numbers_per_pair(like.shape[1]), 1)
         self.height = min(MOST_SOURCES, pairs // total if pairs // total >= FEWEST_SOURCES else int(pairs**0.5))
         self._width = min(pairs // self.height, total)
-        self.count, self.dtype = -(-total // self._width), like.dtype
+        self.count, self.dtype = divide_up(total, self._width), like.dtype
 
     def of(
         self, block: slice, places: np.ndarray | None = None, own: np.ndarray | None = None

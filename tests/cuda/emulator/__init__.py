@@ -23,7 +23,7 @@ from filelock import FileLock
 from torch import Tensor
 
 from distgnn.ops.cuda import sources
-from distgnn.ops.cuda.words import Word, address
+from distgnn.ops.cuda.words import Word
 
 HERE = Path(__file__).parent
 BUILD = HERE.parents[2] / "build" / "emulator"
@@ -104,15 +104,10 @@ class Emulator:
 
     def __init__(self):
         self.launched = []
-        self._exposed = []
         self._process = None
 
-    def expose(self, tensor):
-        """Let kernels be given an `address` inside this tensor's storage."""
-        self._exposed.append(tensor.untyped_storage())
-
     def reset(self):
-        self.launched, self._exposed = [], []
+        self.launched = []
 
     def close(self):
         """End the process, and return what it reported."""
@@ -128,7 +123,7 @@ class Emulator:
             self._log.seek(0)
             return self._log.read().decode(errors="replace")
 
-    def launch(self, variant, grid, block, members, starts, device):
+    def launch(self, variant, grid, block, members, starts):
         library = _library(variant)
         storages = {}
         described = [self._describe(member, i in starts, storages) for i, member in enumerate(members)]
@@ -152,11 +147,7 @@ class Emulator:
         if isinstance(member, Tensor) and member.numel() > 0:
             assert member.is_cpu
             storage, pointer, size = member.untyped_storage(), member.data_ptr(), member.element_size()
-        elif isinstance(member, address) and member != 0:
-            around = [s for s in self._exposed if 0 <= member - s.data_ptr() <= s.nbytes()]
-            assert around, "an address must be inside a tensor that was given to Emulator.expose"
-            storage, pointer, size = around[0], int(member), 0
-        elif member is None or isinstance(member, Tensor | address):
+        elif member is None or isinstance(member, Tensor):
             return _words(0, ord("p"), 0, first, 0)
         elif isinstance(member, Word):
             name = type(member).__name__

@@ -19,7 +19,7 @@ from distgnn.sampling.rows import rows_at, stored_rows
 from distgnn.sampling.sampler import Sampler
 
 
-class Shard:
+class PartGraph:
     """The positions of the whole graph, whose outline is `store`, name edges in checkpoints, and edges without ids."""
 
     def __init__(self, path: Path, store: Outline, build_sampler: Callable[[Graph], Sampler]) -> None:
