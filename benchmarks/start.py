@@ -1,8 +1,10 @@
 """From the command to the end of the first step of products_sage, with the yardstick graph's store prepared.
 
-Each figure is the median of fresh processes, which take turns. A first round, which is left out, warms the disk cache.
+Each figure is the median of fresh processes, which take turns. A first round, which is left out, warms the disk cache
+and leaves the bytecode that an installed package has.
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -39,6 +41,7 @@ def first_step(store: Path, settings: dict[str, Any]) -> float:
 
 
 def main() -> None:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     store = yardstick_store(harness.yardstick(harness.parser(__doc__).parse_args().graph))
     rounds = [(import_torch(), first_step(store, {}), first_step(store, TWO_BY_TWO)) for _ in range(1 + ROUNDS)]
     torch, *ours = map(statistics.median, zip(*rounds[1:], strict=True))

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Protocol
 
-from distgnn.cluster.config import ClusterConfig
-from distgnn.cluster.ray_internals import in_job
-
-# The functions below import late, since local mode needs no Ray, and an actor needs none of the readers.
+# The functions below import late, since local mode needs no Ray, an actor no readers, and the supervisor no NumPy.
 if TYPE_CHECKING:
+    from distgnn.cluster.config import ClusterConfig
     from distgnn.cluster.stores import StoreSpec
     from distgnn.graph import Outline, Store
     from distgnn.training.worker_group import Workers
@@ -41,6 +38,7 @@ def open_ray() -> Iterator[None]:
     That is the Ray of this job or of an earlier `ray.init()`. Otherwise it is a private one, which uses loopback alone,
     contacts no other host, and ends with the block.
     """
+    from distgnn.cluster.config import ClusterConfig
     from distgnn.cluster.connection import connected
 
     with connected(ClusterConfig()):
@@ -50,8 +48,9 @@ def open_ray() -> Iterator[None]:
 @contextmanager
 def open_cluster(config: ClusterConfig, only_if_faster: bool = False) -> Iterator[Cluster]:
     """With `only_if_faster`, a private Ray is started only for work that repays it. A running Ray is used as ever."""
-    is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    if config.mode == "ray" and (is_connected or config.address or in_job()):
+    from distgnn.cluster.connection import has_running_ray
+
+    if config.mode == "ray" and has_running_ray(config):
         from distgnn.cluster.ray_cluster import joined_cluster
 
         with joined_cluster(config) as cluster:

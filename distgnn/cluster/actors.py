@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import time
@@ -10,6 +11,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from threading import Event, Semaphore
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -186,6 +188,7 @@ class TrainerActor(Actor):
         on_one_host = len(set(trainers.hosts)) == 1
         choose_interface(None if on_one_host else ray.util.get_node_ip_address(), self._users_interfaces)
         os.environ["OMP_NUM_THREADS"] = str(threads)  # Ray set it from the CPUs reserved
+        _import_for_good("torch")
         import torch
 
         from distgnn.training.group import Group, Meeting
@@ -223,6 +226,18 @@ class TrainerActor(Actor):
     @in_pool("serve")
     def address(self, key: str) -> bytes | None:
         return self._addresses.get(key)
+
+
+def _import_for_good(module: str) -> None:
+    """Spare the garbage collector its objects, whose repeated scans would take an eighth of torch's import."""
+    if module in sys.modules:
+        return
+    gc.disable()
+    try:
+        import_module(module)
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 class SharedAddresses:

@@ -1,13 +1,12 @@
-"""Connects this process to a Ray: the user's, or a private one."""
+"""Connects this process to a Ray: the user's, or a private one. Ray is imported late, so that it can start first."""
 
 import logging
 import signal
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from socket import create_connection
-
-import ray
 
 from distgnn.cluster.config import ClusterConfig
 from distgnn.cluster.private_ray import private_ray
@@ -15,18 +14,27 @@ from distgnn.cluster.ray_internals import in_job
 from distgnn.errors import RunError
 
 
+def has_running_ray(config: ClusterConfig) -> bool:
+    """Whether there is a Ray to use, so that no private one is needed."""
+    return _is_connected() or config.address is not None or in_job()
+
+
 @contextmanager
-def connected(config: ClusterConfig) -> Iterator[bool]:
-    """Yield whether the Ray is a private one."""
-    if ray.is_initialized():
+def connected(config: ClusterConfig, meanwhile: Callable[[], None] = lambda: None) -> Iterator[bool]:
+    """Yield whether the Ray is a private one. `meanwhile` is called while such a one starts."""
+    if _is_connected():
         yield False
-    elif config.address is not None or in_job():
+    elif has_running_ray(config):
         _check_reachable(config.address)
         with _driver(config.address or "auto"):
             yield False
     else:
-        with private_ray(config.start_timeout) as address, _driver(address):
+        with private_ray(config.start_timeout, meanwhile) as address, _driver(address):
             yield True
+
+
+def _is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
 def _check_reachable(address: str | None) -> None:
@@ -44,6 +52,8 @@ def _check_reachable(address: str | None) -> None:
 
 @contextmanager
 def _driver(address: str) -> Iterator[None]:
+    import ray
+
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         try:

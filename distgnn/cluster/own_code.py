@@ -2,8 +2,6 @@
 
 import sys
 
-from ray import cloudpickle
-
 from distgnn._names import name_of
 from distgnn.errors import ConfigError
 from distgnn.training.workers import Own
@@ -11,6 +9,10 @@ from distgnn.training.workers import Own
 
 def make_sendable(own: Own) -> None:
     """Ray sends a script's classes by value, and what they use from modules by name."""
+    if own == Own():
+        return
+    from ray import cloudpickle
+
     if "torch_geometric" in sys.modules:
         # PyG generates such a module for each of a user's layers, and no other process can import it.
         for name, module in list(sys.modules.items()):

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -34,14 +34,17 @@ _notices: deque[str] = deque(maxlen=8)
 
 
 @contextmanager
-def private_ray(timeout: float) -> Iterator[str]:
-    """Yield its address. On a busy machine Ray may give up on its own agents while they start, so it gets two tries."""
+def private_ray(timeout: float, meanwhile: Callable[[], None] = lambda: None) -> Iterator[str]:
+    """Call `meanwhile` as it starts, and yield its address.
+
+    On a busy machine Ray may give up on its own agents while they start, so it gets two tries.
+    """
     with ExitStack() as stack:
         try:
-            address = stack.enter_context(_supervised_ray(timeout))
+            address = stack.enter_context(_supervised_ray(timeout, meanwhile))
         except RunError:
             say("Ray failed to start; trying once more")
-            address = stack.enter_context(_supervised_ray(timeout))
+            address = stack.enter_context(_supervised_ray(timeout, meanwhile))
         yield address
 
 
@@ -69,7 +72,7 @@ def _has_ended(process: psutil.Process) -> bool:
 
 
 @contextmanager
-def _supervised_ray(timeout: float) -> Iterator[str]:
+def _supervised_ray(timeout: float, meanwhile: Callable[[], None]) -> Iterator[str]:
     temp = tempfile.gettempdir()
     folder = Path(tempfile.mkdtemp(prefix="distgnn-", dir=temp if len(temp) <= LONGEST_TEMP_PATH else "/tmp"))
     # Without this file in their home, Ray's daemons probe cloud metadata addresses.
@@ -102,6 +105,7 @@ def _supervised_ray(timeout: float) -> Iterator[str]:
             start_new_session=True,  # so that Ctrl-C reaches the driver alone, which then shuts down in order
         )
         try:
+            meanwhile()
             address = _read_address(supervisor, timeout)
             if not address:
                 log.seek(0)

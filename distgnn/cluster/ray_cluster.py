@@ -88,12 +88,9 @@ def joined_cluster(config: ClusterConfig) -> Iterator[RayCluster]:
         yield RayCluster(config, hosts)
 
 
-@contextmanager
-def private_workers(config: ClusterConfig, spec: TrainerSpec) -> Iterator[Workers]:
-    make_sendable(spec.own)
-    with connected(config) as private:
-        hosts = Hosts(config, private)
-        supply = Supply(config, hosts)
-        supply.adopt(spec.data.store)
-        with closing(RayWorkers(replace(config, hosts=1), spec, hosts, supply)) as workers:
-            yield workers
+def workers_here(config: ClusterConfig, spec: TrainerSpec, private: bool) -> RayWorkers:
+    """On this host alone, of the Ray that this process is connected to."""
+    hosts = Hosts(config, private)
+    supply = Supply(config, hosts)
+    supply.adopt(spec.data.store)
+    return RayWorkers(replace(config, hosts=1), spec, hosts, supply)

@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from subprocess import list2cmdline
 from typing import TYPE_CHECKING, Any
@@ -64,26 +65,32 @@ def leave_out_services() -> None:
 
 
 def _lean_raylet(command: list[str]) -> list[str]:
-    """The raylet's command, with a stand-in for its dashboard agent and with our launcher of workers."""
-    from ray import _raylet
-
-    raylet: Any = _raylet  # whose annotations lack these names
+    """The raylet's command, with a stand-in for its dashboard agent and with our launchers for its other children."""
+    raylet: Any = import_module("ray._raylet")
     options = dict(word.split("=", 1) for word in command if word.startswith("--") and "=" in word)
-    # The raylet waits for the agent's ports, of which -1 says that there is none, and ends if the agent does.
-    for port in (
+    folder, node_id = options["--session_dir"], options["--node_id"]
+
+    # The raylet waits for its agents' ports, of which -1 says that there is none, and ends if an agent does.
+    for name in (
         raylet.METRICS_AGENT_PORT_NAME,
         raylet.METRICS_EXPORT_PORT_NAME,
         raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
     ):
-        raylet.persist_port(options["--session_dir"], options["--node_id"], port, -1)
-    python = list2cmdline([sys.executable])
-    launcher = list2cmdline([sys.executable, "-I", "-S", str(Path(__file__).with_name("launch_worker.py"))])
+        raylet.persist_port(folder, node_id, name, -1)
+    port_file = Path(folder, raylet.get_port_filename(node_id, raylet.RUNTIME_ENV_AGENT_PORT_NAME))
+    agent_launcher = _script("launch_agent.py", str(port_file), options["--node_ip_address"])
     changed = {
         "--dashboard_agent_command": 'sh -c "read line"',  # from a pipe that closes with the raylet
-        "--python_worker_command": launcher + options["--python_worker_command"].removeprefix(python),
+        "--runtime_env_agent_command": f"{agent_launcher} {options['--runtime_env_agent_command']}",
+        "--python_worker_command": f"{_script('launch_worker.py')} {options['--python_worker_command']}",
     }
     kept = [word for word in command if word.partition("=")[0] not in changed]
     return [*kept, *(f"{name}={value}" for name, value in changed.items())]
+
+
+def _script(name: str, *arguments: str) -> str:
+    """The command for a script of this folder that needs only the standard library, quoted as Ray quotes."""
+    return list2cmdline([sys.executable, "-I", "-S", str(Path(__file__).with_name(name)), *arguments])
 
 
 def keep_replica_on_loopback() -> None:

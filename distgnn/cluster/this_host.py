@@ -1,11 +1,16 @@
 """A run on this host alone: in this process, or on a private Ray that starts only with its workers."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from importlib import import_module
 
 from distgnn.cluster.config import ClusterConfig
+from distgnn.cluster.connection import connected
 from distgnn.cluster.devices import device_here
+from distgnn.cluster.own_code import make_sendable
 from distgnn.cluster.stores import StoreSpec
 from distgnn.graph import Store
+from distgnn.training.folder.event_log import WRITER_MODULE
 from distgnn.training.worker_group import Workers
 from distgnn.training.workers import TrainerSpec
 
@@ -34,11 +39,24 @@ class ThisHost:
 
     def workers(self, spec: TrainerSpec) -> AbstractContextManager[Workers]:
         repays_ray = spec.train.device == "cuda" and spec.data.store.num_edges >= FEWEST_EDGES_FOR_RAY
-        # Imported late, since the one needs torch and the other Ray.
         if self._config.mode == "local" or (self._only_if_faster and not repays_ray):
-            from distgnn.cluster.local import local_workers
+            from distgnn.cluster.local import local_workers  # late, since it needs torch
 
             return local_workers(self._config, spec)
-        from distgnn.cluster.ray_cluster import private_workers
-
         return private_workers(self._config, spec)
+
+
+@contextmanager
+def private_workers(config: ClusterConfig, spec: TrainerSpec) -> Iterator[Workers]:
+    make_sendable(spec.own)
+    with connected(config, meanwhile=_import_ahead) as private:
+        from distgnn.cluster.ray_cluster import workers_here
+
+        with closing(workers_here(config, spec, private)) as workers:
+            yield workers
+
+
+def _import_ahead() -> None:
+    """What a driver needs before the first step, while a core is still idle. Ray's first call imports pydantic."""
+    for module in ("distgnn.cluster.ray_cluster", "pydantic.main", WRITER_MODULE):
+        import_module(module)

@@ -14,7 +14,7 @@ from distgnn import predict, train
 from distgnn.api.csv_text import defused, restored
 from distgnn.api.listed_ids import listed_nodes, listed_pairs
 from distgnn.api.table_file import table_file
-from distgnn.cluster import ray_cluster
+from distgnn.cluster import this_host
 from distgnn.data.config import DataConfig
 from distgnn.training.folder.checkpoint import Checkpoint
 from distgnn.training.folder.run_files import BEST
@@ -85,7 +85,7 @@ def test_a_table_has_the_files_rows_needs_no_ray_and_is_what_its_own_csv_asks_fo
     checkpoint = Checkpoint.read(Path("run/checkpoints") / BEST)
     checkpoint.config["cluster"]["mode"] = "ray"
     monkeypatch.setattr(Checkpoint, "read", lambda _: checkpoint)
-    monkeypatch.setattr(ray_cluster, "private_workers", start_ray)
+    monkeypatch.setattr(this_host, "private_workers", start_ray)
     assert predict("run").equals(table)
     with pytest.raises(InterruptedError):
         predict("run", overrides={"cluster.trainers": 1})

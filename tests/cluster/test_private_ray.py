@@ -13,7 +13,7 @@ import ray
 
 from distgnn import open_ray
 from distgnn._system import usable_cores
-from distgnn.cluster.launch_worker import command_for
+from distgnn.cluster.launch_worker import shortened
 from distgnn.cluster.private_ray import private_ray
 from distgnn.training.folder.run_files import read_latest
 from tests.support import losses, records, tiny_ogb, weights
@@ -54,21 +54,25 @@ def test_ray_uses_loopback_alone_and_leaves_nothing_behind(command, tmp_path):
 
 
 def test_only_a_worker_with_a_runtime_environment_goes_through_rays_launcher():
-    worker = ["default_worker.py", "--node-id=a"]
-    assert command_for("setup.py", [*worker, "--language=PYTHON"]) == [sys.executable, *worker]
-    arguments = [*worker, "--language=PYTHON", '--serialized-runtime-env-context={"env_vars": {"A": "b"}}']
-    assert command_for("setup.py", arguments) == [sys.executable, "setup.py", *arguments]
+    command = ["python", "setup_worker.py", "default_worker.py", "--node-id=a", "--language=PYTHON"]
+    assert shortened(command) == ["python", "default_worker.py", "--node-id=a"]
+    command.append('--serialized-runtime-env-context={"env_vars": {"A": "b"}}')
+    assert shortened(command) == command
 
 
 @pytest.mark.cluster
-def test_a_private_ray_applies_runtime_environments_and_runs_no_dashboard_agent():
+def test_a_private_ray_starts_an_agent_only_to_apply_a_runtime_environment():
+    def agents():
+        names = [process.name() for process in psutil.Process().children(recursive=True)]
+        return [name[:14] for name in names if name.startswith(("ray::RuntimeEn", "ray::Dashboard"))]
+
     with open_ray():
         read = ray.remote(lambda: os.environ.get("FLAVOUR"))
-        calls = [read.remote(), read.options(runtime_env={"env_vars": {"FLAVOUR": "two words"}}).remote()]
-        assert ray.get(calls, timeout=120) == [None, "two words"]
-        names = [process.name() for process in psutil.Process().children(recursive=True)]
-    assert any(name.startswith("ray::RuntimeEnv") for name in names)
-    assert not any(name.startswith("ray::Dashboard") for name in names)
+        assert ray.get(read.remote(), timeout=120) is None
+        assert agents() == []
+        flavoured = read.options(runtime_env={"env_vars": {"FLAVOUR": "two words"}})
+        assert ray.get(flavoured.remote(), timeout=120) == "two words"
+        assert agents() == ["ray::RuntimeEn"]
 
 
 @pytest.mark.cluster

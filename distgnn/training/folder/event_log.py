@@ -8,10 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+WRITER_MODULE = "tensorboard.summary.writer.record_writer"
+
 
 def import_ahead() -> None:
     """TensorBoard's writer imports every cloud client that is installed, so let that overlap the workers' start."""
-    threading.Thread(target=importlib.import_module, args=["tensorboard.summary.writer.record_writer"]).start()
+    threading.Thread(target=importlib.import_module, args=[WRITER_MODULE]).start()
 
 
 class EventLog:
