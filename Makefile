@@ -3,6 +3,9 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 NATIVE := CMakeLists.txt $(shell find ops -type f)
 
+# The tests start many processes, and each would otherwise compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test test-cluster test-sanitize test-cuda test-wheel lint
 
 install: .venv/.installed

@@ -91,7 +91,7 @@ def test_predicting_needs_the_model_again_but_not_the_loss_or_the_optimizer(tmp_
 
 
 def test_code_that_cannot_be_sent_is_refused_before_ray_starts(monkeypatch):
-    monkeypatch.setattr("distgnn.cluster.ray_cluster.connected", lambda *_: pytest.fail("Ray was started"))
+    monkeypatch.setattr("distgnn.cluster.this_host.connected", lambda *_, **__: pytest.fail("Ray was started"))
     lock = threading.Lock()
     with pytest.raises(ConfigError, match=r"The loss .* cannot be sent to the trainers.*lock"):
         train(None, SHORT | {"cluster.mode": "ray"}, loss=lambda *pair: lock and focal(*pair))
