@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/pool.h"
+#include "common/prefetch.h"
 
 namespace distgnn {
 
@@ -41,26 +42,40 @@ Buffer<u8> keep_new_edges(Csc<Id> rows, const u8* added, i64 num_sources) {
   return keep;
 }
 
+namespace {
+
+template <class Id, class Bytes>
+void copy_rows(const u8* table, i64 num_rows, Bytes bytes, std::span<const Id> index, u8* out) {
+  const i64 count = std::ssize(index), lead = bytes <= 64 ? 192 : 32;
+  const auto ask_for = [=](i64 i) {
+    const u64 start = static_cast<u64>(index[i]) * bytes;
+    for (i64 at = 0; at < std::min<i64>(bytes, 256); at += 64) prefetch_far(table, start + at);
+  };
+  for (i64 i = 0; i < std::min(lead, count); ++i) ask_for(i);
+  for (i64 i = 0; i < count; ++i) {
+    if (i + lead < count) ask_for(i + lead);
+    const i64 row = index[i];
+    check_range("row", row, num_rows);
+    std::memcpy(out + i * bytes, table + row * bytes, bytes);
+  }
+}
+
+}  // namespace
+
 template <class Id>
 Buffer<u8> take(const u8* table, i64 num_rows, i64 row_bytes, std::span<const Id> index, int threads) {
   Buffer<u8> out(std::ssize(index) * row_bytes);
-  const auto copy_rows = [&](auto bytes) {
-    parallel_ranges(threads, std::ssize(index), 2048, [=, to = out.data()](i64 begin, i64 end) {
-      for (i64 i = begin; i < end; ++i) {
-        const u64 ahead = static_cast<u64>(index[std::min(i + 32, end - 1)]) * bytes;
-        for (i64 at = 0; at < std::min<i64>(bytes, 256); at += 64) prefetch(table, ahead + at);
-        const i64 row = index[i];
-        check_range("row", row, num_rows);
-        std::memcpy(to + i * bytes, table + row * bytes, bytes);
-      }
+  const auto copy_all = [&](auto bytes) {
+    parallel_ranges(threads, std::ssize(index), 4096, [&](i64 begin, i64 end) {
+      copy_rows(table, num_rows, bytes, index.subspan(begin, end - begin), out.data() + begin * bytes);
     });
   };
   if (row_bytes == 4) {
-    copy_rows(std::integral_constant<i64, 4>{});
+    copy_all(std::integral_constant<i64, 4>{});
   } else if (row_bytes == 8) {
-    copy_rows(std::integral_constant<i64, 8>{});
+    copy_all(std::integral_constant<i64, 8>{});
   } else if (row_bytes > 0) {
-    copy_rows(row_bytes);
+    copy_all(row_bytes);
   }
   return out;
 }

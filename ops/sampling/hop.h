@@ -7,6 +7,7 @@
 
 #include "common/isa.h"
 #include "common/pool.h"
+#include "common/prefetch.h"
 #include "sampling/sampling.h"
 
 namespace distgnn {
@@ -33,6 +34,18 @@ inline void check_block_size(i64 size) {
   if (size > INT_MAX) [[unlikely]] throw BadData("A block cannot hold 2^31 edges. Use fewer seeds or smaller fanouts.");
 }
 
+// Smaller chunks give each thread several where the nodes are few.
+template <class Id>
+i64 chunk_nodes(const HopRequest<Id>& request) {
+  return std::clamp<i64>(std::ssize(request.nodes) / (16 * request.threads), 4, kChunkNodes);
+}
+
+template <class Id>
+void find_rows(const Csc<Id>& graph, std::span<const Id> nodes, Row* rows) {
+  for (const Id node : nodes) prefetch_far(graph.indptr, node), prefetch_far(graph.indptr + 1, node);
+  for (i64 i = 0; i < std::ssize(nodes); ++i) rows[i] = graph.row(nodes[i]);
+}
+
 // One chunk's nodes, and the edges picked for them so far.
 template <class Id>
 struct Chunk {
@@ -53,10 +66,7 @@ struct Chunk {
   // Where to write the weights of up to `count` further edges.
   float* room_for_weights(i64 count) { return weights.reserve(size + count, size) + size; }
 
-  void load_rows(const Csc<Id>& graph, Row* rows) const {
-    for (i64 i = 0; i < std::ssize(nodes); ++i) prefetch(graph.indptr, nodes[i]), prefetch(graph.indptr + 1, nodes[i]);
-    for (i64 i = 0; i < std::ssize(nodes); ++i) rows[i] = graph.row(nodes[i]);
-  }
+  void load_rows(const Csc<Id>& graph, Row* rows) const { find_rows(graph, nodes, rows); }
 
   void load_sources(const Csc<Id>& graph) {
     Id* out = sources.reserve(size);
@@ -68,8 +78,7 @@ struct Chunk {
 // pick(chunk) sets the chunk's ends, size, edges and sources, and its weights if `weighted`.
 template <class Id, class Pick>
 Hop<Id> collect_hop(const HopRequest<Id>& request, bool weighted, const Pick& pick) {
-  const i64 count = std::ssize(request.nodes);
-  const i64 grain = std::clamp<i64>(count / (16 * request.threads), 4, kChunkNodes);
+  const i64 count = std::ssize(request.nodes), grain = chunk_nodes(request);
   Hop<Id> hop;
   hop.indptr = Buffer<i64>(count + 1);
   hop.indptr[0] = 0;

@@ -1,8 +1,9 @@
 // Neighbor sampling: uniform, through an index of fixed weights, or by a scan of changing ones.
-#include <array>
 #include <numeric>
 
+#include "sampling/floyd.h"
 #include "sampling/race.h"
+#include "sampling/sized_hop.h"
 
 namespace distgnn {
 namespace {
@@ -33,6 +34,12 @@ void with_picks(i64* out, Row row, i64 fanout, const Use& use) {
   use(PickSet(list, fanout), fanout);
 }
 
+// Asks for the first of `stride` items at each of `places`. Only in so short a loop do the page walks overlap.
+template <class T>
+void prefetch_all(const T* array, const i64* places, i64 count, i64 stride = 1) {
+  for (i64 i = 0; i < count; ++i) prefetch_far(array, stride * places[i]);
+}
+
 template <class Id>
 class NeighborPick {
  public:
@@ -44,34 +51,22 @@ class NeighborPick {
         replace_(replace),
         index_(index) {}
 
-  void uniform(Chunk<Id>& chunk) const {
-    Row rows[kChunkNodes];
-    chunk.load_rows(graph_, rows);
-    pick_evenly(chunk, rows, graph_.indices);
-    chunk.load_sources(graph_);
+  Hop<Id> uniform() const {
+    return collect_sized_hop(
+        request_, false, [&](std::span<const Id> nodes, Row* rows) { find_rows(graph_, nodes, rows); },
+        [&](Row row) { return pick_count(row.size); },
+        [&](const SizedChunk<Id>& chunk) {
+          pick_evenly(chunk);
+          load_sources(chunk);
+        });
   }
 
-  void indexed(Chunk<Id>& chunk) const {
-    const EdgeIndex index = *index_;
-    Row slots[kChunkNodes];
-    for (const Id node : chunk.nodes) prefetch(index.starts, node), prefetch(index.counts, node);
-    for (i64 i = 0; i < std::ssize(chunk.nodes); ++i) {
-      check_range("node id", chunk.nodes[i], graph_.num_nodes);
-      slots[i] = index.row(chunk.nodes[i]);
-    }
-    if (request_.want_weights) {
-      for (const Id node : chunk.nodes) prefetch(index.totals, node);
-    }
-    bool handed_over[kChunkNodes] = {};
-    if (index.stride == 1) {
-      pick_evenly(chunk, slots, index.words);
-    } else if (index.stride == 2) {
-      pick_by_alias<2>(chunk, slots, handed_over);
-    } else {
-      pick_by_alias<3>(chunk, slots, handed_over);
-    }
-    index.offsets ? load_through_offsets(chunk) : load_indexed_sources(chunk);
-    if (request_.want_weights) weigh_indexed(chunk, slots, handed_over);
+  // Until load_through_offsets(), rows and edges are the index's slots.
+  Hop<Id> indexed() const {
+    return collect_sized_hop(
+        request_, request_.want_weights, [&](std::span<const Id> nodes, Row* rows) { find_slots(nodes, rows); },
+        [&](Row row) { return pick_count(row.size); },
+        [&](const SizedChunk<Id>& chunk) { vectorised([&] { pick_indexed(chunk); }); });
   }
 
   void scanned(Chunk<Id>& chunk) const {
@@ -93,96 +88,125 @@ class NeighborPick {
   bool takes_all(i64 size) const { return keeps_every_edge(size, fanout_, replace_); }
   i64 pick_count(i64 size) const { return takes_all(size) ? size : fanout_; }
 
-  // Sets the chunk's ends and size, and returns where its picks go. Touching each row of `array` in this short loop
-  // lets their page walks overlap, where the long loop that picks would meet them one at a time.
-  template <class T>
-  i64* lay_out(Chunk<Id>& chunk, const Row* rows, const T* array) const {
-    i64 total = 0;
-    for (i64 i = 0; i < std::ssize(chunk.nodes); ++i) {
-      prefetch(array, rows[i].begin + rows[i].size / 2);
-      chunk.ends[i] = total += pick_count(rows[i].size);
+  void find_slots(std::span<const Id> nodes, Row* rows) const {
+    const EdgeIndex index = *index_;
+    for (const Id node : nodes) prefetch_far(index.starts, node), prefetch_far(index.counts, node);
+    for (i64 i = 0; i < std::ssize(nodes); ++i) {
+      check_range("node id", nodes[i], graph_.num_nodes);
+      rows[i] = index.row(nodes[i]);
     }
-    i64* out = chunk.room(total);
-    chunk.size = total;
-    return out;
   }
 
-  // Picks with equal chances, and prefetches each pick's place in `array`.
-  template <class T>
-  void pick_evenly(Chunk<Id>& chunk, const Row* rows, const T* array) const {
-    const i64 fanout = fanout_;
-    i64* out = lay_out(chunk, rows, array);
-    for (i64 i = 0; i < std::ssize(chunk.nodes); ++i) {
+  void pick_indexed(const SizedChunk<Id>& chunk) const {
+    if (chunk.weights) {
+      for (const Id node : chunk.nodes) prefetch_far(index_->totals, node);
+    }
+    bool handed_over[kChunkNodes] = {};
+    if (index_->stride == 1) {
+      pick_evenly(chunk);
+      prefetch_all(index_->words, chunk.edges, chunk.size);
+    } else {
+      pick_by_alias(chunk, handed_over);
+    }
+    index_->offsets ? load_through_offsets(chunk) : load_indexed_sources(chunk);
+    if (chunk.weights) weigh_indexed(chunk, handed_over);
+  }
+
+  // Picks with equal chances.
+  __attribute__((noinline)) void pick_evenly(const SizedChunk<Id>& chunk) const {
+    static_assert(kSparePicks >= kMostLaneFanout);
+    const i64 fanout = fanout_, count = std::ssize(chunk.nodes);
+    const Row* rows = chunk.rows;
+    i64* out = chunk.edges;
+    const bool fit_lanes = std::all_of(rows, rows + count, [](Row row) { return row.size <= kLongestLaneRow; });
+    if (!replace_ && fanout > 0 && fanout <= kMostLaneFanout && fit_lanes) {
+      i64 ids[kChunkNodes];
+      for (i64 i = 0; i < count; ++i) ids[i] = graph_.id_of(chunk.nodes[i]);
+      return pick_distinct_in_lanes({rows, rows + count}, ids, key_, fanout, out);
+    }
+    for (i64 i = 0; i < count; ++i) {
       const Row row = rows[i];
       const u64 node_key = key_of(chunk.nodes[i]);
       if (takes_all(row.size)) {
-        prefetch_row(array, row);
         std::iota(out, out + row.size, row.begin);
       } else if (replace_) {
-        for (i64 j = 0; j < fanout; ++j) prefetch(array, out[j] = row.begin + draw_below(node_key, j, row.size));
+        for (i64 j = 0; j < fanout; ++j) out[j] = row.begin + draw_below(node_key, j, row.size);
       } else {
-        with_picks(out, row, fanout, [&](auto picks, auto count) {
-          pick_distinct(node_key, row.size, count, picks);
-          for (i64 j = 0; j < count; ++j) prefetch(array, out[j]);
-        });
+        PickSet picks({out, row.begin, 0}, fanout);
+        pick_distinct(node_key, row.size, fanout, picks);
       }
       out += pick_count(row.size);
     }
   }
 
-  // Each node's first draws are made some nodes early, to prefetch their words, and wait where its picks will go.
-  template <int kStride>
-  void pick_by_alias(Chunk<Id>& chunk, const Row* rows, bool* handed_over) const {
-    constexpr i64 kAhead = 12;
-    const auto* slots = reinterpret_cast<const std::array<u32, kStride>*>(index_->words);
-    const i64 fanout = fanout_, count = std::ssize(chunk.nodes);
-    i64* const first_out = lay_out(chunk, rows, slots);
-    float* const weights = request_.want_weights ? chunk.weights.reserve(chunk.size) : nullptr;
-    for (i64 ahead = 0, i = -kAhead; i < count; ++ahead, ++i) {
-      if (ahead < count) {
-        const Row row = rows[ahead];
-        i64* out = first_out + chunk.ends[ahead] - pick_count(row.size);
-        if (takes_all(row.size)) {
-          prefetch_row(slots, row);
-          std::iota(out, out + row.size, row.begin);
-        } else {
-          const u64 node_key = key_of(chunk.nodes[ahead]);
-          for (i64 j = 0; j < fanout; ++j) {
-            out[j] = static_cast<i64>(draw64(node_key, j));
-            prefetch(slots, row.begin + alias_slot(out[j], row.size));
-          }
+  // Makes every row's first `fanout` draws, which wait where its picks will go until their words have been fetched.
+  // Rows whose draws repeat an edge go on last, by when the words of their next draws have been fetched too.
+  void pick_by_alias(const SizedChunk<Id>& chunk, bool* handed_over) const {
+    const i64 fanout = fanout_, count = std::ssize(chunk.nodes), stride = index_->stride;
+    const Row* const rows = chunk.rows;
+    Positions scratch(chunk.size);
+    i64 *const out = chunk.edges, *const first_reads = scratch.data();
+    for (i64 i = 0, e = 0; i < count; ++i) {
+      const Row row = rows[i];
+      if (takes_all(row.size)) {
+        for (i64 j = 0; j < row.size; ++j, ++e) out[e] = first_reads[e] = row.begin + j;
+        continue;
+      }
+      const u64 node_key = key_of(chunk.nodes[i]);
+      for (i64 j = 0; j < fanout; ++j, ++e) {
+        const u64 draw = draw64(node_key, j);
+        out[e] = static_cast<i64>(draw);
+        first_reads[e] = row.begin + alias_slot(draw, row.size);
+      }
+    }
+    prefetch_all(index_->words + 1, first_reads, chunk.size, stride);
+
+    struct Unfinished {
+      i64 place, picked;
+    } unfinished[kChunkNodes];
+    i64 num_unfinished = 0;
+    for (i64 i = 0; i < count; ++i) {
+      const Row row = rows[i];
+      if (takes_all(row.size)) continue;
+      with_picks(out + chunk.ends[i] - fanout, row, fanout, [&](auto picks, auto draws) {
+        if (row.size <= kLongestAliasRow) [[likely]] {
+          for (i64 j = 0; j < draws; ++j) accept(picks.out[j], row, picks);
         }
-      }
-      if (i >= 0 && !takes_all(rows[i].size)) {
-        const i64 first = chunk.ends[i] - fanout;
-        with_picks(first_out + first, rows[i], fanout, [&](auto picks, auto count) {
-          finish_alias_pick<kStride>(chunk.nodes[i], rows[i], count, picks);
-          if (picks.count < count) [[unlikely]] {
-            hand_over(chunk.nodes[i], rows[i], picks, weights ? weights + first : nullptr);
-            handed_over[i] = true;
-          }
-        });
-      }
+        if (picks.count == draws) return;
+        unfinished[num_unfinished++] = {i, picks.count};
+        const u64 node_key = key_of(chunk.nodes[i]);
+        for (i64 j = draws; j <= 2 * draws - picks.count; ++j) {
+          prefetch_far(index_->words + 1, stride * (row.begin + alias_slot(draw64(node_key, j), row.size)));
+        }
+      });
+    }
+
+    for (const auto [i, picked] : std::span(unfinished, num_unfinished)) {
+      const Row row = rows[i];
+      const i64 first = chunk.ends[i] - fanout;
+      const u64 node_key = key_of(chunk.nodes[i]);
+      const i64 tries = row.size <= kLongestAliasRow ? alias_tries(fanout) : 0;
+      with_picks(out + first, row, fanout, [&, picked = picked, i = i](auto picks, auto) {
+        while (picks.count < picked) picks.add(picks.out[picks.count] - row.begin);
+        for (i64 j = fanout; picks.count < fanout && j < tries; ++j) accept(draw64(node_key, j), row, picks);
+        if (picks.count < fanout) [[unlikely]] {
+          hand_over(chunk.nodes[i], row, picks, chunk.weights ? chunk.weights + first : nullptr);
+          handed_over[i] = true;
+        }
+      });
     }
   }
 
-  // Leaves fewer than `fanout` picks where the table keeps drawing the same edges.
-  template <int kStride, class Count, class Picks>
-  void finish_alias_pick(Id node, Row row, Count fanout, Picks& picks) const {
-    if (row.size > kLongestAliasRow) [[unlikely]] return;
-    const u32* words = index_->words + kStride * row.begin;
-    const u32 size = static_cast<u32>(row.size);
-    const int coin_bits = alias_coin_bits(size);
-    const auto accept = [&, replace = replace_](u64 draw) {
-      const u32 first = alias_slot(draw, size);
-      const u32 slot = std::min(alias_resolve(draw, first, words[kStride * first + 1], coin_bits), size - 1);
-      prefetch(words, kStride * slot);
-      if (replace || !picks.has(slot)) [[likely]] picks.add(slot);
-    };
-    for (i64 j = 0; j < fanout; ++j) accept(picks.out[j]);
-    if (picks.count == fanout) return;
-    const u64 node_key = key_of(node);
-    for (i64 j = fanout; picks.count < fanout && j < alias_tries(fanout); ++j) accept(draw64(node_key, j));
+  // Adds the slot that the row's alias table gives for `draw`, unless that would be a repeat.
+  template <class Picks>
+  void accept(u64 draw, Row row, Picks& picks) const {
+    const i64 stride = index_->stride;
+    const u32* words = index_->words + stride * row.begin;
+    const u32 size = static_cast<u32>(row.size), first = alias_slot(draw, size);
+    const u32 slot = std::min(alias_resolve(draw, first, words[stride * first + 1], alias_coin_bits(size)), size - 1);
+    prefetch_far(words, stride * slot);
+    prefetch_far(words, stride * slot + stride - 1);  // a slot may straddle two lines
+    if (replace_ || !picks.has(slot)) [[likely]] picks.add(slot);
   }
 
   // Completes the picks by a scan of the row without the edges that are picked already. Writes the edge weights of
@@ -212,16 +236,18 @@ class NeighborPick {
   }
 
   // The edge weights of the rows that were not handed over, whose picks stand in the order of their draws.
-  void weigh_indexed(Chunk<Id>& chunk, const Row* rows, const bool* handed_over) const {
+  void weigh_indexed(const SizedChunk<Id>& chunk, const bool* handed_over) const {
+    const Row* rows = chunk.rows;
     // Reading the weights in a short loop of its own lets their cache misses overlap.
-    const i64 *picks = chunk.edges.data(), count = chunk.size;
+    const i64 *picks = chunk.edges, count = chunk.size;
     Buffer<float> weights(count);
     if (index_->stride == 3) {
       for (i64 e = 0; e < count; ++e) weights[e] = float_of(index_->words[3 * picks[e] + 2]);
     } else {
+      prefetch_all(request_.weights.prob, picks, count);
       for (i64 e = 0; e < count; ++e) weights[e] = request_.weights.prob[picks[e]];
     }
-    float* out = chunk.weights.data();
+    float* out = chunk.weights;
     for (i64 i = 0; i < std::ssize(chunk.nodes); ++i) {
       if (handed_over[i]) continue;
       const i64 end = chunk.ends[i], begin = end - pick_count(rows[i].size);
@@ -235,25 +261,28 @@ class NeighborPick {
     }
   }
 
-  void load_indexed_sources(Chunk<Id>& chunk) const {
-    Id* sources = chunk.sources.reserve(chunk.size);
-    const i64* slots = chunk.edges.data();
-    const u32* words = index_->words;
-    for (i64 i = 0, count = chunk.size, stride = index_->stride; i < count; ++i) sources[i] = words[slots[i] * stride];
+  void load_sources(const SizedChunk<Id>& chunk) const {
+    prefetch_all(graph_.indices, chunk.edges, chunk.size);
+    for (i64 e = 0, count = chunk.size; e < count; ++e) chunk.sources[e] = graph_.indices[chunk.edges[e]];
+  }
+
+  void load_indexed_sources(const SizedChunk<Id>& chunk) const {
+    const i64 count = chunk.size, stride = index_->stride;
+    for (i64 e = 0; e < count; ++e) chunk.sources[e] = index_->words[chunk.edges[e] * stride];
   }
 
   // Turns the chunk's slots into edge positions on the way.
-  void load_through_offsets(Chunk<Id>& chunk) const {
+  void load_through_offsets(const SizedChunk<Id>& chunk) const {
     Row rows[kChunkNodes];
-    chunk.load_rows(graph_, rows);
+    find_rows(graph_, chunk.nodes, rows);
     for (i64 i = 0, e = 0; i < std::ssize(chunk.nodes); ++i) {
       for (; e < chunk.ends[i]; ++e) {
         const i64 offset = index_->words[chunk.edges[e] * index_->stride];
         check_range("the sampling index's edge", offset, rows[i].size);
-        prefetch(graph_.indices, chunk.edges[e] = rows[i].begin + offset);
+        chunk.edges[e] = rows[i].begin + offset;
       }
     }
-    chunk.load_sources(graph_);
+    load_sources(chunk);
   }
 
   const HopRequest<Id>& request_;
@@ -269,8 +298,8 @@ class NeighborPick {
 template <class Id>
 Hop<Id> pick_neighbors(const HopRequest<Id>& request, u64 key, bool replace, const EdgeIndex* index) {
   const NeighborPick<Id> pick(request, key, replace, index);
-  if (!request.weights) return collect_hop(request, false, [&](Chunk<Id>& chunk) { pick.uniform(chunk); });
-  if (index) return collect_hop(request, request.want_weights, [&](Chunk<Id>& chunk) { pick.indexed(chunk); });
+  if (!request.weights) return pick.uniform();
+  if (index) return pick.indexed();
   return collect_hop(request, request.want_weights, [&](Chunk<Id>& chunk) { pick.scanned(chunk); });
 }
 

@@ -1,10 +1,11 @@
-// Numbers ids in first-seen order, in parallel and without atomics or a table of all nodes.
+// Numbers ids in first-seen order. Where they are a good part of a graph's nodes, a table of all nodes does that.
 //
-// The ids are cut into pieces, and each piece is sorted into buckets by the ids' low bits. A bucket's ids then fit
-// a direct table in a core's own cache, which gives each id the place where it first occurs. An id's label is the
-// number of first occurrences before that place, read off a bitmap.
+// Otherwise it is done in parallel and without atomics. The ids are cut into pieces, and each piece is sorted into
+// buckets by the ids' low bits. A bucket's ids then fit a direct table in a core's own cache, which gives each id the
+// place where it first occurs. An id's label is the number of first occurrences before that place, read off a bitmap.
 #include <atomic>
 #include <bit>
+#include <cstring>
 
 #include "sampling/hop.h"
 
@@ -187,10 +188,48 @@ class Relabeller {
   Relabelled<Id> out_;
 };
 
+template <class Id>
+Relabelled<Id> relabel_by_table(std::span<const Id> known, std::span<const Id> ids, i64 num_nodes, int threads) {
+  constexpr u32 kUnseen = ~0u;
+  constexpr i64 kAhead = 128;
+  const i64 num_known = std::ssize(known), num_ids = std::ssize(ids);
+  check_block_size(num_known + num_ids);
+  Buffer<u32> table(num_nodes);
+  u32* labels = table.data();
+  parallel_ranges(threads, num_nodes, 1 << 17,
+                  [=](i64 begin, i64 end) { std::memset(labels + begin, 0xff, (end - begin) * sizeof(u32)); });
+  for (i64 i = 0; i < num_known; ++i) {
+    if (i + kAhead < num_known) prefetch_far(labels, known[i + kAhead]);
+    check_range("node id", known[i], num_nodes);
+    labels[known[i]] = static_cast<u32>(i);
+  }
+
+  // Whether an id is new cannot be predicted, so each is appended, and a repeat is overwritten by the next.
+  Buffer<i32> indices(num_ids);
+  Buffer<Id> added(std::min(num_ids, num_nodes + 1));
+  i64 num_added = 0;
+  for (i64 i = 0; i < num_ids; ++i) {
+    if (i + kAhead < num_ids) prefetch_far(labels, ids[i + kAhead]);
+    const Id id = ids[i];
+    check_range("node id", id, num_nodes);
+    const u32 found = labels[id];
+    indices[i] = labels[id] = std::min(found, static_cast<u32>(num_known + num_added));
+    added[num_added] = id;
+    num_added += found == kUnseen;
+  }
+
+  Buffer<Id> nodes(num_known + num_added);
+  std::copy_n(added.data(), num_added, std::copy(known.begin(), known.end(), nodes.data()));
+  return {std::move(nodes), std::move(indices)};
+}
+
 }  // namespace
 
 template <class Id>
 Relabelled<Id> relabel(std::span<const Id> known, std::span<const Id> ids, i64 num_nodes, int threads) {
+  // The table takes about a third of the buckets' work, but must be cleared, and only one thread can fill it in.
+  const bool table_pays = num_nodes <= std::min<i64>(32 * std::ssize(ids), 1 << 23) && threads < 4;
+  if (table_pays) return relabel_by_table(known, ids, num_nodes, threads);
   return Relabeller<Id>(known, ids, num_nodes, threads).run();
 }
 

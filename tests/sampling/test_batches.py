@@ -1,4 +1,5 @@
 import hashlib
+import mmap
 import multiprocessing
 import pickle
 import threading
@@ -104,9 +105,34 @@ def test_a_nodes_picks_do_not_depend_on_the_other_seeds(mode):
         assert whole.blocks[layer].key == parts[0].blocks[layer].key != whole.blocks[1 - layer].key
 
 
-@pytest.mark.parametrize("dtype", [np.int32, np.int64])
-def test_relabelling_many_ids_matches_a_dict(dtype):
-    rng, limit = np.random.default_rng(0), 2**31 - 1 if dtype == np.int32 else 2**33
+@pytest.mark.parametrize("fanout", [1, 5, 32, 33])
+def test_uniform_picks_are_those_of_floyds_algorithm(fanout, instruction_sets):
+    sizes = [*range(70), 2**32 - 1, 5000, 2**32 + 40]
+    indptr = np.cumsum([0, *sizes])
+    zeros = mmap.mmap(-1, 4 * indptr[-1], mmap.MAP_PRIVATE, mmap.PROT_READ)  # takes no memory
+    graph = indptr, np.frombuffer(zeros, np.int32), None, None
+
+    def floyd(node):
+        size, slots = sizes[node], []
+        if size <= fanout:
+            return list(range(size))
+        for turn, last in enumerate(range(size - fanout, size)):
+            slot = _native.draw(_native.draw(7, node), turn) * (last + 1) >> 64
+            slots.append(last if slot in slots else slot)
+        return slots
+
+    nodes = np.array([*range(72)] * 9 + [72], np.int32)  # enough for chunks of more rows than a vector has lanes
+    by_node = [[indptr[node] + slot for slot in floyd(node)] for node in range(len(sizes))]
+    for _ in instruction_sets:
+        offsets, _, positions, _ = _native.pick_neighbors(graph, nodes, fanout, True, False, 1, 7, False, None)
+        assert [row.tolist() for row in np.split(positions, offsets[1:-1])] == [by_node[node] for node in nodes]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "limit"), [(np.int32, 70_000), (np.int64, 70_000), (np.int32, 2**31 - 1), (np.int64, 2**33)]
+)
+def test_relabelling_many_ids_matches_a_dict(dtype, limit):
+    rng = np.random.default_rng(0)
     pool = np.unique(rng.integers(0, limit, 60_000)).astype(dtype)
     known, ids = rng.permutation(pool)[:20_000], rng.choice(pool, 100_001)
     nodes, indices = _native.relabel(known, ids, limit, 3)
