@@ -1,5 +1,7 @@
 #include "sampling/rejection.h"
 
+#include <memory>
+
 #include "common/prefetch.h"
 #include "sampling/race.h"
 #include "sampling/slot_set.h"
@@ -14,13 +16,6 @@ RowBound bound_of(RowScan& scan, Weights weights) {
   return {total_weight(scan), float_of(highest), eligible};
 }
 
-// A loop this short lets the rows' page walks overlap, where a long one would meet them one at a time.
-template <class T>
-void touch_rows(const T* edge_array, const Row* rows, i64 count) {
-  if (!edge_array) return;
-  for (i64 i = 0; i < count; ++i) prefetch_far(edge_array, rows[i].begin + rows[i].size / 2);
-}
-
 // A row that is making trials. It draws them kLanes at a time, as vectors.
 struct TryingRow {
   Row row;
@@ -28,8 +23,8 @@ struct TryingRow {
   u32 made = 0, most;
   i64* accepted;  // offsets in the row, with room for kLanes more than the fanout
   i64 count = 0;
-  u32 offsets[kLanes] = {};
-  float thresholds[kLanes] = {};
+  u32 offsets[kLanes];
+  float thresholds[kLanes];
 
   TryingRow(Row row, Trials trials, u32 most, i64* room) : row(row), trials(trials), most(most), accepted(room) {}
 
@@ -63,13 +58,12 @@ struct TryingRow {
   template <class WeightAt>
   void keep_accepted(const WeightAt& weight_at) {
     i64* out = accepted + count;
-    i64 kept = 0;
-#pragma GCC unroll 16
+#pragma GCC unroll 4
     for (i32 lane = 0; lane < kLanes; ++lane) {
-      out[kept] = offsets[lane];
-      kept += weight_at(offsets[lane]) >= thresholds[lane];
+      *out = offsets[lane];
+      out += weight_at(offsets[lane]) >= thresholds[lane];
     }
-    count += kept;
+    count = out - accepted;
   }
 
   void drop_repeats(i64 fanout) {
@@ -103,23 +97,30 @@ class RejectionPick {
     chunk.room(whole_row_edges + drawing * fanout_);
     if (request_.want_weights) chunk.room_for_weights(whole_row_edges + drawing * fanout_);
 
-    touch_rows(request_.weights.prob, rows, count);
+    // Prefetches in a short loop of their own let the rows' page walks overlap.
+    for (i64 i = 0; i < count && request_.weights.prob; ++i) {
+      prefetch_far(request_.weights.prob, rows[i].begin + rows[i].size / 2);
+    }
     const Buffer<TryingRow> trying(drawing);
     const Buffer<i64> accepted(drawing * (fanout_ + kLanes));
     for (i64 i = 0, place = 0; i < count; ++i) {
       if (takes_all(bounds[i])) {
         prefetch_row(request_.weights.prob, rows[i]);
         prefetch_row(request_.weights.mask, rows[i]);
+        prefetch_far(request_.graph.indices, rows[i].begin);
         continue;
       }
       const Trials trials(key_of(chunk.nodes[i]), rows[i].size, bounds[i]);
       const u32 most = most_trials(rows[i].size, fanout_, bounds[i]);
-      trying[place] = TryingRow(rows[i], trials, most, &accepted[place * (fanout_ + kLanes)]);
+      std::construct_at(&trying[place], rows[i], trials, most, &accepted[place * (fanout_ + kLanes)]);
       ++place;
     }
-    make_trials({trying.data(), static_cast<size_t>(drawing)});
+    const std::span tried(trying.data(), drawing);
+    make_trials(tried);
+    for (const TryingRow& each : tried) {
+      for (i64 j = 0; j < each.count; ++j) prefetch_far(request_.graph.indices, each.row.begin + each.accepted[j]);
+    }
 
-    touch_rows(request_.graph.indices, rows, count);
     RowScan scan;
     for (i64 i = 0, place = 0; i < count; ++i) {
       if (!takes_all(bounds[i])) {
@@ -174,7 +175,6 @@ class RejectionPick {
     DrawWeigher weigher(bound.total, bound.eligible, fanout_);
     for (i64 j = 0; j < picked; ++j) {
       const i64 edge = out[j] = row.begin + tried.accepted[j];
-      prefetch_far(request_.graph.indices, edge);
       if (parts) parts[j] = weigher.next(request_.weights.prob[edge]);
     }
     chunk.size += picked;
