@@ -4,16 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from tests import timed_support
+
 START, DAYS = np.datetime64("2023-01-01"), 600
-QUICK = {
-    "model.hidden": 8,
-    "sampler.fanouts": [3, 2],
-    "train.batch_size": 256,
-    "train.epochs": 2,
-    "train.precision": "float64",
-    "train.device": "cpu",
-    "cluster.mode": "local",
-}
+QUICK = timed_support.QUICK | {"train.batch_size": 256}
 
 
 def day(number):

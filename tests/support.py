@@ -83,15 +83,6 @@ def tiny_ogb(folder, nodes=40, train=7, **changes):
     return write_ogb(folder, **parts | changes)
 
 
-def to_the_end(work):
-    """What a generator returns."""
-    try:
-        while True:
-            next(work)
-    except StopIteration as end:
-        return end.value
-
-
 def records(folder):
     return [json.loads(line) for line in (Path(folder) / "metrics.jsonl").read_text().splitlines()]
 

@@ -141,7 +141,6 @@ class Run:
         self.steps_per_epoch = spec.steps_per_epoch
         self._plan = Plan(
             spec=spec,
-            steps_per_epoch=self.steps_per_epoch,
             eval=config.eval,
             run=config.run,
             max_retries=config.cluster.max_retries,

@@ -18,7 +18,6 @@ class Plan:
     """
 
     spec: TrainerSpec
-    steps_per_epoch: int
     eval: EvalConfig
     run: RunConfig
     max_retries: int
@@ -27,6 +26,10 @@ class Plan:
     initial_rows: tuple[SavedRows, ShardFolder] | None = None
     ids: Arrays = field(default_factory=dict)  # for the checkpoints
     code: dict[str, str] = field(default_factory=dict)  # likewise
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.spec.steps_per_epoch
 
     @property
     def last_step(self) -> int:

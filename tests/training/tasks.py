@@ -3,8 +3,7 @@
 import numpy as np
 import torch
 
-from distgnn.training.tasks.task import Step
-from tests.support import to_the_end
+from distgnn.training.tasks.task import Step, finished
 
 
 class TableModel:
@@ -30,7 +29,7 @@ class TableModel:
 
 def scored(task, store, table, splits=("valid", "test"), every_metric=True):
     model = TableModel(table, task.scored_nodes(store, list(splits)), task.build_head(), splits)
-    return to_the_end(task.score(model, store, list(splits), every_metric))
+    return finished(task.score(model, store, list(splits), every_metric))
 
 
 def summed_loss(task, outputs, seeds, own=None):

@@ -14,8 +14,8 @@ from distgnn.training.tasks.known_links import Sources, Targets, graph_edges, ta
 from distgnn.training.tasks.link_ranking import FilteredRanks, Lists
 from distgnn.training.tasks.link_search import Ranker, search_alone
 from distgnn.training.tasks.searches import Search
+from distgnn.training.tasks.task import finished
 from tests.data.tables import config_of
-from tests.support import to_the_end
 
 RNG = np.random.default_rng(0)
 
@@ -44,7 +44,7 @@ def triples(tmp_path_factory):
 
 
 def measured(metrics, names, table, decoder=None):
-    return to_the_end(metrics.measure(names, Ranker(decoder or DotDecoder(), lambda nodes: table[nodes], Group())))
+    return finished(metrics.measure(names, Ranker(decoder or DotDecoder(), lambda nodes: table[nodes], Group())))
 
 
 @pytest.mark.parametrize("tile", [300, 1 << 16])
@@ -118,8 +118,8 @@ def test_a_validation_during_training_ranks_a_bounded_number_of_sources(triples,
     monkeypatch.setattr(link_ranking, "FEWEST_VALIDATED", 2)
     table, read = RNG.normal(size=(12, 3)), []
     ranker = Ranker(DotDecoder(), lambda nodes: read.append(len(nodes)) or table[nodes], Group())
-    to_the_end(FilteredRanks(triples, "valid", 3, is_final=False).measure(["mrr"], ranker))
-    to_the_end(Lists(triples, "valid", 3, is_final=False).measure(["recall@2"], ranker))
+    finished(FilteredRanks(triples, "valid", 3, is_final=False).measure(["mrr"], ranker))
+    finished(Lists(triples, "valid", 3, is_final=False).measure(["recall@2"], ranker))
     assert set(read) == {1, 5, 12}  # one for the width, the sources, and the candidates
 
 

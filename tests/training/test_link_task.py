@@ -14,9 +14,8 @@ from distgnn.sampling.link_config import LOSSES, LinkConfig
 from distgnn.training.tasks import link_scoring
 from distgnn.training.tasks.link_negatives import Negatives
 from distgnn.training.tasks.links import Links
-from distgnn.training.tasks.task import Options
+from distgnn.training.tasks.task import Options, finished
 from tests.link_support import both_ways, distinct_edges, outline
-from tests.support import to_the_end
 from tests.training import tasks
 
 NODES, DIM = 200, 3
@@ -54,7 +53,7 @@ def score(metric, embeddings=EMBEDDINGS, **negatives):
     task, store = links(metric), outline([], NODES, valid=VALID, **negatives)
     model = tasks.TableModel(embeddings, task.scored_nodes(store, ["valid"]), task.build_head())
     with mock.patch.object(link_scoring, "PART", 300):
-        scores = to_the_end(task.score(model, store, ["valid"], every_metric=False)).scores
+        scores = finished(task.score(model, store, ["valid"], every_metric=False)).scores
     assert model.most_rows * DIM <= 300
     return scores["valid"][metric]
 

@@ -15,8 +15,7 @@ from distgnn.training.config import TrainConfig
 from distgnn.training.tasks import classification, metrics
 from distgnn.training.tasks.choice import choose_task, task_from
 from distgnn.training.tasks.metric_names import check_metric
-from distgnn.training.tasks.task import Options
-from tests.support import to_the_end
+from distgnn.training.tasks.task import Options, finished
 from tests.training import tasks
 
 TRAIN, VALID, TEST = np.arange(200), np.arange(200, 400), np.arange(400, 600)
@@ -116,9 +115,9 @@ def test_many_classes_are_scored_in_narrow_tables_with_the_same_result(labels, m
     monkeypatch.setattr(classification, "LAYER_WIDTH", 2)
     monkeypatch.setattr(classification, "TABLE_NUMBERS", 1)
     model, helper = (tasks.TableModel(outputs_for(labels), np.arange(200, 600)) for _ in range(2))
-    assert to_the_end(task.score(model, store, ["valid", "test"], True)) == whole
+    assert finished(task.score(model, store, ["valid", "test"], True)) == whole
     assert max(model.widths) < task.out_dim
-    to_the_end(task.score(helper, store, [], True))
+    finished(task.score(helper, store, [], True))
     assert helper.widths == model.widths  # or the trainers would wait for each other
 
 

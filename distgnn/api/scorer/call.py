@@ -126,9 +126,10 @@ class Call:
         try:
             with self._rows() as overlaid:
                 rows = _Counted(overlaid, self, None if most_entries is None else reached + most_entries)
-                if seeds.times is None:
+                times = seeds.all_times
+                if times is None:
                     return build_batch(engine, rows, nodes, requests)
-                times = np.repeat(seeds.times.astype(np.int64), seeds.nodes.shape[1])
+                times = times.astype(np.int64, copy=False)
                 return build_timed_batch(engine, rows, nodes, times, requests, degrees=run.picker.gives_degrees)
         except TooLarge:
             self._reached = reached

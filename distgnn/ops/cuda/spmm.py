@@ -56,7 +56,7 @@ def tile_for(state: str, width: int, pack: int) -> Tile:
 
 
 def _spmm_variants() -> list[tuple[str, torch.dtype, int, int, bool]]:
-    variants = []
+    variants: list[tuple[str, torch.dtype, int, int, bool]] = []
     for state in _STATE_BYTES:
         for dtype in FLOATS[:2] if state == "Exponentials" else FLOATS:
             tiles = [tile_for(state, lanes * pack, pack) for pack in (1, PACK[dtype]) for lanes in (1, 32, 64, 128)]

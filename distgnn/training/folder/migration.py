@@ -19,7 +19,6 @@ FORMAT_1_VALUES: dict[str, Any] = {
     "model.embedding_dropout": 0.0,
     "sampler.unbiased": False,
 }
-REMOVED_KEYS: tuple[str, ...] = ()
 
 
 def migrated_config(saved: dict[str, Any], version: int) -> dict[str, Any]:
@@ -28,9 +27,6 @@ def migrated_config(saved: dict[str, Any], version: int) -> dict[str, Any]:
         config["sampler"].setdefault("changed_pick", "quickselect")  # the only one, before there was this key
     if version > 1:
         return config
-    for key in REMOVED_KEYS:
-        section, name = key.split(".")
-        config.get(section, {}).pop(name, None)
     for key, value in FORMAT_1_VALUES.items():
         section, name = key.split(".")
         if config.setdefault(section, {}).get(name) is None:

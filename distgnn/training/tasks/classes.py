@@ -12,9 +12,10 @@ import numpy as np
 from distgnn.graph import Outline, Seeds
 from distgnn.training.tasks import metrics
 from distgnn.training.tasks.classification import Classification, Tally
+from distgnn.training.tasks.node_columns import node_columns
 from distgnn.training.tasks.own_loss import checked_losses
 from distgnn.training.tasks.query import Columns, Predictor
-from distgnn.training.tasks.task import Model, Reporting, Scored, Step, node_columns
+from distgnn.training.tasks.task import Model, Reporting, Scored, Step
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -44,7 +45,7 @@ class Classes(Classification):
         return bool(((labels >= 0) & (labels < self.num_outputs)).all())
 
     def tally(self, seeds: Seeds) -> Tally:
-        labels = seeds.labels if self.names else []  # `inspect` needs no labels
+        labels = seeds.labels if self.names else np.empty(0, np.int64)  # `inspect` needs no labels
         counts = np.bincount(labels, minlength=self.num_outputs)
         return Tally(counts, len(seeds) - counts)
 

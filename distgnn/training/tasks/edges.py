@@ -17,11 +17,12 @@ from distgnn.training.tasks import link_defaults
 from distgnn.training.tasks.asked import asked_seeds, key_columns
 from distgnn.training.tasks.classes import Classes
 from distgnn.training.tasks.labels import SeveralLabels
+from distgnn.training.tasks.node_columns import embedding_columns
 from distgnn.training.tasks.nodes import NodeTask
 from distgnn.training.tasks.number import Number
 from distgnn.training.tasks.pair_history import HISTORY_DIM, TIMED_PAIR_DEFAULTS, history_columns
 from distgnn.training.tasks.query import Columns, Predictor, Query
-from distgnn.training.tasks.task import Options, Step, Wording, embedding_columns
+from distgnn.training.tasks.task import Options, Step, Wording
 from distgnn.training.tasks.two_classes import TwoClasses
 
 if TYPE_CHECKING:

@@ -21,18 +21,9 @@ from distgnn.training.tasks import link_defaults, link_metrics
 from distgnn.training.tasks.link_negatives import Negatives
 from distgnn.training.tasks.link_ranking import Lists
 from distgnn.training.tasks.metric_names import cutoff, family, is_of_lists
+from distgnn.training.tasks.node_columns import embedding_columns
 from distgnn.training.tasks.query import Columns, Lookup, Predictor, Query
-from distgnn.training.tasks.task import (
-    SCORED_SPLITS,
-    Model,
-    Options,
-    Reporting,
-    Scored,
-    Step,
-    Task,
-    Wording,
-    embedding_columns,
-)
+from distgnn.training.tasks.task import SCORED_SPLITS, Model, Options, Reporting, Scored, Step, Task, Wording
 
 if TYPE_CHECKING:
     from torch import Tensor

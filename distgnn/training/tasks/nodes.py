@@ -16,8 +16,9 @@ from distgnn.graph import Outline, Seeds
 from distgnn.graph.arrays import id_dtype, slices
 from distgnn.sampling.schedule import Order, shuffled_training_seeds
 from distgnn.training.tasks.asked import asked_seeds, key_columns, split_rows
+from distgnn.training.tasks.node_columns import node_columns
 from distgnn.training.tasks.query import Columns, Predictor, Query, Reduce
-from distgnn.training.tasks.task import Model, Reporting, Task, Wording, node_columns
+from distgnn.training.tasks.task import Model, Reporting, Task, Wording
 
 # A table of outputs holds at most this many numbers, unless it is no wider than a hidden layer tends to be. Outputs
 # beyond that are computed in several passes.
