@@ -165,9 +165,15 @@ def with_heads(x: Tensor, head_dims: int = 0) -> Tensor:
     return x.reshape(shape[0], heads, width)
 
 
-def split_reductions(out: Tensor, reduce: str | Sequence[str], like: Tensor) -> Tensor | tuple[Tensor, ...]:
-    """Give each reduction in a primitive's result the shape of `like`'s rows: one tensor, or a tuple for a list."""
+def reduce_rows(
+    pattern: Pattern, x: Tensor, reduce: str | Sequence[str], values: Tensor | None = None, head_dims: int = 0
+) -> Tensor | tuple[Tensor, ...]:
+    """`pattern.reduce` with results whose rows are shaped like x's: one tensor, or a tuple for a list."""
+    if reduce == "sum" and x.dim() == 2 + head_dims:
+        return pattern.multiply(x, values)
+    out = pattern.reduce(with_heads(x, head_dims), reductions_of(reduce), values)
+    shape = pattern.num_rows, *x.shape[1:]
     if isinstance(reduce, str):
-        return out.view(out.shape[0], *like.shape[1:])
+        return out.view(*shape)
     # Not unbind, whose results refuse to be changed in place.
-    return tuple(out[:, k].view(out.shape[0], *like.shape[1:]) for k in range(out.shape[1]))
+    return tuple(out[:, k].view(*shape) for k in range(out.shape[1]))

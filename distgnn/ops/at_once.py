@@ -8,7 +8,7 @@ converts the arguments or says what is wrong with them.
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, get_num_threads
 from torch.autograd import _profiler_enabled
 from torch.nn import Parameter
 
@@ -16,25 +16,28 @@ from distgnn import _native
 from distgnn.graph.batch import Block
 from distgnn.ops import cpu, direct
 from distgnn.ops.arguments import pattern_of
+from distgnn.ops.cpu import CODES
 from distgnn.ops.primitives import accumulator
 
 # What a wrong argument raises on the way to the kernel.
 _REFUSALS = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
+_reduce_rows = _native.sparse.reduce_rows
+
 
 def spmm(adj: Any, x: Any, reduce: Any, values: Any) -> Tensor | None:
-    own_values = values is None and type(adj) is not Block
-    weights = adj if own_values else values
-    if type(reduce) is not str or not _applies(x) or not (weights is None or _is_plain(weights)):
+    if not _applies(x):
         return None
     try:
-        rows, cols, compressed, num_rows, num_cols = _matrix(adj)
-        shape = x.shape
-        if own_values:
+        if values is not None:
+            if not _is_plain(values) or (values.dim() == 2 and values.shape[1] != x.shape[1]):
+                return None
+        elif type(adj) is not Block:
+            if not _is_plain(adj):
+                return None
             values = adj._values() if adj.is_sparse else adj.values()
-        elif values is not None and values.dim() == 2 and values.shape[1] != shape[1]:
-            return None
-        return cpu.reduce_rows(rows, cols, compressed, num_rows, values, x, reduce) if shape[0] == num_cols else None
+        rows, cols, compressed, num_rows, num_cols = _matrix(adj)
+        return _reduce_rows(rows, cols, compressed, num_rows, num_cols, values, x, CODES[reduce], get_num_threads())
     except _REFUSALS:
         return None
 
@@ -54,20 +57,38 @@ def sddmm(adj: Any, a: Any, b: Any) -> Tensor | None:
     return out
 
 
+def sampled_addmm(input: Any, mat1: Any, mat2: Any, beta: float, alpha: float) -> Tensor | None:
+    if not (_applies(input) and _is_plain(mat1) and _is_plain(mat2)) or input.layout is not torch.sparse_csr:
+        return None
+    if not mat1.dim() == mat2.dim() == 2 or mat1.dtype != input.dtype or Tensor in (type(alpha), type(beta)):
+        return None
+    if (products := sddmm(input, mat1, mat2.t())) is None:
+        return None
+    if alpha != 1:
+        products.mul_(alpha)
+    result = input.clone()
+    values = result.values()
+    if beta == 0:
+        values.copy_(products)
+    else:
+        torch.add(products, values, alpha=beta, out=values)
+    return result
+
+
 def reduce_entries(rows: Any, compressed: bool, num_rows: int, x: Any, reduce: Any) -> Tensor | None:
     """The reduction of x, which has a row for each entry, by offsets or by each entry's row."""
-    if type(reduce) is not str or not _applies(x) or type(rows) is not Tensor:
+    if not _applies(x) or type(rows) is not Tensor:
         return None
     try:
-        return cpu.reduce_rows(rows, None, compressed, num_rows, None, x, reduce)
+        return _reduce_rows(rows, None, compressed, num_rows, x.shape[0], None, x, CODES[reduce], get_num_threads())
     except _REFUSALS:
         return None
 
 
 def _applies(x: Any) -> bool:
-    if direct.watched() or not _is_plain(x):
+    if direct.watched() or _profiler_enabled():  # a profile should name the op
         return False
-    return direct.KERNELS["cpu"] is cpu.IMPLEMENTATIONS and not _profiler_enabled()  # a profile should name the op
+    return _is_plain(x) and direct.KERNELS["cpu"] is cpu.IMPLEMENTATIONS
 
 
 def _is_plain(x: Any) -> bool:
@@ -82,7 +103,7 @@ def _matrix(adj: Any) -> tuple[Tensor, Any, bool, int, int]:
     if type(adj) is Block and type(adj.indptr) is type(adj.indices) is Tensor:
         return adj.indptr, adj.indices, True, adj.num_dst, adj.num_src
     if type(adj) is not Tensor:
-        raise TypeError
+        raise TypeError("adj is not a plain tensor.")
     if adj.layout is torch.sparse_csr:
         num_rows, num_cols = adj.shape
         return adj.crow_indices(), adj.col_indices(), True, num_rows, num_cols

@@ -11,7 +11,7 @@ from distgnn.ops import primitives
 
 IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
 
-_CODES = {name: code for code, name in enumerate(primitives.REDUCTIONS)}
+CODES = {name: code for code, name in enumerate(primitives.REDUCTIONS)}
 
 
 def _shortcut(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -52,7 +52,7 @@ def spmm(
     with_arg: bool,
 ) -> tuple[Tensor, Tensor]:
     out, arg = primitives.empty_spmm(rows, cols, compressed, num_rows, values, x, reduce, with_arg)
-    codes = [_CODES[name] for name in reduce.split(",")]
+    codes = [CODES[name] for name in reduce.split(",")]
     wanted = arg if arg.shape[1] else None
     call(_native.sparse.spmm, _rows(rows, compressed), cols, compressed, values, dense_rows(x), codes, out, wanted)
     return out, arg
@@ -69,17 +69,15 @@ def product(
     short_rows: bool,
 ) -> Tensor:
     """`spmm`'s sum, shaped like x, which may lack the dimension of heads."""
-    return reduce_rows(_rows(rows, compressed), cols, compressed, num_rows, values, x, "sum")
+    return _reduce_rows(rows, cols, compressed, num_rows, values, x, "sum")
 
 
-def reduce_rows(
+def _reduce_rows(
     rows: Tensor, cols: Tensor | None, compressed: bool, num_rows: int, values: Tensor | None, x: Tensor, reduce: str
 ) -> Tensor:
-    """One of `spmm`'s reductions, shaped like x. The rows of x may have any shape, and values may be `[E]`."""
-    _, *row_shape = x.shape
-    out, threads = x.new_empty(num_rows, *row_shape), torch.get_num_threads()
-    _native.sparse.spmm(rows, cols, compressed, values, dense_rows(x), (_CODES[reduce],), out, None, threads)
-    return out
+    """One of `spmm`'s reductions, shaped like x."""
+    matrix = _rows(rows, compressed), cols, compressed, num_rows, x.shape[0]
+    return call(_native.sparse.reduce_rows, *matrix, values, dense_rows(x), CODES[reduce])
 
 
 @_kernel
@@ -95,9 +93,9 @@ def edge_softmax(rows: Tensor, compressed: bool, num_rows: int, scores: Tensor) 
     rows, x = _rows(rows, compressed), scores.contiguous()
     limits = torch.finfo(x.dtype)
     # The clamps matter only in a row of -inf: they make its terms 0 / tiny, where they would be NaN.
-    top = reduce_rows(rows, None, compressed, num_rows, None, x, "max").clamp_(min=limits.min)
+    top = _reduce_rows(rows, None, compressed, num_rows, None, x, "max").clamp_(min=limits.min)
     call(_native.sparse.shift_rows, rows, compressed, x, top, False, out)
-    total = reduce_rows(rows, None, compressed, num_rows, None, out.exp_(), "sum").clamp_(min=limits.tiny)
+    total = _reduce_rows(rows, None, compressed, num_rows, None, out.exp_(), "sum").clamp_(min=limits.tiny)
     call(_native.sparse.shift_rows, rows, compressed, out, total, True, out)
     return out
 

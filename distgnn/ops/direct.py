@@ -23,10 +23,10 @@ KERNELS: dict[str, Kernels] = {"cpu": cpu.IMPLEMENTATIONS, "cuda": dispatch.IMPL
 
 def watched() -> bool:
     """Whether anything traces or transforms the ops."""
-    return bool(
+    return (
         is_compiling()
-        or _C._len_torch_dispatch_stack()
-        or _C._len_torch_function_stack()
+        or _C._len_torch_dispatch_stack() > 0
+        or _C._len_torch_function_stack() > 0
         or _C._are_functorch_transforms_active()
         or _C._is_tracing()
         or forward_ad._current_level >= 0

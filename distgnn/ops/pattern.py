@@ -55,7 +55,7 @@ class Pattern:
     def counts(self, dtype: torch.dtype) -> Tensor:
         """`[num_rows]`, the entries in each row."""
         if self.compressed:
-            return (self.rows[1:] - self.rows[:-1]).to(dtype)
+            return self.rows.diff().to(dtype)
         ones = self.rows.new_ones((), dtype=torch.float64).expand(self.entries, 1, 1)
         return self.segments().multiply(ones).view(self.num_rows).to(dtype)
 
@@ -103,7 +103,9 @@ class _Product(torch.autograd.Function):
         compressed, num_rows, num_cols = ctx.layout
         pattern = Pattern(rows, cols, compressed, num_rows, num_cols, expanded_rows)
         of_x, of_values = None, None
-        if ctx.needs_input_grad[0]:
+        if ctx.needs_input_grad[0] and cols is None and values is None and grad.is_cpu:
+            of_x = grad.index_select(0, pattern.entry_rows())  # on a GPU, a bad index would end the process here
+        elif ctx.needs_input_grad[0]:
             of_x = pattern.transpose().multiply(grad, values)
         if ctx.needs_input_grad[1]:
             of_values = pattern.dots(grad, x) if x.dim() == 3 else pattern.dots(grad.unsqueeze(1), x.unsqueeze(1))

@@ -14,8 +14,8 @@ from distgnn.ops.arguments import (
     check_ends,
     check_floats,
     pattern_of,
+    reduce_rows,
     reductions_of,
-    split_reductions,
     stored_values,
     weights_of,
     with_heads,
@@ -45,7 +45,7 @@ def spmm(adj: Adjacency, x: Tensor, reduce: str | Several = "sum", values: Tenso
     """
     if (out := at_once.spmm(adj, x, reduce, values)) is not None:
         return out
-    pattern, reductions = pattern_of(adj), reductions_of(reduce)
+    pattern = pattern_of(adj)
     check_floats("x", x, pattern.rows, pattern.num_cols, "column of adj")
     head_dims = 0
     if values is not None:
@@ -53,9 +53,7 @@ def spmm(adj: Adjacency, x: Tensor, reduce: str | Several = "sum", values: Tenso
         values = weights_of("values", values, pattern, x)
     elif isinstance(adj, Tensor):
         values = weights_of("adj", stored_values(adj), pattern, x)
-    if reduce == "sum" and x.dim() == 2 + head_dims:
-        return pattern.multiply(x, values)
-    return split_reductions(pattern.reduce(with_heads(x, head_dims), reductions, values), reduce, x)
+    return reduce_rows(pattern, x, reduce, values, head_dims)
 
 
 def sddmm(adj: Adjacency, a: Tensor, b: Tensor) -> Tensor:
@@ -92,6 +90,13 @@ def sampled_addmm(
     Returns:
         Sparse CSR, `[*batch, m, n]`.
     """
+    result = at_once.sampled_addmm(input, mat1, mat2, beta, alpha)
+    if result is None:
+        result = _sampled_addmm(input, mat1, mat2, beta, alpha)
+    return result if out is None else out.resize_as_sparse_(result).copy_(result)
+
+
+def _sampled_addmm(input: Tensor, mat1: Tensor, mat2: Tensor, beta: float, alpha: float) -> Tensor:
     _check_addmm(input, mat1, mat2)
     batch, (m, n), k = mat1.shape[:-2], input.shape[-2:], mat1.shape[-1]
     count, entries = math.prod(batch), input.col_indices().shape[-1]
@@ -111,8 +116,7 @@ def sampled_addmm(
     if beta != 0:
         values = torch.add(values, input.values(), alpha=beta)
     crow, cols = (index.clone(memory_format=torch.contiguous_format) for index in (crow, cols))
-    result = CsrFromValues.apply(crow, cols, values.to(input.dtype), (*batch, m, n))
-    return result if out is None else out.resize_as_sparse_(result).copy_(result)
+    return CsrFromValues.apply(crow, cols, values.to(input.dtype), (*batch, m, n))
 
 
 def _check_addmm(input: Tensor, mat1: Tensor, mat2: Tensor) -> None:
@@ -166,12 +170,15 @@ def sampled_reduce(adj: Adjacency, a: Tensor, b: Tensor, op: str = "add", reduce
     needed = reductions
     if scales and any(name in EXTREMES for name in reductions):  # a negative factor swaps them
         needed = (*[name for name in reductions if name not in EXTREMES], *EXTREMES)
-    of_right = dict(zip(needed, pattern.reduce(right, needed).unbind(1), strict=True))
+    if needed == ("sum",):
+        of_right = {"sum": pattern.multiply(right)}
+    else:
+        of_right = dict(zip(needed, pattern.reduce(right, needed).unbind(1), strict=True))
 
     results = [
         _scaled(name, left, of_right) if scales else _shifted(name, left, of_right, counts) for name in reductions
     ]
-    results = [result.view(a.shape).to(a.dtype) for result in results]
+    results = [result.view_as(a).to(a.dtype) for result in results]
     return results[0] if isinstance(reduce, str) else tuple(results)
 
 

@@ -14,8 +14,7 @@ from distgnn.ops.arguments import (
     check_floats,
     check_index,
     pattern_of,
-    reductions_of,
-    split_reductions,
+    reduce_rows,
     with_heads,
 )
 from distgnn.ops.pattern import Pattern
@@ -57,7 +56,7 @@ def segment_reduce(
         return out
     check_floats("x", x, offsets)
     pattern = Pattern(offsets.long(), None, True, offsets.shape[0] - 1, x.shape[0])
-    return split_reductions(pattern.reduce(with_heads(x), reductions_of(reduce)), reduce, x)
+    return reduce_rows(pattern, x, reduce)
 
 
 @overload
@@ -84,7 +83,7 @@ def scatter_reduce(x: Tensor, index: Tensor, reduce: str | Several = "sum", *, s
         size = max(int(index.max()) + 1, 0) if index.shape[0] else 0
     require(isinstance(size, Integral | torch.SymInt) and size >= 0, "size", size, "an integer of at least 0")
     pattern = Pattern(index, None, False, size if isinstance(size, torch.SymInt) else int(size), x.shape[0])
-    return split_reductions(pattern.reduce(with_heads(x), reductions_of(reduce)), reduce, x)
+    return reduce_rows(pattern, x, reduce)
 
 
 def edge_softmax(adj: Adjacency, scores: Tensor) -> Tensor:

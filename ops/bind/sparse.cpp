@@ -84,7 +84,7 @@ nb::dlpack::dtype accumulator_of(const Dense& x) {
 
 Index index_of(const Array& array, i64 size) {
   const bool wide = array.dtype() == nb::dtype<i64>();
-  expect(has_shape(array, {size}) && (wide || array.dtype() == nb::dtype<i32>()), "an int32 or int64 index per entry");
+  expect(has_shape(array, {size}) && (wide || array.dtype() == nb::dtype<i32>()), "int32 or int64 indices of the right length");
   return {data_of(array), array.stride(0), wide};
 }
 
@@ -100,10 +100,16 @@ struct OwnedPattern : Pattern {
   Scratch wide_offsets;
 };
 
-OwnedPattern pattern_of(const Array& rows, const Optional& cols, bool compressed, i64 num_rows, i64 num_cols) {
+// It lacks the entries' rows.
+Pattern columns_of(const Optional& cols, i64 num_rows, i64 num_cols) {
   expect(num_rows >= 0 && num_cols >= 0, "sizes that are not negative");
-  OwnedPattern pattern{{num_rows, num_cols, cols ? extent(*cols, 0) : num_cols, nullptr, {}, std::nullopt}, Scratch(0)};
+  Pattern pattern{num_rows, num_cols, cols ? extent(*cols, 0) : num_cols, nullptr, {}, std::nullopt};
   if (cols) pattern.cols = index_of(*cols, pattern.entries);
+  return pattern;
+}
+
+OwnedPattern pattern_of(const Array& rows, const Optional& cols, bool compressed, i64 num_rows, i64 num_cols) {
+  OwnedPattern pattern{columns_of(cols, num_rows, num_cols), Scratch(0)};
   if (!compressed) {
     pattern.rows = index_of(rows, pattern.entries);
   } else if (rows.dtype() == nb::dtype<i32>()) {
@@ -119,12 +125,11 @@ OwnedPattern pattern_of(const Array& rows, const Optional& cols, bool compressed
 
 void checked_spmm(Array rows, Optional cols, bool compressed, Optional values, Array x, std::vector<int> reductions,
                   Array out, Optional arg, int threads) {
-  const OwnedPattern pattern = pattern_of(rows, cols, compressed, extent(out, 0), extent(x, 0));
   const bool by_head = values && values->ndim() == 2 && (x.ndim() > 2 || extent(*values, 1) != 1);
-  Product product{pattern, {}, dense_of(x, by_head), {}, {}, {}};
-  const i64 num_rows = pattern.num_rows, columns = product.x.columns();
+  Product product{columns_of(cols, extent(out, 0), extent(x, 0)), {}, dense_of(x, by_head), {}, {}, {}};
+  const i64 num_rows = product.pattern.num_rows, entries = product.pattern.entries, columns = product.x.columns();
   if (values) {
-    const bool fits = has_shape(*values, {pattern.entries}) || has_shape(*values, {pattern.entries, product.x.heads});
+    const bool fits = has_shape(*values, {entries}) || has_shape(*values, {entries, product.x.heads});
     expect(fits && values->dtype() == accumulator_of(product.x),
            "values of shape [entries, heads], in float64 for float64 features and in float32 for others");
     product.values = {data_of(*values), values->stride(0), by_head ? values->stride(1) : 0};
@@ -139,7 +144,19 @@ void checked_spmm(Array rows, Optional cols, bool compressed, Optional values, A
   product.out = packed_rows(out, x.dtype(), num_rows, std::ssize(reductions) * columns);
   if (arg) product.arg = static_cast<i64*>(packed_rows(*arg, nb::dtype<i64>(), num_rows, extremes * columns));
   nb::gil_scoped_release released;
+  if (compressed && spmm_narrow(product, index_of(rows, num_rows + 1), threads)) return;
+  const OwnedPattern pattern = pattern_of(rows, cols, compressed, num_rows, product.pattern.num_cols);
+  product.pattern = pattern;
   compressed ? spmm_csr(product, std::nullopt, threads) : spmm_coo(product, threads);
+}
+
+// One reduction, in a new tensor whose rows are shaped like those of x.
+nb::object checked_reduce_rows(Array rows, Optional cols, bool compressed, i64 num_rows, i64 num_cols, Optional values,
+                               Array x, int reduce, int threads) {
+  expect(extent(x, 0) == num_cols, "a row of x for each column");
+  nb::object out = x.new_empty(num_rows, x.shape().subspan(1));
+  checked_spmm(rows, cols, compressed, values, x, {reduce}, nb::cast<Array>(out), std::nullopt, threads);
+  return out;
 }
 
 void checked_sddmm(Array rows, Optional cols, bool compressed, Array a, Array b, Array out, int threads) {
@@ -296,8 +313,7 @@ i64 checked_mark_nonzero(Array matrix, Array marks, int threads) {
 
 void checked_add_to_winners(Optional cols, Array arg, Array grad, Array of_x, int threads) {
   const i64 num_rows = extent(grad, 0), num_cols = extent(of_x, 0), columns = extent(grad, 1);
-  Pattern pattern{num_rows, num_cols, cols ? extent(*cols, 0) : num_cols, nullptr, {}, std::nullopt};
-  if (cols) pattern.cols = index_of(*cols, pattern.entries);
+  const Pattern pattern = columns_of(cols, num_rows, num_cols);
   const auto* winners = static_cast<const i64*>(packed(arg, nb::dtype<i64>(), {num_rows, columns}));
   const auto add = [&]<class A>(A) {
     const auto* grads = static_cast<const A*>(packed(grad, nb::dtype<A>(), {num_rows, columns}));
@@ -315,6 +331,8 @@ void bind_sparse(nb::module_& parent) {
   nb::module_ m = parent.def_submodule("sparse");
   m.def("spmm", checked_spmm, "rows"_a, "cols"_a.none(), "compressed"_a, "values"_a.none(), "x"_a, "reductions"_a,
         "out"_a, "arg"_a.none(), "threads"_a);
+  m.def("reduce_rows", checked_reduce_rows, "rows"_a, "cols"_a.none(), "compressed"_a, "num_rows"_a, "num_cols"_a,
+        "values"_a.none(), "x"_a, "reduce"_a, "threads"_a);
   m.def("sddmm", checked_sddmm, "rows"_a, "cols"_a.none(), "compressed"_a, "a"_a, "b"_a, "out"_a, "threads"_a);
   m.def("shift_rows", checked_shift_rows);
   m.def("expand_rows", checked_expand_rows);

@@ -16,6 +16,7 @@ class TensorView {
  public:
   // Returns false for anything but a strided tensor on the CPU.
   bool read(nanobind::handle object) noexcept {
+    object_ = object;
     const ExchangeTable* table = table_of(Py_TYPE(object.ptr()));
     if (table && table->describe(object.ptr(), &tensor_) == 0)
       return tensor_.device.device_type == nanobind::device::cpu::value;
@@ -37,6 +38,19 @@ class TensorView {
   }
   i64 size() const { return size(0, ndim()); }
 
+  // An uninitialised tensor of the same dtype, from torch's allocator.
+  nanobind::object new_empty(i64 rows, std::span<const i64> row_shape) const {
+    static PyObject* const name = PyUnicode_InternFromString("new_empty");
+    // torch parses separate extents in half the time of a tuple.
+    const nanobind::object extents = nanobind::steal(PyTuple_New(1 + row_shape.size()));
+    if (!extents.is_valid()) throw nanobind::python_error();
+    for (size_t i = 0; i <= row_shape.size(); ++i)
+      PyTuple_SET_ITEM(extents.ptr(), i, nanobind::cast(i ? row_shape[i - 1] : rows).release().ptr());
+    PyObject* result = PyObject_CallObject(nanobind::getattr(object_, name).ptr(), extents.ptr());
+    if (!result) throw nanobind::python_error();
+    return nanobind::steal(result);
+  }
+
  private:
   // The start of DLPackExchangeAPI, version 1.
   struct ExchangeTable {
@@ -53,6 +67,7 @@ class TensorView {
     return table && table->major == 1 && table->describe ? table : nullptr;
   }
 
+  nanobind::handle object_;
   nanobind::dlpack::dltensor tensor_;
 };
 

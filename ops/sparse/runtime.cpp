@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <exception>
 #include <new>
+#include <vector>
 
 #include "common/isa.h"
 
@@ -16,6 +17,11 @@ namespace {
 
 // Up to this many numbers, a thread gains more from keeping to one range than from sharing out the work evenly.
 constexpr i64 kSmallShare = 1 << 19;
+
+struct alignas(64) Share {
+  std::atomic<i64> next;
+  i64 end;
+};
 
 // Linux's MADV_HUGEPAGE and MADV_COLLAPSE. Headers from before 6.1 lack the second.
 constexpr int kAdviseHuge = 14, kAdviseCollapse = 25;
@@ -53,15 +59,8 @@ void parallel_tasks(i64 n, int threads, const std::function<void(i64)>& run) {
   }
   std::atomic<i64> first_failed{n};
   std::exception_ptr error;
-  alignas(64) std::atomic<i64> claimed{0};
-  const auto next_task = [&] {
-    const i64 team = omp_get_num_threads();
-    return n <= team ? n : team + claimed++;
-  };
-  // Always the whole team, even for few tasks: libgomp ends the threads that a smaller one leaves out.
-  // A thread starts with the task of its own number, whose data a small op's last call has left in its cache.
-#pragma omp parallel num_threads(threads)
-  for (i64 task = omp_get_thread_num(); task < first_failed.load(std::memory_order_relaxed); task = next_task()) {
+  const auto attempt = [&](i64 task) {
+    if (task > first_failed.load(std::memory_order_relaxed)) return;
     try {
       run(task);
     } catch (...) {
@@ -70,6 +69,20 @@ void parallel_tasks(i64 n, int threads, const std::function<void(i64)>& run) {
         first_failed = task;
         error = std::current_exception();
       }
+    }
+  };
+  // A thread starts with its own share of the tasks, whose data the last op may have left in its cache.
+  // Always the whole team, even for few tasks: libgomp ends the threads that a smaller one leaves out.
+  if (n <= threads) {
+#pragma omp parallel for schedule(static, 1) num_threads(threads) firstprivate(attempt)
+    for (i64 task = 0; task < n; ++task) attempt(task);
+  } else {
+    std::vector<Share> shares(threads);
+    for (int i = 0; i < threads; ++i) shares[i].next = n * i / threads, shares[i].end = n * (i + 1) / threads;
+#pragma omp parallel num_threads(threads)
+    for (int i = 0; i < threads; ++i) {
+      Share& share = shares[(omp_get_thread_num() + i) % threads];
+      for (i64 task; share.next < share.end && (task = share.next++) < share.end;) attempt(task);
     }
   }
   if (error) std::rethrow_exception(error);

@@ -19,6 +19,7 @@ target_sources(_native PRIVATE
   ${sparse}/sort.cpp
   ${sparse}/spmm_coo.cpp
   ${sparse}/spmm_csr.cpp
+  ${sparse}/spmm_narrow.cpp
   ${sparse}/winners.cpp)
 target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
 set_source_files_properties(${sparse}/bins.cpp ${sparse}/slots.cpp PROPERTIES

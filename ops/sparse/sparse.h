@@ -60,6 +60,10 @@ struct Product {
 void spmm_csr(const Product& product, const std::optional<Index>& order, int threads);
 void spmm_coo(const Product& product, int threads);
 
+// `offsets` stands for the pattern's indptr. Returns false, and leaves the product to spmm_csr, unless it is a narrow
+// sum or mean whose offsets and indices are all valid.
+bool spmm_narrow(const Product& product, const Index& offsets, int threads);
+
 // out[e, h] = a[rows[e], h] . b[cols[e], h], in the accumulator type.
 void sddmm(const Pattern& pattern, const Dense& a, const Dense& b, void* out, int threads);
 

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <limits>
 
+#include "graph/csc.h"
 #include "sparse/entries.h"
 
 namespace distgnn::sparse {
@@ -16,6 +17,7 @@ namespace {
 constexpr i64 kMaxParts = 32;
 constexpr i64 kNarrow = 16;           // columns
 constexpr i64 kCachedBytes = 1 << 20;  // what stays near a core
+constexpr i64 kCachedEntries = 1 << 21;  // whose arrays stay in the last-level cache
 
 // 0 where sorting is better.
 i64 count_parts(const Product& product) {
@@ -59,13 +61,18 @@ bool scatter_vector(const Product& product, i64 from, i64 to, A* acc, i64* count
     if (R != kSum) ++counts[row];
     return true;
   };
-  constexpr i64 group = 8, ahead = 256;
+  constexpr i64 group = 8, ahead = 128;
+  const bool from_memory = pattern.entries > kCachedEntries;
   i64 e = from;
   for (; e + ahead < to; e += group) {
-    // The random accesses crowd out the hardware's prefetching of these streams.
-    __builtin_prefetch(rows + e + ahead);
-    __builtin_prefetch((Matrix ? values : x) + e + ahead);
-    if (Matrix) __builtin_prefetch(cols + e + ahead);
+    // The random accesses crowd out the hardware's prefetching of these streams, which are read only once.
+    __builtin_prefetch(rows + e + ahead, 0, 0);
+    __builtin_prefetch((Matrix ? values : x) + e + ahead, 0, 0);
+    if (Matrix) __builtin_prefetch(cols + e + ahead, 0, 0);
+    if (from_memory) {  // the streams then push the result out of the cache
+#pragma GCC unroll 8
+      for (i64 i = 0; i < group; ++i) prefetch(acc, rows[e + kLookahead + i]);
+    }
 #pragma GCC unroll 8
     for (i64 i = 0; i < group; ++i)
       if (!take(e + i)) return false;
@@ -102,7 +109,7 @@ class Scatter {
 
   void run(int threads) {
     parallel_tasks(parts_, threads, [&](i64 part) { scatter(part); });
-    if (reduce_ == kSum && parts_ * part_size_ * i64(sizeof(A)) < kCachedBytes / 2) merge(0, rows_);
+    if (reduce_ == kSum && (parts_ - 1) * part_size_ * i64(sizeof(A)) < kCachedBytes / 16) merge(0, rows_);
     else parallel_ranges(rows_, parts_ * columns_, threads, [&](i64 from, i64 to) { merge(from, to); });
   }
 

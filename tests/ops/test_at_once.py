@@ -46,3 +46,12 @@ def test_a_view_that_torch_negates_lazily_is_negated():
 def test_one_head_of_values_does_not_fit_features_with_more():
     with pytest.raises(ValueError, match=r"or \[E, heads\]"):
         ops.spmm(torch.eye(2).to_sparse_csr(), torch.ones(2, 4), values=torch.ones(2, 1))
+
+
+@pytest.mark.parametrize(("alpha", "beta"), [(1, 1), (0.5, -2), (3, 0)])
+def test_sampled_addmm_is_taken_and_leaves_its_input_alone(alpha, beta):
+    matrix, a, b = random_matrix("csr", (7, 9), 40), randn(7, 3), randn(3, 9, seed=1)
+    before = matrix.values.clone()
+    result = at_once.sampled_addmm(matrix.adj, a, b, beta, alpha)
+    torch.testing.assert_close(result.values(), alpha * (a @ b)[matrix.row, matrix.col] + beta * before)
+    assert matrix.adj.values().equal(before)

@@ -188,13 +188,14 @@ DISTGNN_INLINE A fold_lanes(Vec<A, L> v, Join join) {
 }
 
 // Asks for the cache lines of `bytes` bytes at any alignment. Past the first 512, the hardware has picked up the stream.
+// They go to the second-level cache, which can wait for more of them at once than the first.
 DISTGNN_INLINE void prefetch(const void* p, i64 bytes) {
   const char* begin = static_cast<const char*>(p);
   DISTGNN_UNROLL for (i64 at = 0; at < 512; at += 64) {
     if (at >= bytes) break;
-    __builtin_prefetch(begin + at);
+    __builtin_prefetch(begin + at, 0, 2);
   }
-  if (bytes > 16 && bytes < 512) __builtin_prefetch(begin + bytes - 1);
+  if (bytes > 16 && bytes < 512) __builtin_prefetch(begin + bytes - 1, 0, 2);
 }
 
 }  // namespace
