@@ -238,25 +238,21 @@ class NeighborPick {
   // The edge weights of the rows that were not handed over, whose picks stand in the order of their draws.
   void weigh_indexed(const SizedChunk<Id>& chunk, const bool* handed_over) const {
     const Row* rows = chunk.rows;
-    // Reading the weights in a short loop of its own lets their cache misses overlap.
-    const i64 *picks = chunk.edges, count = chunk.size;
-    Buffer<float> weights(count);
-    if (index_->stride == 3) {
-      for (i64 e = 0; e < count; ++e) weights[e] = float_of(index_->words[3 * picks[e] + 2]);
-    } else {
-      prefetch_all(request_.weights.prob, picks, count);
-      for (i64 e = 0; e < count; ++e) weights[e] = request_.weights.prob[picks[e]];
-    }
+    const bool in_index = index_->stride == 3;
+    if (!in_index) prefetch_all(request_.weights.prob, chunk.edges, chunk.size);
+    const auto weight = [in_index, picks = chunk.edges, words = index_->words, prob = request_.weights.prob](i64 e) {
+      return in_index ? float_of(words[3 * picks[e] + 2]) : prob[picks[e]];
+    };
     float* out = chunk.weights;
     for (i64 i = 0; i < std::ssize(chunk.nodes); ++i) {
       if (handed_over[i]) continue;
       const i64 end = chunk.ends[i], begin = end - pick_count(rows[i].size);
       const double total = index_->totals[chunk.nodes[i]];
       if (takes_all(rows[i].size)) {
-        for (i64 e = begin; e < end; ++e) out[e] = share_of(weights[e], total);
+        for (i64 e = begin; e < end; ++e) out[e] = share_of(weight(e), total);
       } else {
         DrawWeigher weigher(total, rows[i].size, fanout_);
-        for (i64 e = begin; e < end; ++e) out[e] = weigher.next(weights[e]);
+        for (i64 e = begin; e < end; ++e) out[e] = weigher.next(weight(e));
       }
     }
   }

@@ -197,27 +197,28 @@ inline void prefetch_row(const T* edge_array, Row row) {
   if (!edge_array) return;
   constexpr i64 kLine = 64 / sizeof(T);
   for (i64 i = 0, end = std::min(row.size + kLine - 1, 16 * kLine); i < end; i += kLine)
-    prefetch(edge_array, row.begin + i);
+    prefetch_far(edge_array, row.begin + i);
 }
 
 // Calls pick(i, scan) for each of the chunk's nodes, and then loads the sources of what it picked.
 template <class Id, class Pick>
 void scan_chunk(const HopRequest<Id>& request, Chunk<Id>& chunk, bool reads_sources, const Pick& pick) {
+  constexpr i64 kAhead = 4;
   Row rows[kChunkNodes];
   RowScan scan;
   chunk.load_rows(request.graph, rows);
   for (i64 i = 0, count = std::ssize(chunk.nodes); i < count; ++i) {
-    if (i + 2 < count) {
-      prefetch_row(request.weights.prob, rows[i + 2]);
-      prefetch_row(request.weights.mask, rows[i + 2]);
-      if (reads_sources) prefetch_row(request.graph.indices, rows[i + 2]);
+    if (i + kAhead < count) {
+      prefetch_row(request.weights.prob, rows[i + kAhead]);
+      prefetch_row(request.weights.mask, rows[i + kAhead]);
+      if (reads_sources) prefetch_row(request.graph.indices, rows[i + kAhead]);
     }
     const i64 before = chunk.size;
     scan.start(rows[i], request.graph.num_edges);
     pick(i, rows[i], scan);
     chunk.ends[i] = chunk.size;
     if (!reads_sources) {
-      for (i64 e = before; e < chunk.size; ++e) prefetch(request.graph.indices, chunk.edges[e]);
+      for (i64 e = before; e < chunk.size; ++e) prefetch_far(request.graph.indices, chunk.edges[e]);
     }
   }
   chunk.load_sources(request.graph);
