@@ -25,13 +25,17 @@ void prefetch(const T* array, u64 item) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<u64>(array) + item * sizeof(T)));
 }
 
+// Not std::conditional_t: GCC drops the attribute of a dependent typedef that is passed to a template.
+template <class A, int Lanes> struct VectorOf { typedef A type __attribute__((vector_size(Lanes * sizeof(A)))); };
+template <class A> struct VectorOf<A, 1> { using type = A; };
+
 // A row of x or of the result, in as many 16-byte vectors as it takes.
 template <class A, int Width>
 struct Row {
   static constexpr int kLanes = std::min<int>(16 / sizeof(A), std::bit_floor(unsigned(Width)));
   static constexpr int kVectors = divide_up(Width, kLanes);
-  typedef A Several __attribute__((vector_size(kLanes * sizeof(A))));
-  using Vector = std::conditional_t<kLanes == 1, A, Several>;
+  using Vector = typename VectorOf<A, kLanes>::type;
+  static_assert(sizeof(Vector) == kLanes * sizeof(A));
 
   // The last vector of a ragged width overlaps the one before it.
   static constexpr int start(int v) { return std::min(v * kLanes, Width - kLanes); }
