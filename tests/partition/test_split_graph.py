@@ -24,6 +24,7 @@ SAMPLERS = {
     "replace": {"replace": True, "edge_ids": True},
     "prob": {"prob": "prob", "edge_data": ["prob", "mask"]},
     "quickselect": {"prob": "Prob", "pick": "quickselect"},
+    "rejection": {"prob": "prob", "mask": "mask", "pick": "rejection"},
     "mask": {"mask": "mask", "edge_ids": True},
     "labor": {"kind": "labor", "kappa": 3},
     "labor-prob": {"kind": "labor", "prob": "prob", "layer_dependency": True},
