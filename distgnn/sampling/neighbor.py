@@ -42,7 +42,7 @@ class NeighborSampler(Sampler):
         replace: Draw exactly `fanout` times, so that an edge may repeat.
         pick: How weights and masks are read. "index" builds an index once, after which a pick costs its fanout.
             "rejection" keeps 16 bytes per node, and costs the fanout times a row's highest weight over its mean, or
-            at worst about two scans. "quickselect" scans each row. "auto" uses the index until `set_weights` changes
+            at worst a few scans. "quickselect" scans each row. "auto" uses the index until `set_weights` changes
             the weights. They follow the same law, but draw different edges. With relations or times, rows are always
             scanned.
         changed_pick: What "auto" uses from then on: "rejection" or "quickselect".

@@ -35,10 +35,12 @@ class Trials {
   float highest_;
 };
 
-// As many trials as cost about one scan, in whole warps. There are none where the weights are so uneven that half of
-// them would not do, or so small that thresholds would lose precision.
+// A warp of trials for each 32 edges, and for each of the first 16 picks. Beyond those, a fanout near the row's size
+// would spend its time on repeats. There are no trials where the weights are so uneven that half of them would not do,
+// or so small that thresholds would lose precision.
 DISTGNN_RULE u32 most_trials(i64 size, i64 fanout, const RowBound& bound) {
-  const i64 warps = size / 32 + fanout, most = 32 * (warps < (1 << 25) ? warps : 1 << 25);
+  const i64 warps = size / 32 + (fanout < 16 ? fanout : 16);
+  const i64 most = 32 * (warps < (1 << 25) ? warps : 1 << 25);
   const double expected_by_total = static_cast<double>(fanout) * static_cast<double>(size) * bound.highest;
   const bool pays = 2 * expected_by_total <= static_cast<double>(most) * bound.total;
   return pays && bound.highest >= 0x1p-90f ? static_cast<u32>(most) : 0;

@@ -43,6 +43,11 @@ def test_rejection_keeps_the_law_in_a_row_of_nearly_all_zeros(zeros, replace):
     )
 
 
+def test_rejection_makes_no_trials_for_a_fanout_near_a_long_rows_size():
+    scanned = picks(np.ones(1100), 1000, 3, prob="w", pick="quickselect")
+    assert picks(np.ones(1100), 1000, 3, prob="w", pick="rejection") == scanned
+
+
 def test_the_check_rejects_rejection_under_a_bound_that_is_too_low():
     sampler = NeighborSampler(stars(np.array([1.0, 2, 7]), COPIES), [2], prob="w", pick="rejection")
     sampler._picker.history.stored.bounds.view(np.float32)[:, 2] *= 0.8
