@@ -196,7 +196,7 @@ class Run:
         when this returns.
         """
         if self._config.sampler.pick == "index":
-            raise ConfigError("sampler.pick=index needs fixed weights. To change them, use auto or quickselect.")
+            raise ConfigError("sampler.pick=index needs fixed weights. To change them, use auto or rejection.")
         if self._result is not None:
             raise RunError("The run has finished. Resume it with more train.epochs to go on.")
         step = self.step + 1 if step is None else checked_int("step", step, self.step + 1)
