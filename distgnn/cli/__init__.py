@@ -43,13 +43,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         message = f"Out of memory. {error}" if isinstance(error, MemoryError) else str(error)
         _report(f"error: {message}", error)
-        return 2 if isinstance(error, ConfigError) else TRY_AGAIN if isinstance(error, WorkerLost) else 1
+        return _exit_status(error)
     except KeyboardInterrupt as interrupt:
         _report("interrupted", interrupt)
         return 128 + (signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT)
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
+
+
+def _exit_status(error: Exception) -> int:
+    if isinstance(error, ConfigError):
+        return 2
+    return TRY_AGAIN if isinstance(error, WorkerLost) else 1
 
 
 def _report(message: str, error: BaseException) -> None:

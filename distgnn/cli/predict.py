@@ -48,10 +48,12 @@ def predict(settings: list[str]) -> None:
             )
     if not (options.get("run") and options.get("out")):
         raise ConfigError("Name a run and a file to write, as in run=runs/NAME out=scores.csv.")
-    if (ids := options.pop("ids", None)) is not None:
+    if "ids" in options:
+        ids = options.pop("ids")
         require("nodes" not in options, "ids", ids, "left out with nodes=")
         options["nodes"] = [name.strip() for name in ids.split(",")]
-    if (top_k := options.get("top_k")) is not None:
+    if "top_k" in options:
+        top_k = options["top_k"]
         require(re.fullmatch(r"[0-9]{1,18}", top_k) is not None, "top_k", top_k, "an integer")
         options["top_k"] = int(top_k)
     print(api.predict(overrides=overrides, **options))

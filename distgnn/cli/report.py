@@ -22,7 +22,7 @@ def report(settings: list[str]) -> None:
         if equals and key == "out":
             out = value
         elif equals and key in ("run", "runs"):
-            runs += [value] if value and Path(value).is_dir() else [x.strip() for x in value.split(",") if x.strip()]
+            runs += _listed_runs(value)
         elif equals and "/" not in key and not Path(setting).exists():
             raise ConfigError(f"{key} is not a setting of report, which takes run= and out=.")
         else:
@@ -30,3 +30,9 @@ def report(settings: list[str]) -> None:
     if not runs:
         raise ConfigError("Say which runs to report on, with run=FOLDER or run=FOLDER,FOLDER.")
     print(write_report(runs, out))
+
+
+def _listed_runs(value: str) -> list[str]:
+    if value and Path(value).is_dir():  # its name may have a comma
+        return [value]
+    return [name.strip() for name in value.split(",") if name.strip()]

@@ -36,19 +36,21 @@ class _Alone:
 
 def check_data_path(runtime: Runtime) -> Iterator[tuple[str, bool, str]]:
     """Yield each check's name, whether it passed, and if not, why. All read pinned memory."""
-    rng, pin = np.random.default_rng(0), partial(pin_shared, runtime=runtime, trainers=_Alone())
+    rng = np.random.default_rng(0)
+    pin = partial(pin_shared, runtime=runtime, trainers=_Alone())
     src, dst = rng.integers(0, 40, (2, 1600))
     graph = Graph.from_edges(src, dst, 40, {"w": rng.random(1600) ** 8})
 
     def gathers() -> bool:
         table = rng.random((40, 100), np.float32)
-        return np.array_equal(
-            gather_rows(pin(table), torch.tensor(src[:50], device=runtime.device)).cpu(), table[src[:50]]
-        )
+        nodes = src[:50]
+        gathered = gather_rows(pin(table), torch.tensor(nodes, device=runtime.device))
+        return np.array_equal(gathered.cpu(), table[nodes])
 
     def samples(kind: Callable[..., Sampler]) -> bool:
         sampler = kind(graph, [4, 3])
-        return _listed(GpuEngine(sampler, runtime.device, pin).sample([3, 1], 1)) == _listed(sampler.sample([3, 1], 1))
+        engine = GpuEngine(sampler, runtime.device, pin)
+        return _listed(engine.sample([3, 1], step=1)) == _listed(sampler.sample([3, 1], step=1))
 
     checks = {"gather through UVA": gathers} | {name: partial(samples, kind) for name, kind in SAMPLERS.items()}
     for name, check in checks.items():

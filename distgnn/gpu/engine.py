@@ -12,6 +12,7 @@ from distgnn.errors import ConfigError
 from distgnn.gpu import gather, picks
 from distgnn.gpu.upload import upload_whole
 from distgnn.graph import Batch
+from distgnn.sampling.arguments import LARGEST_INT
 from distgnn.sampling.labor import LaborPicker
 from distgnn.sampling.neighbor import NeighborPicker
 from distgnn.sampling.picker import Hop, Picker
@@ -31,7 +32,8 @@ class GpuEngine:
     ) -> None:
         if not sampler.graph.plain:
             raise ConfigError("Only the CPU samples a graph with relations or times. Set gpu.sampling=cpu.")
-        self._sampler, self._device, self._extract = sampler, device, extract and pin is not None
+        self._sampler, self._device = sampler, device
+        self._extract = extract and pin is not None
         picker = sampler._picker
         large = [*picker.history.stored.native, picker.history.stored.values]
         if isinstance(picker, NeighborPicker) and picker.index is not None:
@@ -48,7 +50,8 @@ class GpuEngine:
 
     def sample(self, seeds: Any, step: int) -> Batch:
         history = self._sampler._picker.history
-        version = history.version(step), history.version(2**63)
+        # A change that is added may alter this step's weights without altering how many hold at it.
+        version = history.version(step), history.version(LARGEST_INT)
         if version != self._version:
             self._version, self._others = version, {}
         return self._sampler._sample(seeds, step, engine=self)
@@ -72,11 +75,13 @@ class GpuEngine:
     def relabel(self, known: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
         """Only the entries of these ids are written and read, so the table of all nodes is never cleared."""
         both = torch.cat([known, ids])
-        wide, places = both.long(), torch.arange(len(both), dtype=torch.int32, device=self._device)
+        wide = both.long()
+        places = torch.arange(len(both), dtype=torch.int32, device=self._device)
         self._first_places.index_fill_(0, wide, 2**31 - 1).scatter_reduce_(0, wide, places, "amin")
         first = self._first_places[wide]
         is_first = first == places
-        return both[is_first], (is_first.cumsum(0, dtype=torch.int32) - 1)[first[len(known) :]]
+        labels = is_first.cumsum(0, dtype=torch.int32) - 1
+        return both[is_first], labels[first[len(known) :]]
 
     def as_int64(self, array: Tensor) -> Tensor:
         return array.long()
@@ -107,7 +112,8 @@ class GpuEngine:
     def _pick_neighbors(
         self, picker: NeighborPicker, weights: Weights, rows: picks.HopRows, request: HopRequest
     ) -> Hop:
-        index, device_index = picker.index_for(weights, request.fanout), None
+        index = picker.index_for(weights, request.fanout)
+        device_index = None
         if index is not None:
             device_index = picks.DeviceIndex(
                 starts=self._reach(index.starts),

@@ -124,7 +124,8 @@ def pick_neighbors(
             edge_weights = weigh(take(rows.prob, picks + per_pick(rows.starts - rows.begins)), totals)
         return Hop(indptr, take(rows.sources, picks), picks, edge_weights)
 
-    first_slots, stride, words = take(index.starts, rows.nodes), index.words.shape[1], index.words.view(-1)
+    first_slots = take(index.starts, rows.nodes)
+    stride, words = index.words.shape[1], index.words.view(-1)
     if stride == 1:
         pick_evenly(first_slots)
     else:
@@ -162,12 +163,15 @@ def pick_labor(rows: HopRows, indices: Tensor, fanout: int, key: LaborKey, *, it
             pi = _raise_importance(rows, pi, scales)
             rows.launch(_LABOR_SCALE[True], hop, pi, scales, totals)
 
-    keep, inputs, counts = _LABOR_KEEP[indices.dtype], (hop, rows.sources, pi, scales, totals), rows.sizes.clone()
+    # The first launch only counts each row's picks.
+    keep = _LABOR_KEEP[indices.dtype]
+    inputs = hop, rows.sources, pi, scales, totals
+    counts = rows.sizes.clone()
     rows.launch(keep, *inputs, None, counts, None, None)
     indptr, total = _offsets(counts)
-    positions, sources, weights = (
-        indptr.new_empty(total, dtype=t) for t in (torch.int64, indices.dtype, torch.float32)
-    )
+    positions = indptr.new_empty(total)
+    sources = indptr.new_empty(total, dtype=indices.dtype)
+    weights = indptr.new_empty(total, dtype=torch.float32)
     rows.launch(keep, *inputs, indptr, positions, sources, weights)
     return Hop(indptr, sources, positions, weights)
 
@@ -180,9 +184,11 @@ def _labor_hop(rows: HopRows, fanout: int, key: LaborKey) -> tuple[Any, ...]:
 def _raise_importance(rows: HopRows, pi: Tensor | None, scales: Tensor) -> Tensor:
     """One importance iteration: each edge gets the highest c_s * pi among its source's edges."""
     weights = torch.ones_like(rows.sources, dtype=torch.float32) if rows.prob is None else rows.prob
-    weights = weights if rows.mask is None else weights * (rows.mask != 0)
+    if rows.mask is not None:
+        weights = weights * (rows.mask != 0)
     scale = scales.repeat_interleave(rows.sizes, output_size=len(weights))
-    chances = torch.where(scale.isinf(), 1, (scale * (weights if pi is None else pi)).clamp(max=1e30)).float()
+    scaled = scale * (weights if pi is None else pi)
+    chances = torch.where(scale.isinf(), 1, scaled.clamp(max=1e30)).float()
     distinct, source = rows.sources.unique(return_inverse=True)
     highest = chances.new_full(distinct.shape, SMALLEST_FLOAT)
     return highest.scatter_reduce_(0, source, chances.masked_fill(weights <= 0, 0), "amax")[source]

@@ -37,7 +37,8 @@ class RowPlacer:
             likeliest: Returns all nodes, those that this host's batches read most often first.
             batches_overlap: Whether consecutive batches share most of their nodes.
         """
-        device, on_one_host = self._runtime.device, isinstance(table, WholeTable)
+        device = self._runtime.device
+        on_one_host = isinstance(table, WholeTable)
         row_bytes = table.held[0].shape[1] * table.held[0].itemsize
         budget = self._budget()
         if num_nodes * row_bytes <= budget:
@@ -55,7 +56,8 @@ class RowPlacer:
             if is_dynamic:
                 nodes = nodes[table.held_places(nodes) >= 0]
             cached = min(capacity, len(nodes))
-            cache = (DynamicCache if is_dynamic else Cache)(table, num_nodes, nodes[:cached], device)
+            kind = DynamicCache if is_dynamic else Cache
+            cache = kind(table, num_nodes, nodes[:cached], device)
 
         note = f"{cached / num_nodes:.0%} of the feature rows are cached on the GPU"
         if is_dynamic:

@@ -10,7 +10,7 @@ from torch import Tensor
 from distgnn._progress import report_progress
 from distgnn.features.source import borrow
 from distgnn.gpu.runtime import Runtime
-from distgnn.graph.arrays import slices
+from distgnn.graph.arrays import divide_up, slices
 
 # Every array starts as well aligned as a fresh CUDA allocation.
 ALIGNMENT = 256
@@ -35,7 +35,7 @@ class PinnedArrays:
         starts = [0]
         for pieces in groups:
             size = sum(piece.nbytes for piece in pieces)
-            starts.append(starts[-1] + size + -size % ALIGNMENT)
+            starts.append(starts[-1] + divide_up(size, ALIGNMENT) * ALIGNMENT)
         self._buffer = runtime.pinned_bytes(max(starts[-1], ALIGNMENT))
 
         memory = self._buffer.numpy()

@@ -96,6 +96,11 @@ def distinct(values: np.ndarray) -> np.ndarray:
     return ascending[np.append(True, ascending[1:] != ascending[:-1])[: len(ascending)]]
 
 
+def starts_of_runs(ids: np.ndarray) -> np.ndarray:
+    """Whether each id differs from the one before it. None is negative."""
+    return np.diff(ids, prepend=-1) != 0
+
+
 def entries_of(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """`starts[i], starts[i] + 1, ...` for `counts[i]` items, for each i in turn."""
     entries = np.repeat(starts - (np.cumsum(counts) - counts), counts)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from distgnn import _native
-from distgnn.graph.arrays import as_bytes, entries_of
+from distgnn.graph.arrays import as_bytes, entries_of, starts_of_runs
 
 
 class Exclusion:
@@ -25,11 +25,13 @@ class Exclusion:
     def __init__(self, edges: np.ndarray, undirected: bool) -> None:
         src, dst = np.concatenate([edges, edges[:, ::-1]]).T
         order = np.lexsort((src, dst))  # stable, so an edge comes before a reverse that equals it
-        order = order[_starts_of_runs(dst[order]) | _starts_of_runs(src[order])]
-        src, dst, counted = src[order], dst[order], (order < len(edges)) | undirected
-        starts = np.flatnonzero(_starts_of_runs(dst))
+        order = order[starts_of_runs(dst[order]) | starts_of_runs(src[order])]
+        src, dst = src[order], dst[order]
+        counted = (order < len(edges)) | undirected
+        starts = np.flatnonzero(starts_of_runs(dst))
         # A CSR of the sources that each of `nodes` must not have.
-        self.nodes, self._indptr, self._sources = dst[starts], np.append(starts, len(dst)), src
+        self.nodes = dst[starts]
+        self._indptr, self._sources = np.append(starts, len(dst)), src
         self.listed = np.add.reduceat(counted, starts, dtype=np.int32)
         self.listed_loops = np.add.reduceat(counted & (src == dst), starts, dtype=np.int32)
         self.num_edges = int(self.listed.sum())
@@ -54,10 +56,6 @@ class Exclusion:
         places = np.searchsorted(self.nodes, nodes)
         counts = np.diff(self._indptr)[places]
         return np.concatenate([[0], np.cumsum(counts)]), self._sources[entries_of(self._indptr[places], counts)]
-
-
-def _starts_of_runs(values: np.ndarray) -> np.ndarray:
-    return np.diff(values, prepend=-1) != 0
 
 
 def _without(array: np.ndarray, dropped: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 
 from distgnn.errors import ConfigError, DataError
 from distgnn.graph import Graph
-from distgnn.graph.arrays import as_ids, as_numpy
+from distgnn.graph.arrays import as_ids, as_numpy, starts_of_runs
 from distgnn.sampling.weights import Weights, as_prob
 
 # Changes before the consumed step are forgotten once all changes take more than this and two copies of the weights.
@@ -101,7 +101,9 @@ class WeightHistory:
             while excess > 0 and self._changes and self._changes[0].step <= self.consumed:
                 self._seek(max(1, self._applied))
                 oldest = self._changes.pop(0)
-                self._applied, self._forgotten, self._horizon = self._applied - 1, self._forgotten + 1, oldest.step
+                self._applied -= 1
+                self._forgotten += 1
+                self._horizon = oldest.step
                 excess -= oldest.nbytes
 
     def version(self, step: int) -> int:
@@ -162,13 +164,7 @@ class WeightHistory:
     def _swap(self, place: int) -> None:
         """Apply a change, and keep in its place the change that undoes it."""
         if self._working is None:
-            stored = self.stored
-            ones = np.broadcast_to(np.float32(1), stored.graph.num_edges)
-            totals = {name: table.copy() for name, table in stored.totals.items()}
-            prob = np.array(ones if stored.prob is None else stored.prob, order="C")
-            self._working = replace(stored, prob=prob, totals=totals, names=None, bounds=None)
-            if self._keeps_bounds:
-                self._working = self._working.with_bounds(self._threads)
+            self._working = self._copy_of_stored()
         working, change = self._working, self._changes[place]
         assert working.prob is not None
         where = slice(None) if change.positions is None else change.positions
@@ -180,10 +176,18 @@ class WeightHistory:
             working.update_bounds(_rows_of(working.graph, change.positions), self._threads)
         nodes = None
         if change.positions is not None:
-            nodes = _rows_of(working.graph, change.positions[(previous > 0) != (working.prob[where] > 0)])
+            changes_eligibility = (previous > 0) != (working.prob[where] > 0)
+            nodes = _rows_of(working.graph, change.positions[changes_eligibility])
         totals = working.tally(nodes, self._threads)
         for name, table in working.totals.items():
             table[slice(None) if nodes is None else nodes] = totals[name]
+
+    def _copy_of_stored(self) -> Weights:
+        stored = self.stored
+        prob = np.ones(stored.graph.num_edges, np.float32) if stored.prob is None else np.array(stored.prob)
+        totals = {name: table.copy() for name, table in stored.totals.items()}
+        copy = replace(stored, prob=prob, totals=totals, names=None, bounds=None)
+        return copy.with_bounds(self._threads) if self._keeps_bounds else copy
 
 
 def _rows_of(graph: Graph, positions: np.ndarray | None) -> np.ndarray | None:
@@ -191,4 +195,4 @@ def _rows_of(graph: Graph, positions: np.ndarray | None) -> np.ndarray | None:
     if positions is None or len(positions) > graph.num_nodes:
         return None
     rows = np.searchsorted(graph.indptr, np.sort(positions), side="right") - 1
-    return rows[np.diff(rows, prepend=-1) != 0]
+    return rows[starts_of_runs(rows)]

@@ -21,7 +21,9 @@ def read_chances(sampler: Sampler, seeds: np.ndarray, batch_size: int) -> np.nda
 
 
 def _log_unpicked(weights: Weights, targeted: np.ndarray, fanout: int) -> np.ndarray:
-    graph, logs = weights.graph, np.zeros(len(targeted))
+    """Per node, the log of the chance that no target picks it. `targeted` is each node's chance of being one."""
+    graph = weights.graph
+    logs = np.zeros(len(targeted))
     for nodes in slices(graph.num_nodes, NODES_AT_ONCE):
         offsets = graph.indptr[nodes.start : nodes.stop + 1]
         edges, degrees = slice(offsets[0], offsets[-1]), np.diff(offsets)
@@ -30,13 +32,21 @@ def _log_unpicked(weights: Weights, targeted: np.ndarray, fanout: int) -> np.nda
             terms = np.repeat(_log_not(picked * targeted[nodes]), degrees)
         else:
             rows = np.repeat(np.arange(len(degrees)), degrees)
-            w = np.ones(len(rows)) if weights.prob is None else weights.prob[edges].astype(np.float64)
-            w = w if weights.mask is None else w * (weights.mask[edges] != 0)
-            sums = np.maximum(np.bincount(rows, w), 1e-300)[rows]
-            terms = _log_not((np.minimum(1, fanout * w / sums) if fanout > 0 else w > 0) * targeted[nodes][rows])
+            terms = _log_not(_pick_chances(weights, edges, rows, fanout) * targeted[nodes][rows])
         np.add.at(logs, graph.indices[edges], terms)
         report_progress(f"finding the rows to cache, {nodes.stop / graph.num_nodes:.0%} of a hop")
     return logs
+
+
+def _pick_chances(weights: Weights, edges: slice, rows: np.ndarray, fanout: int) -> np.ndarray:
+    """For the edges of some whole rows, each of which is in its one of `rows`."""
+    prob = np.ones(len(rows)) if weights.prob is None else weights.prob[edges].astype(np.float64)
+    if weights.mask is not None:
+        prob *= weights.mask[edges] != 0
+    if fanout < 0:
+        return prob > 0
+    sums = np.maximum(np.bincount(rows, prob), 1e-300)
+    return np.minimum(1, fanout * prob / sums[rows])
 
 
 def _log_not(chances: np.ndarray) -> np.ndarray:

@@ -119,12 +119,14 @@ class WithNegatives(Order):
 
     def __init__(self, store: Outline, seed: int, config: LinkConfig) -> None:
         super().__init__(store.seeds["train"], seed)
-        self._store, self._config, self.undirected = store, config, store.has_reverses
+        self._store, self._config = store, config
+        self.undirected = store.has_reverses
         self._num_relations = 1 if self.seeds.relations is None else len(forward_relations(store))
 
     def batch(self, epoch: int, places: slice, step: int) -> Seeds:
         rows = self._rows(epoch, places)
-        edges, turned = self.seeds.nodes[rows], np.zeros(len(rows), bool)
+        edges = self.seeds.nodes[rows]
+        turned = np.zeros(len(rows), bool)
         if self._config.corrupt == "either":
             turned = draws_below(link_key(self._seed, ENDS, step), np.arange(len(edges)), 2) == 1
         negatives = self._negatives(step, edges, turned)
@@ -149,9 +151,9 @@ class WithNegatives(Order):
 
     def _negatives(self, step: int, edges: np.ndarray, turned: np.ndarray) -> np.ndarray:
         """`[len(edges), link.negatives]` nodes of the type of the end that they replace: the src where `turned`."""
-        size, count, store = len(edges), self._config.negatives, self._store
+        size, count = len(edges), self._config.negatives
         bits = _native.draw_each(link_key(self._seed, NEGATIVES, step), np.arange(size * count)).reshape(size, count)
-        src_type, dst_type = (store.node_types[number] for number in store.seed_types)
+        src_type, dst_type = (self._store.node_types[number] for number in self._store.seed_types)
         if self._config.negative_kind == "in-batch" and size > 1:
             others = (np.arange(size)[:, None] + 1 + below(bits, size - 1)) % size
             takes_src = turned[others] if src_type == dst_type else turned[:, None]

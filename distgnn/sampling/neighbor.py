@@ -94,7 +94,8 @@ class NeighborPicker(Picker):
         require_choice("pick", pick, PICKS)
         require_choice("changed_pick", changed_pick, CHANGED_PICKS)
         self.replace = checked_flag("replace", replace)
-        self._stored_pick, self._changed_pick = ("index", changed_pick) if pick == "auto" else (pick, pick)
+        self._stored_pick = "index" if pick == "auto" else pick
+        self._changed_pick = changed_pick if pick == "auto" else pick
         self._samples = samples
         super().__init__(graph, options)
 

@@ -104,7 +104,9 @@ class Picker(ABC):
 
     def _read(self, graph: Graph) -> None:
         """Set all that depends on the graph."""
-        self.graph, self.host, options = graph, HostEngine(graph.num_nodes, self.threads), self._options
+        options = self._options
+        self.graph = graph
+        self.host = HostEngine(graph.num_nodes, self.threads)
         self._edge_data = {name: graph._edge_array(name, "edge_data") for name in self._edge_names}
         stored = Weights.load(graph, options.prob, options.mask, options.values, self.threads)
         self.history = self._history_of(stored)

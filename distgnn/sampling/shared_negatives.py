@@ -24,9 +24,11 @@ class WithSharedNegatives(WithNegatives):
 
     def batch(self, epoch: int, places: slice, step: int) -> Seeds:
         rows = np.sort(self._rows(epoch, places))  # so that a src's edges tend to go to one trainer
-        edges, key = self.seeds[rows], link_key(self._seed, NEGATIVES, step)
-        shape = min(divide_up(len(edges), EDGES_PER_GROUP), MOST_GROUPS), self._config.negatives
-        drawn = {number: pool.draw(_native.draw(key, number), *shape) for number, pool in self._pools.items()}
+        edges = self.seeds[rows]
+        key = link_key(self._seed, NEGATIVES, step)
+        groups = min(divide_up(len(edges), EDGES_PER_GROUP), MOST_GROUPS)
+        count = self._config.negatives
+        drawn = {number: pool.draw(_native.draw(key, number), groups, count) for number, pool in self._pools.items()}
         return Seeds(
             edges.nodes,
             edges=self._with_reverses(rows) if self._config.exclude else None,

@@ -120,7 +120,7 @@ Describe = Callable[[int], str]
 
 def as_prob(array: np.ndarray, describe: Describe) -> np.ndarray:
     """Return float32 weights, `array` itself if it is that. `describe` names the item at a place for an error."""
-    _check_between(array, 0, float(FLOAT32.max), describe, "finite, at least 0 and at most 3.4e38")
+    _check_float32(array, describe)
     prob = np.ascontiguousarray(array, np.float32)
     if array.dtype.itemsize > 4:
         for part in slices(len(array)):  # a weight too small for float32 stays eligible
@@ -130,20 +130,24 @@ def as_prob(array: np.ndarray, describe: Describe) -> np.ndarray:
 
 def _as_mask(array: np.ndarray, describe: Describe) -> np.ndarray:
     if array.dtype != bool:
-        _check_between(array, 0, float(np.finfo(np.float64).max), describe, "finite and at least 0")
+        _check_up_to(array, float(np.finfo(np.float64).max), describe, "finite and at least 0")
     return np.ascontiguousarray(array, bool).view(np.uint8)
 
 
 def _as_values(array: np.ndarray, describe: Describe) -> np.ndarray:
-    _check_between(array, 0, float(FLOAT32.max), describe, "finite, at least 0 and at most 3.4e38")
+    _check_float32(array, describe)
     return np.ascontiguousarray(array, np.float64 if array.dtype.itemsize > 4 else np.float32)
 
 
-def _check_between(array: np.ndarray, low: float, high: float, describe: Describe, rule: str) -> None:
+def _check_float32(array: np.ndarray, describe: Describe) -> None:
+    _check_up_to(array, float(FLOAT32.max), describe, "finite, at least 0 and at most 3.4e38")
+
+
+def _check_up_to(array: np.ndarray, high: float, describe: Describe, rule: str) -> None:
     for part in slices(len(array)):
-        if not low <= float(array[part].min()) <= float(array[part].max()) <= high:  # NaN fails too
+        if not 0 <= float(array[part].min()) <= float(array[part].max()) <= high:  # NaN fails too
             wide = array[part].astype(np.float64)
-            place = part.start + int(np.argmin((wide >= low) & (wide <= high)))
+            place = part.start + int(np.argmin((wide >= 0) & (wide <= high)))
             raise DataError(f"{describe(place)} is {array[place]}, but must be {rule}.")
 
 

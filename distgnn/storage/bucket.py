@@ -48,7 +48,8 @@ class Bucket:
     def __init__(self, url: str) -> None:
         scheme, _, rest = url.partition("://")
         name, *parts = rest.split("/")
-        if scheme.lower() != "s3" or not re.fullmatch(r"[\w.-]{1,255}", name, re.ASCII) or {".", ".."} & {*parts}:
+        is_bucket = scheme.lower() == "s3" and re.fullmatch(r"[\w.-]{1,255}", name, re.ASCII)
+        if not is_bucket or "." in parts or ".." in parts:
             raise ConfigError(
                 f"{url} is not of the form s3://BUCKET/FOLDER. For a server other than Amazon's, set AWS_ENDPOINT_URL."
             )
@@ -107,7 +108,8 @@ class Bucket:
             names = list(_checksums(manifest, str(local)))
             for name in names:
                 (local / name).stat()
-            if (present := self.read(MANIFEST)) is not None and present[0] != manifest:
+            present = self.read(MANIFEST)
+            if present is not None and present[0] != manifest:
                 self.delete(MANIFEST)  # it must never describe a mix of old and new arrays
             for name in [*names, MANIFEST]:
                 with (local / name).open("rb") as file, request("write", f"{self.url}/{name}") as client:
@@ -117,9 +119,11 @@ class Bucket:
 
     def download_folder(self, local: Path) -> None:
         """Make `local` a checked copy, whole or not at all. One with the same manifest is kept, another replaced."""
-        if (found := self.read(MANIFEST)) is None:
+        found = self.read(MANIFEST)
+        if found is None:
             raise DataError(f"{self.url} has no {MANIFEST}. Check the URL, or prepare the data again.")
-        manifest, checksums = found[0], _checksums(found[0], self.url)
+        manifest, _ = found
+        checksums = _checksums(manifest, self.url)
         try:
             with taking_turns(local):
                 if (local / MANIFEST).is_file():

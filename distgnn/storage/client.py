@@ -85,8 +85,10 @@ def _new_client() -> Any:
 
 
 def _refusal(failed: str, endpoint: str, response: dict[str, Any]) -> StorageError:
-    code, status = response.get("Error", {}).get("Code"), response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    answer = f"{code}: {response.get('Error', {}).get('Message')}"
+    error = response.get("Error", {})
+    code = error.get("Code")
+    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    answer = f"{code}: {error.get('Message')}"
     if code == "NoSuchBucket":
         return StorageError(f"{failed}: {endpoint} has no such bucket. Create it, or check AWS_ENDPOINT_URL.")
     if status == 404:

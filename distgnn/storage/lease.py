@@ -29,13 +29,17 @@ class Lease:
         given = os.environ.get(TERM_VARIABLE) or TERM_SECONDS
         self._term = _as_term(given)
         require(self._term > 0, TERM_VARIABLE, given, f"a number of seconds above 0, up to {LONGEST_TERM:g}")
-        self._bucket, self._id, self._beats = bucket, secrets.token_hex(16), 0
-        self._turn, self._stopped = threading.Lock(), threading.Event()
+        self._bucket = bucket
+        self._id = secrets.token_hex(16)
+        self._beats = 0
+        self._turn = threading.Lock()
+        self._stopped = threading.Event()
         self._tag = self._wait_for_vacancy()
         if not self._write():
             raise self._in_use(self._read()[0])
         probe = self._record(released=True)
-        if any(bucket.swap(LEASE, probe, wrong) is not None for wrong in (None, f'"{"0" * 32}"')):
+        wrong_tags = None, f'"{"0" * 32}"'
+        if any(bucket.swap(LEASE, probe, tag) is not None for tag in wrong_tags):
             raise StorageError(
                 f"The server of {bucket} ignores conditional writes (If-Match and If-None-Match), so two runs could "
                 "overwrite each other. Upgrade it, or put run.dir on a disk."
