@@ -1,30 +1,30 @@
 """The host's time for a GPU's training step, against a CUDA driver that does nothing. It needs no GPU.
 
-    python -m benchmarks.host_time [--against PYTHON]
+    python -m benchmarks.host_time
 
 A GPU can be no faster than its host queues work. Each model has three layers, fanouts of 15, 10 and 5, dropout and
 Adam, and a step is the trainer's own: forward, loss, backward and update. distgnn's ops take the whole path to
 `cuLaunchKernel`. torch's ops run on the CPU, on generated blocks so small that their arithmetic does not count; on a
-GPU each would cost a launch instead. `--against` names the Python of another install, such as the last release.
+GPU each would cost a launch instead.
 """
 
+import contextlib
 import ctypes
 import gc
-import json
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from benchmarks import harness
 
 MODELS = {"sage": "GraphSAGE", "gcn": "GCN", "gat": "GAT"}
 FANOUTS, NODES, SEEDS, WIDTH = [15, 10, 5], 48, 16, 16
-ROUNDS, STEPS = 30, 15
 
 IDLE_DRIVER = """
 #include <cstring>
@@ -44,18 +44,14 @@ def _use_idle_driver(library: str) -> ctypes.c_long:
     import torch
 
     launches = ctypes.c_long.in_dll(ctypes.CDLL(library), "launches")
-    from distgnn import ops
-    from distgnn.ops import cpu, primitives
+    from distgnn.ops import direct, primitives
     from distgnn.ops.cuda import compiler, dispatch, driver
 
     compiler.target_for = lambda capability: "sm_80"
     compiler.cached = lambda variant, target: compiler.Binary(b"image", [b"symbol"])
     driver.current_stream = lambda index: 0
-    driver._device_index = lambda variant, members, device: -1  # what a CPU tensor's get_device() gives
-    if hasattr(ops, "direct"):
-        ops.direct.KERNELS["cpu"] = ops.direct.KERNELS["cuda"]
-    else:  # an install in which CUDA tensors always go through torch's dispatcher
-        cpu.are_plain = lambda *tensors: False  # type: ignore[attr-defined]
+    driver._device_index = lambda variant, members: -1  # what a CPU tensor's get_device() gives
+    direct.KERNELS["cpu"] = direct.KERNELS["cuda"]
     warnings.simplefilter("ignore")  # torch's, about replacing kernels
     for name in ("spmm", "sddmm", "edge_softmax", "expand_rows", "dropout"):
         primitives.LIBRARY.impl(name, dispatch.IMPLEMENTATIONS[name], "CPU", allow_override=True)
@@ -140,77 +136,49 @@ def _torch_kernels(step: Callable[[], None]) -> int:
     return sum(map(computes, outermost))
 
 
-def serve(library: str) -> None:
-    """For each model's name on standard input, take a few steps, and answer with what one cost."""
+class Cost(NamedTuple):
+    milliseconds: float
+    launches: int
+    torch_kernels: int
+
+
+def costs(repeats: int) -> dict[str, Cost]:
+    """The cost of each model's median step. This leaves its process unable to run the ops."""
     import torch
 
-    torch.set_num_threads(1)
-    answers, sys.stdout = sys.stdout, sys.stderr
-    steps = {kind: _step_of(kind) for kind in MODELS}
-    launches = _use_idle_driver(library)
-    for step in steps.values():
-        step()
-    torch_kernels = {kind: _torch_kernels(step) for kind, step in steps.items()}
-    for line in sys.stdin:
-        step = steps[line.strip()]
-        step()  # the other install has had the caches
-        launches.value, times = 0, []
-        for _ in range(STEPS):
-            started = time.thread_time()
-            step()
-            times.append(1e3 * (time.thread_time() - started))
-        answer = statistics.median(times), launches.value // STEPS, torch_kernels[line.strip()]
-        print(json.dumps(answer), file=answers, flush=True)
-
-
-def measure(pythons: list[str], rounds: int = ROUNDS) -> list[dict[str, list[float]]]:
-    """For each install and model: the median milliseconds, our launches and torch's. The installs take turns."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         library = Path(folder, "libcuda.so.1")
         build = [os.environ.get("CXX", "c++"), "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-x", "c++", "-"]
         subprocess.run([*build, "-o", library], input=IDLE_DRIVER, text=True, check=True)
-        # Run as a file, and from a folder of its own, this finds each Python's own distgnn.
-        command = ["-P", str(Path(__file__).absolute()), str(library), "--serve"]
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-        servers = [
-            subprocess.Popen([python, *command], cwd=tempfile.mkdtemp(dir=folder), **pipes) for python in pythons
-        ]
-        answers: list[dict[str, list[Any]]] = [{kind: [] for kind in MODELS} for _ in servers]
-        try:
-            for _ in range(rounds):
-                for kind in MODELS:
-                    for server, found in zip(servers, answers, strict=True):
-                        assert server.stdout is not None
-                        print(kind, file=server.stdin)
-                        found[kind].append(json.loads(server.stdout.readline()))
-        finally:
-            for server in servers:
-                server.communicate()
-    return [{kind: sorted(each)[rounds // 2] for kind, each in found.items()} for found in answers]
+        steps = {kind: _step_of(kind) for kind in MODELS}
+        launches = _use_idle_driver(str(library))
+    torch.set_num_threads(1)
+    found = {}
+    for kind, step in steps.items():
+        step()
+        launches.value, times = 0, []
+        for _ in range(repeats):
+            started = time.thread_time()
+            step()
+            times.append(1e3 * (time.thread_time() - started))
+        found[kind] = Cost(statistics.median(times), launches.value // repeats, _torch_kernels(step))
+    return found
+
+
+def measure(repeats: int = 400) -> dict[str, Cost]:
+    found = harness.measure(None, "benchmarks.host_time:costs", repeats, threads=1)
+    return {kind: Cost(*cost) for kind, cost in found.items()}
 
 
 def main() -> None:
-    from benchmarks import harness
-
-    parser = harness.parser(__doc__)
-    parser.add_argument("--against", metavar="PYTHON", help="the Python of another install of distgnn")
-    against = parser.parse_args().against
-    ours, *others = measure([sys.executable, str(Path(against).absolute())] if against else [sys.executable])
-    header = ["Model", "Host time for a step", "Launches, ours + torch's ops"]
-    if against:
-        header += ["The other install", "Its launches", "Share of its time"]
-    rows = []
-    for kind, name in MODELS.items():
-        row = [name]
-        for milliseconds, launches, torch_kernels in (install[kind] for install in (ours, *others)):
-            row += [f"{milliseconds:.2f} ms", f"{launches} + {torch_kernels}"]
-        rows.append(row + [f"{ours[kind][0] / other[kind][0]:.2f}" for other in others])
+    harness.parser(__doc__).parse_args()
+    rows = [
+        [MODELS[kind], f"{cost.milliseconds:.2f} ms", f"{cost.launches} + {cost.torch_kernels}"]
+        for kind, cost in measure().items()
+    ]
     harness.print_machine()
-    harness.print_table(header, rows)
+    harness.print_table(["Model", "Host time for a step", "Launches, ours + torch's ops"], rows)
 
 
 if __name__ == "__main__":
-    if "--serve" in sys.argv:
-        serve(sys.argv[1])
-    else:
-        main()
+    main()

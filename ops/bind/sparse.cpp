@@ -84,7 +84,8 @@ nb::dlpack::dtype accumulator_of(const Dense& x) {
 
 Index index_of(const Array& array, i64 size) {
   const bool wide = array.dtype() == nb::dtype<i64>();
-  expect(has_shape(array, {size}) && (wide || array.dtype() == nb::dtype<i32>()), "int32 or int64 indices of the right length");
+  expect(has_shape(array, {size}) && (wide || array.dtype() == nb::dtype<i32>()),
+         "int32 or int64 indices of the right length");
   return {data_of(array), array.stride(0), wide};
 }
 

@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 
 from benchmarks import host_time
@@ -12,5 +10,5 @@ def test_a_step_makes_no_more_launches_than_its_layers_need():
 
     GAT also has attention and its gradient, an SDDMM, and a scatter in its first layer.
     """
-    (found,) = host_time.measure([sys.executable], rounds=1)
-    assert {kind: launches for kind, (_, launches, _) in found.items()} == {"sage": 12, "gcn": 12, "gat": 22}
+    found = host_time.measure(repeats=2)
+    assert {kind: cost.launches for kind, cost in found.items()} == {"sage": 12, "gcn": 12, "gat": 22}
