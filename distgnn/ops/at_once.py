@@ -29,14 +29,14 @@ def spmm(adj: Any, x: Any, reduce: Any, values: Any) -> Tensor | None:
     if not _applies(x):
         return None
     try:
+        rows, cols, compressed, num_rows, num_cols = _matrix(adj)
         if values is not None:
             if not _is_plain(values) or (values.dim() == 2 and values.shape[1] != x.shape[1]):
                 return None
         elif type(adj) is not Block:
-            if not _is_plain(adj):
+            if adj.requires_grad and torch.is_grad_enabled():
                 return None
             values = adj._values() if adj.is_sparse else adj.values()
-        rows, cols, compressed, num_rows, num_cols = _matrix(adj)
         return _reduce_rows(rows, cols, compressed, num_rows, num_cols, values, x, CODES[reduce], get_num_threads())
     except _REFUSALS:
         return None
@@ -60,7 +60,9 @@ def sddmm(adj: Any, a: Any, b: Any) -> Tensor | None:
 def sampled_addmm(input: Any, mat1: Any, mat2: Any, beta: float, alpha: float) -> Tensor | None:
     if not (_applies(input) and _is_plain(mat1) and _is_plain(mat2)) or input.layout is not torch.sparse_csr:
         return None
-    if not mat1.dim() == mat2.dim() == 2 or mat1.dtype != input.dtype or Tensor in (type(alpha), type(beta)):
+    if mat1.dim() != 2 or mat2.dim() != 2 or mat1.dtype != input.dtype:
+        return None
+    if isinstance(alpha, Tensor) or isinstance(beta, Tensor):  # they may need a gradient
         return None
     if (products := sddmm(input, mat1, mat2.t())) is None:
         return None
@@ -92,10 +94,12 @@ def _applies(x: Any) -> bool:
 
 
 def _is_plain(x: Any) -> bool:
-    """The kernels themselves refuse the other special tensors of `direct.kernels_for`, which have no memory."""
+    """The kernels themselves refuse the batched tensors that `direct.kernels_for` also looks for."""
     if (type(x) is not Tensor and type(x) is not Parameter) or not x.is_cpu:
         return False
-    return not (x.requires_grad and torch.is_grad_enabled()) and not x.is_neg()
+    if x.requires_grad and torch.is_grad_enabled():
+        return False
+    return not (x.is_neg() or x._is_zerotensor())
 
 
 def _matrix(adj: Any) -> tuple[Tensor, Any, bool, int, int]:

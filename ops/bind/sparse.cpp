@@ -104,6 +104,7 @@ struct OwnedPattern : Pattern {
 // It lacks the entries' rows.
 Pattern columns_of(const Optional& cols, i64 num_rows, i64 num_cols) {
   expect(num_rows >= 0 && num_cols >= 0, "sizes that are not negative");
+  expect(num_rows >> 56 == 0, "fewer than 2^56 rows");  // or the bytes of their offsets could overflow
   Pattern pattern{num_rows, num_cols, cols ? extent(*cols, 0) : num_cols, nullptr, {}, std::nullopt};
   if (cols) pattern.cols = index_of(*cols, pattern.entries);
   return pattern;

@@ -43,6 +43,19 @@ def test_a_view_that_torch_negates_lazily_is_negated():
     assert ops.sddmm(adj, torch.ones(2), negated).tolist() == [-1, -2]
 
 
+def test_a_slice_of_zeros_that_have_no_memory_is_read_as_zeros():
+    zeros, adj = torch._efficientzerotensor(5)[3:], torch.eye(2).to_sparse_csr()  # as autograd makes them
+    assert ops.spmm(adj, zeros).tolist() == ops.spmm(adj, torch.ones(2), values=zeros).tolist() == [0, 0]
+    assert ops.sddmm(adj, torch.ones(2), zeros).tolist() == [0, 0]
+    assert ops.scatter_reduce(zeros, torch.arange(2), size=2).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("size", [2**61, 2**63 - 1])
+def test_more_rows_than_memory_has_offsets_for_are_refused(size):
+    with pytest.raises(ValueError, match="rows"):
+        ops.scatter_reduce(torch.ones(3, 0), torch.arange(3), size=size)
+
+
 def test_one_head_of_values_does_not_fit_features_with_more():
     with pytest.raises(ValueError, match=r"or \[E, heads\]"):
         ops.spmm(torch.eye(2).to_sparse_csr(), torch.ones(2, 4), values=torch.ones(2, 1))
