@@ -16,10 +16,14 @@ namespace nb = nanobind;
 
 template <class T>
 using Vector = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+template <class T>
+using Maybe = std::optional<Vector<T>>;
 
 inline void require(bool holds, const char* message) {
   if (!holds) throw std::invalid_argument(message);
 }
+
+inline void check_threads(int threads) { require(threads > 0 && threads <= 4096, "the thread count is out of range"); }
 
 template <class T>
 std::span<const T> span_of(const Vector<T>& array) {

@@ -38,7 +38,7 @@ HopRequest<Id> request_of(const GraphArrays<Id>& arrays, std::span<const Id> nod
                           bool want_weights, int threads) {
   const auto& [indptr, indices, prob, mask] = arrays;
   require(fanout == -1 || (fanout > 0 && fanout <= INT_MAX), "the fanout is out of range");
-  require(threads > 0 && threads <= 4096, "the thread count is out of range");
+  check_threads(threads);
   require(!want_weights || prob, "edge weights need probabilities");
   const auto graph = csc_of(indptr, indices);
   const Weights weights{per_edge(prob, graph.num_edges), per_edge(mask, graph.num_edges)};
@@ -124,7 +124,8 @@ void bind_for_ids(nb::module_& m) {
       "graph"_a, "nodes"_a, "fanout"_a, "want_edges"_a, "want_weights"_a, "threads"_a, "key"_a, "iterations"_a,
       "fixed_fanout"_a);
   m.def("relabel", [](Vector<Id> known, Vector<Id> ids, i64 num_nodes, int threads) {
-    require(num_nodes >= 0 && threads > 0 && threads <= 4096, "the node or thread count is out of range");
+    require(num_nodes >= 0, "the node count is out of range");
+    check_threads(threads);
     auto out = without_gil([&] { return relabel(span_of(known), span_of(ids), num_nodes, threads); });
     return nb::make_tuple(to_numpy(std::move(out.nodes)), to_numpy(std::move(out.indices)));
   });

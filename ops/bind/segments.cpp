@@ -9,9 +9,6 @@
 namespace distgnn {
 namespace {
 
-template <class T>
-using Maybe = std::optional<Vector<T>>;
-
 // indptr, indices, prob, mask, relations, num_relations, times, window, row_ids, what find_stretches gave
 template <class Id>
 using GraphArrays = std::tuple<Vector<i64>, Vector<Id>, Maybe<float>, Maybe<u8>, Maybe<i32>, i64, Maybe<i64>, i64,
@@ -52,7 +49,7 @@ std::vector<Stretch> stretches_of(Csc<Id> graph, std::span<const i64> bounds) {
 template <class Id>
 SegmentedGraph<Id> graph_of(const GraphArrays<Id>& arrays, int threads) {
   const auto& [indptr, indices, prob, mask, relations, num_relations, times, window, row_ids, stretches] = arrays;
-  require(threads > 0 && threads <= 4096, "the thread count is out of range");
+  check_threads(threads);
   require(num_relations > 0 && window >= 0, "the relation count or the window is out of range");
   auto csc = csc_of(indptr, indices);
   csc.row_ids = per_row(row_ids, csc.num_nodes);
@@ -117,7 +114,8 @@ nb::tuple number(Vector<Id> nodes, Vector<i64> times, Vector<i64> indptr, Vector
                  int threads) {
   const auto known = nodes_of(nodes, times, true);
   const auto hop = csc_of(indptr, sources);
-  require(num_nodes >= 0 && threads > 0 && threads <= 4096, "the node or thread count is out of range");
+  require(num_nodes >= 0, "the node count is out of range");
+  check_threads(threads);
   require(indptr.size() == nodes.size() + 1, "each node needs one row");
   require(indptr(0) == 0 && indptr(nodes.size()) == hop.num_edges, "the rows must hold all sources");
   auto out = without_gil([&] { return relabel_timed(known, hop, num_nodes, threads); });

@@ -16,8 +16,6 @@ namespace {
 
 using namespace sparse;
 
-template <class T>
-using Maybe = std::optional<Vector<T>>;
 using Table = nb::ndarray<nb::ro, nb::ndim<2>, nb::device::cpu>;
 using Result = nb::ndarray<nb::ndim<2>, nb::device::cpu>;
 
@@ -110,7 +108,7 @@ SlotInputs<A> inputs_of(const BlockArrays& block, const Layout& layout, const Ta
 }
 
 void with_dtype(const Table& table, int threads, const auto& run) {
-  require(threads > 0 && threads <= 4096, "the thread count is out of range");
+  check_threads(threads);
   table.dtype() == nb::dtype<double>() ? run(0.0) : run(0.0f);
 }
 
