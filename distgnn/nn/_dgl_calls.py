@@ -49,7 +49,7 @@ def _saving_hooks() -> Any:
 
 
 def _enter(*_: Any) -> None:
-    _open.calls.append(_Call(sys._getframe(1), _saving_hooks()))
+    _running_calls().append(_Call(sys._getframe(1), _saving_hooks()))
 
 
 def _leave(*_: Any) -> None:
@@ -63,10 +63,16 @@ def _is_running(frame: FrameType) -> bool:
     return current is frame
 
 
-def _is_redirected() -> bool:
+def _running_calls() -> list[_Call]:
+    """Drops the calls that a KeyboardInterrupt ended: torch then runs no hook, and their frames hold tensors."""
     calls = _open.calls
-    while calls and not _is_running(calls[-1].frame):  # torch runs no hook after a KeyboardInterrupt
+    while calls and not _is_running(calls[-1].frame):
         calls.pop()
+    return calls
+
+
+def _is_redirected() -> bool:
+    calls = _running_calls()
     # A checkpoint that began inside the module is repeated outside it, and must take the same way both times.
     return bool(calls) and calls[-1].saving_hooks == _saving_hooks()
 

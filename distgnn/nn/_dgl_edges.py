@@ -73,7 +73,8 @@ class Edges(KeptPattern):
         if (norm, dtype) not in self._norms:
             pattern = self.pattern
             assert pattern.cols is not None
-            values, power = torch.ones(pattern.entries, dtype=dtype), -0.5 if norm == "both" else -1
+            values = torch.ones(pattern.entries, dtype=dtype)
+            power = -0.5 if norm == "both" else -1
             if norm in ("left", "both"):
                 values *= pattern.cols.bincount().to(dtype).pow(power).index_select(0, pattern.cols)
             if norm in ("right", "both"):

@@ -4,6 +4,7 @@ from typing import Any
 
 import dgl
 import dgl.nn
+import torch
 from torch import Tensor, nn
 
 from distgnn.nn import _dgl_ops
@@ -20,6 +21,8 @@ class GraphConv(dgl.nn.GraphConv):
         if edges is None or (len(edges.empty_rows) and not self._allow_zero_in_degree):
             return super().forward(graph, feat, weight, edge_weight)
         x = feat[0] if isinstance(feat, tuple) else feat
+        if x.is_inference() and torch.is_grad_enabled():
+            x = x.clone()  # autograd cannot save such a tensor, and DGL's layer saves only a product of it
         values = edges.norm_values(self._norm, x.dtype)
         out = convolve(edges.multiply, values, edges.pattern.num_rows, x, self.weight.T, self.bias)
         return out if self._activation is None else self._activation(out)

@@ -23,9 +23,10 @@ def spmm(graph: HeteroGraphIndex, op: str, reduce: str, x: Any, weights: Any) ->
     if op not in ("copy_lhs", "mul") or reduce not in ("sum", "max", "min"):
         return None
     weights = weights if op == "mul" else None
-    if not (are_plain(x, weights) if op == "mul" else are_plain(x)) or (edges := edges_of(graph)) is None:
+    if not (are_plain(x, weights) if op == "mul" else are_plain(x)):
         return None
-    if not _has_rows(x, edges.pattern.num_cols):
+    edges = edges_of(graph)
+    if edges is None or not _has_rows(x, edges.pattern.num_cols):
         return None
 
     heads, values = 1, None
@@ -48,7 +49,8 @@ def spmm(graph: HeteroGraphIndex, op: str, reduce: str, x: Any, weights: Any) ->
 
 def extreme(edges: Edges, reduce: str, x: Tensor, values: Tensor | None = None) -> Tensor | None:
     """`[num_dst, heads, width]`, with 0 for no messages. Among ties, the gradient goes where DGL would send it."""
-    pattern, values_shape = edges.pattern, None if values is None else (values.shape[1], 1)
+    pattern = edges.pattern
+    values_shape = None if values is None else (values.shape[1], 1)
     if _last_tie_wins(reduce, x.dtype, x.shape[1:], values_shape, dgl.is_libxsmm_enabled()):
         pattern, order = edges.backwards
         values = None if values is None else values.index_select(0, order)

@@ -43,7 +43,8 @@ class GCNConv(pyg.GCNConv):
         if adds_loops and not self.cached and edges.layout == torch.strided:
             # PyG picks out self-loops with a mask, for which the host waits for the GPU. Here they only weigh 0.
             fill = 2 if self.improved and weights is not None else 1  # without weights, PyG ignores `improved`
-            weights = x.new_ones(edges.shape[1]) if weights is None else weights
+            if weights is None:
+                weights = edges.new_ones(edges.shape[1], dtype=x.dtype)  # not x's, which may be sparse
             edges, weights = _with_loops(edges, weights, num_nodes, fill)
             adds_loops = False
         normalised = gcn_norm(edges, weights, num_nodes, self.improved, adds_loops, self.flow, x.dtype)
@@ -74,7 +75,8 @@ class GCNConv(pyg.GCNConv):
             if not pattern.compressed:
                 pattern, order = sort_by_row(pattern)
                 values = values.index_select(0, order)
-            _KEPT[self] = _, kept, kept_values = self._cached_edge_index, KeptPattern(pattern), values
+            kept, kept_values = KeptPattern(pattern), values
+            _KEPT[self] = self._cached_edge_index, kept, kept_values
         return kept, kept_values
 
     def propagate(self, edge_index: Any, x: Tensor, edge_weight: Tensor | None, size: Any = None) -> Tensor:
@@ -139,7 +141,8 @@ def _matrix_of(
         cols, rows = (edges.as_tensor() if hasattr(edges, "as_tensor") else edges).unbind()
         check_index("edge_index", rows)
         sizes = (known, size and size[1], None if dst is None else dst.shape[0], src.shape[0])
-        pattern = Pattern(rows, cols, False, next(n for n in sizes if n is not None), src.shape[0])
+        num_dst = next(n for n in sizes if n is not None)
+        pattern = Pattern(rows, cols, False, num_dst, src.shape[0])
     elif edges.layout == torch.sparse_csr or (edges.layout == torch.sparse_coo and edges.is_coalesced()):
         pattern, weights = pattern_of(edges), stored_values(edges)
     else:

@@ -59,7 +59,9 @@ class _Linear(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         marked = _Marked.of(x)
         ctx.density = marked.density
-        ctx.save_for_backward(x, marked.marks, weight)
+        needs_x, needs_weight, _ = ctx.needs_input_grad
+        # As in torch's layer, what no gradient reads may be changed in place afterwards.
+        ctx.save_for_backward(x if needs_weight else None, marked.marks, weight if needs_x else None)
         out = marked.times(weight.T)
         return out if bias is None else out.add_(bias)
 
@@ -72,9 +74,11 @@ class _Linear(torch.autograd.Function):
             # A second derivative, or a batch of gradients, needs ops that torch can transform.
             return grad @ weight if needs_x else None, grad.T @ x if needs_weight else None, of_bias
 
-        inputs, grads, of_weight = _Marked(x.contiguous(), marks, ctx.density), _Marked.of(grad), None
-        if needs_weight and grads.density <= inputs.density:
-            of_weight = grads.transposed_times(inputs.matrix)
-        elif needs_weight:
-            of_weight = inputs.transposed_times(grads.matrix).T
-        return grads.times(weight) if needs_x else None, of_weight, of_bias
+        grads = _Marked.of(grad)
+        of_x = grads.times(weight) if needs_x else None
+        if not needs_weight:
+            return of_x, None, of_bias
+        inputs = _Marked(x.contiguous(), marks, ctx.density)
+        if grads.density <= inputs.density:
+            return of_x, grads.transposed_times(inputs.matrix), of_bias
+        return of_x, inputs.transposed_times(grads.matrix).T, of_bias

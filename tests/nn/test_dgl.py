@@ -1,5 +1,7 @@
 import copy
+import gc
 import pickle
+import weakref
 
 import pytest
 import torch
@@ -216,6 +218,20 @@ def test_a_failed_call_leaves_other_models_to_dgl(error):
     assert not uses_our_ops(dgl.ops.copy_u_sum(whole(), numbers(12, 2)))
 
 
+def test_the_tensors_of_an_interrupted_call_are_freed_by_the_next():
+    def interrupt(x):
+        raise KeyboardInterrupt
+
+    x = torch.ones(3)
+    reference = weakref.ref(x)
+    with pytest.raises(KeyboardInterrupt):
+        bridge.accelerate(Own(interrupt))(x)
+    del x
+    bridge.accelerate(Own(dgl.ops.copy_u_sum))(whole(), numbers(12, 2))
+    gc.collect()
+    assert reference() is None
+
+
 def test_a_model_can_still_be_copied_and_saved():
     model = nn.ModuleList([layers.SAGEConv(5, 3, "pool"), layers.GINConv(nn.Linear(5, 3))])
     state = copy.deepcopy(model.state_dict())
@@ -233,6 +249,12 @@ def test_a_graph_first_met_in_inference_mode_can_be_trained_on():
         with torch.inference_mode():
             bridge.accelerate(copy.deepcopy(conv))(graph, x)
         assert_unchanged(conv, graph, x)
+
+
+def test_a_gcn_can_be_trained_on_features_made_in_inference_mode():
+    with torch.inference_mode():
+        x = torch.linspace(-1, 1, 60).view(12, 5).clone()
+    assert_unchanged(layers.GraphConv(5, 3, allow_zero_in_degree=True), whole(), x)
 
 
 def test_checkpoints_around_a_module_and_within_it_are_repeated_alike():

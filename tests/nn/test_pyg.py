@@ -50,6 +50,10 @@ def test_gcn_is_unchanged(edges, options, width):
     assert_unchanged(conv, features(), edges)
 
 
+def test_a_gcn_takes_sparse_features():
+    assert_unchanged(pyg.GCNConv(5, 3), randn(30, 5).relu().to_sparse(), GRAPH.edge_index)
+
+
 def test_a_cached_gcn_keeps_its_graph_until_it_is_reset():
     theirs, x = pyg.GCNConv(5, 3, cached=True).double(), features()
     ours, first, second = bridge.accelerate(copy.deepcopy(theirs)), GRAPH.edge_index, GRAPH.edge_index.flip(0)

@@ -42,3 +42,11 @@ def test_a_second_derivative_is_that_of_a_linear_layer():
         (of_x,) = torch.autograd.grad(linear(x, weight).square().sum(), x, create_graph=True)
         results.append(torch.autograd.grad(of_x.square().mean(), [x, weight]))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_the_input_of_a_frozen_layer_may_be_changed_in_place():
+    x, weight = mostly(ROWS, 4, 0.2, 0).requires_grad_(), mostly(4, 4, 1, 1)
+    h = x.clone()
+    h += skipping_zeros.linear(h, weight)
+    h.sum().backward()
+    torch.testing.assert_close(x.grad, (1 + weight.sum(0)).expand(ROWS, 4))
