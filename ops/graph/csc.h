@@ -7,6 +7,7 @@
 #include <string>
 
 #include "common/hash.h"
+#include "common/prefetch.h"
 
 namespace distgnn {
 
@@ -22,12 +23,6 @@ struct BadData : std::runtime_error {
 
 inline void check_range(const char* what, i64 value, i64 limit) {
   if (static_cast<u64>(value) >= static_cast<u64>(limit)) [[unlikely]] throw_out_of_range(what, value, limit);
-}
-
-// Takes an address rather than a pointer, since a hint may lie outside its array.
-template <class T>
-inline void prefetch(const T* base, i64 i) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<u64>(base) + static_cast<u64>(i) * sizeof(T)));
 }
 
 // A node's in-edges, as positions in the graph's edge arrays.

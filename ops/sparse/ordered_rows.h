@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "graph/csc.h"
+#include "common/prefetch.h"
 #include "sparse/entries.h"
 #include "sparse/row_order.h"
 

@@ -8,7 +8,7 @@
 #include <cmath>
 #include <limits>
 
-#include "graph/csc.h"
+#include "common/prefetch.h"
 #include "sparse/entries.h"
 
 namespace distgnn::sparse {

@@ -10,6 +10,7 @@
 #include <ranges>
 #include <utility>
 
+#include "common/prefetch.h"
 #include "sparse/runtime.h"
 #include "sparse/sparse.h"
 
@@ -18,12 +19,6 @@ namespace {
 
 constexpr i64 kCachedBytes = 2 << 20;  // a larger x is worth prefetching
 constexpr i64 kStreamAhead = 256;      // entries
-
-// The item need not exist.
-template <class T>
-void prefetch(const T* array, u64 item) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<u64>(array) + item * sizeof(T)));
-}
 
 // Not std::conditional_t: GCC drops the attribute of a dependent typedef that is passed to a template.
 template <class A, int Lanes> struct VectorOf { typedef A type __attribute__((vector_size(Lanes * sizeof(A)))); };
