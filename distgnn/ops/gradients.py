@@ -16,12 +16,15 @@ Gradients = tuple[Tensor | None, ...]
 def _save_spmm(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     rows, cols, ctx.compressed, ctx.num_rows, values, x, reduce, _ = inputs
     ctx.reductions, ctx.num_cols = reduce.split(","), x.shape[0]
+    ctx.set_materialize_grads(False)  # or autograd fills a gradient of zeros for the winners
     # x is often the largest tensor of a step, so it is kept only if a formula reads it.
     reads_x = (values is not None and values.requires_grad) or "var" in reduce or "std" in reduce
     ctx.save_for_backward(rows, cols, values, x if reads_x else None, output[1])
 
 
-def _spmm_backward(ctx: Any, grad: Tensor, _: Tensor) -> Gradients:
+def _spmm_backward(ctx: Any, grad: Tensor | None, _: None) -> Gradients:
+    if grad is None:
+        return (None,) * 8
     rows, cols, values, x, arg = ctx.saved_tensors
     pattern = Pattern(rows, cols, ctx.compressed, ctx.num_rows, ctx.num_cols)
     if arg.shape[1] == 0 and any(name in EXTREMES for name in ctx.reductions):

@@ -13,13 +13,14 @@ from torch.nn import functional
 from distgnn import _native
 from distgnn.ops import cpu, direct, rectified
 
-# With fewer rows or a larger share of nonzero numbers, torch's dense product is as fast.
+# With fewer rows or a larger share of nonzero numbers, a dense product is as fast.
 _FEWEST_ROWS, _DENSEST = 1024, 0.6
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x weight^T + bias`."""
     fits = x.dim() == weight.dim() == 2 and x.shape[0] >= _FEWEST_ROWS and x.shape[1] == weight.shape[1]
+    fits = fits and (bias is None or bias.shape == weight.shape[:1])
     if fits and rectified.has_kernel(x, weight, weight if bias is None else bias):
         return _Linear.apply(x, weight, bias)
     return functional.linear(x, weight, bias)
@@ -38,12 +39,14 @@ class _Marked(NamedTuple):
         marks = matrix.new_empty((matrix.shape[0], -(-matrix.shape[1] // 64)), dtype=torch.int64)
         return cls(matrix, marks, cpu.call(_native.sparse.mark_nonzero, matrix, marks) / matrix.numel())
 
-    def times(self, other: Tensor) -> Tensor:
-        if self.density > _DENSEST:
-            return self.matrix @ other
+    def times(self, other: Tensor, bias: Tensor | None = None) -> Tensor:
         out = other.new_empty((self.matrix.shape[0], other.shape[1]))
+        if self.density > _DENSEST:  # our dense kernel, since torch's is at half its speed on AMD's processors
+            bias = other.new_zeros(other.shape[1]) if bias is None else bias.contiguous()
+            cpu.call(_native.sparse.linear, self.matrix, other.T.contiguous(), bias, out)
+            return out
         cpu.call(_native.sparse.rectified_x_gradient, self.matrix, other.contiguous(), 0.0, self.marks, out)
-        return out
+        return out if bias is None else out.add_(bias)
 
     def transposed_times(self, other: Tensor) -> Tensor:
         if self.density > _DENSEST:
@@ -62,8 +65,7 @@ class _Linear(torch.autograd.Function):
         needs_x, needs_weight, _ = ctx.needs_input_grad
         # As in torch's layer, what no gradient reads may be changed in place afterwards.
         ctx.save_for_backward(x if needs_weight else None, marked.marks, weight if needs_x else None)
-        out = marked.times(weight.T)
-        return out if bias is None else out.add_(bias)
+        return marked.times(weight.T, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

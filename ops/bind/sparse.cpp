@@ -287,6 +287,16 @@ void checked_rectified_linear(Array x, Array weight, Array bias, Array nodes, u6
   rectified_linear(layer, inputs, weights, biases, ids, key, site, result, threads);
 }
 
+void checked_linear(Array x, Array weight, Array bias, Array out, int threads) {
+  const i64 rows = extent(x, 0), in_dim = extent(x, 1), out_dim = extent(out, 1);
+  expect(in_dim > 0 && out_dim > 0, "a layer with inputs and outputs");
+  const float *inputs = floats(x, {rows, in_dim}), *weights = floats(weight, {out_dim, in_dim});
+  const float* biases = floats(bias, {out_dim});
+  float* result = floats(out, {rows, out_dim});
+  nb::gil_scoped_release released;
+  rectified_linear({rows, in_dim, out_dim, 0, nullptr}, inputs, weights, biases, {}, 0, 0, result, threads);
+}
+
 void checked_rectified_x_gradient(Array grad, Array weight, double p, Array passed, Array of_x, int threads) {
   const Layer layer = layer_of(of_x, grad, p, passed);
   const i64 rows = layer.rows, in_dim = layer.in_dim, out_dim = layer.out_dim;
@@ -345,6 +355,7 @@ void bind_sparse(nb::module_& parent) {
   m.def("coalesce", checked_coalesce);
   m.def("row_orders_found", row_orders_found);
   m.def("dropout", checked_dropout, "x"_a, "gate"_a.none(), "nodes"_a, "key"_a, "site"_a, "p"_a, "out"_a, "threads"_a);
+  m.def("linear", checked_linear);
   m.def("rectified_linear", checked_rectified_linear);
   m.def("rectified_x_gradient", checked_rectified_x_gradient);
   m.def("rectified_weight_gradient", checked_rectified_weight_gradient);

@@ -42,12 +42,12 @@ void rectified_linear(const Layer& layer, const float* x, const float* weight, c
     u64 row_keys[kMaxTileRows];
     for (i64 first = from * tile; first < std::min(to * tile, layer.rows); first += tile) {
       const i64 rows = std::min(tile, layer.rows - first);
-      for (i64 r = 0; r < rows; ++r) row_keys[r] = dropout_row_key(key, nodes[first + r]);
+      for (i64 r = 0; r < rows && layer.p > 0; ++r) row_keys[r] = dropout_row_key(key, nodes[first + r]);
+      u64* passed = layer.passed ? layer.passed + first * layer.words() : nullptr;
       for (i64 panel = 0; panel < panels; ++panel) {
         kernel.forward({rows, depth, panel * kernel.panel, out_dim, layer.words(), x + first * depth,
                         packed.as<float>() + panel * (1 + depth) * kernel.panel, out + first * out_dim,
-                        layer.passed + first * layer.words(), layer.p > 0 ? row_keys : nullptr,
-                        dropout_threshold(layer.p), layer.scale(),
+                        passed, layer.p > 0 ? row_keys : nullptr, dropout_threshold(layer.p), layer.scale(),
                         advance(x + (first + rows) * depth, panel * (tile / kPanelRows) * lines_ahead * 64),
                         lines_ahead});
       }

@@ -18,6 +18,7 @@ struct Layer {
 };
 
 // out = dropout(relu(x weight^T + bias)), which drops what dropout() would. Fills layer.passed.
+// If that is null and p is 0, out = x weight^T + bias.
 void rectified_linear(const Layer& layer, const float* x, const float* weight, const float* bias, const Index& nodes,
                       u64 block_key, u64 site, float* out, int threads);
 

@@ -73,6 +73,12 @@ DISTGNN_INLINE void finish_row(const PanelRun& run, i64 row, float* sums) {
   word = run.column % 64 == 0 ? bits : word | bits << run.column % 64;
 }
 
+DISTGNN_INLINE void store_row(const PanelRun& run, i64 row, const float* sums) {
+  float* out = run.out + row * run.out_dim + run.column;
+  if (run.column + kPanel <= run.out_dim) __builtin_memcpy(out, sums, kPanel * sizeof(float));
+  else __builtin_memcpy(out, sums, (run.out_dim - run.column) * sizeof(float));
+}
+
 void rectified_panel(const PanelRun& given) {
   const PanelRun run = given;  // stores cannot alias a local
   const char* ahead = static_cast<const char*>(run.ahead);
@@ -87,7 +93,10 @@ void rectified_panel(const PanelRun& given) {
     for (i64 line = 0; line < run.lines_ahead; ++line, ahead += 64) __builtin_prefetch(ahead, 0, 2);
     alignas(64) float sums[kPanelRows * kPanel];
     multiply_panel(x, run.panel, run.depth, sums);
-    for (i64 r = 0; r < rows; ++r) finish_row(run, first + r, sums + r * kPanel);
+    for (i64 r = 0; r < rows; ++r) {
+      if (run.passed) finish_row(run, first + r, sums + r * kPanel);
+      else store_row(run, first + r, sums + r * kPanel);
+    }
   }
 }
 

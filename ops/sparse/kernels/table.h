@@ -76,7 +76,7 @@ struct PanelRun {
   const float* x;       // [rows, depth]
   const float* panel;   // [1 + depth, panel]: the bias, then the weights
   float* out;           // [rows, out_dim]
-  u64* passed;          // [rows, words]; a word's panels must come in order
+  u64* passed;          // [rows, words]; a word's panels must come in order. Null for the product alone.
   const u64* row_keys;  // null without dropout
   u32 threshold;
   float scale;
