@@ -30,7 +30,7 @@ def lines() -> list[Line]:
         rows = tables[name]
         found.append(Line(work, rows[harness.OURS][0], [_over_fastest(rows, each) for each in harness.ALLOCATORS]))
     for mode, work in SAMPLING.items():
-        time, installed, tuned, *_ = tables["sampling"][mode]
+        time, installed, tuned = tables["sampling"][mode]
         found.append(Line(work, time, [ranges.gains(installed), ranges.gains(tuned)]))
     return found
 
