@@ -166,8 +166,8 @@ def test_pickled_arrays_are_refused(tmp_path):
 
 def test_several_splits_need_a_choice(tmp_path):
     folder = tiny_ogb(tmp_path / "in")
-    for name in ("train", "valid", "test"):
-        write_csv(folder / f"split/other/{name}.csv.gz", [5])
+    for node, name in enumerate(("train", "valid", "test"), 5):
+        write_csv(folder / f"split/other/{name}.csv.gz", [node])
     with pytest.raises(ConfigError, match=r"data\.split.*given, other"):
         read(folder)
     assert read(folder, split="other").splits["train"].tolist() == [5]

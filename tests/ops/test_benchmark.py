@@ -40,8 +40,9 @@ def test_a_damaged_file_is_named(tmp_path, text):
         ("scatter", "skewed 50 200", 4, "mean"),
         ("softmax", "skewed 50 200", 2, "unsorted"),
         ("gcn_step", "skewed 50 200", 4, "sparse CSR"),
-        ("dgl_step", "skewed 50 200", 4, "GCN"),
-        ("dgl_step", "skewed 50 200", 4, "GraphSAGE-pool"),
+        # DGL's own kernels crash under AddressSanitizer.
+        pytest.param("dgl_step", "skewed 50 200", 4, "GCN", marks=pytest.mark.heavy),
+        pytest.param("dgl_step", "skewed 50 200", 4, "GraphSAGE-pool", marks=pytest.mark.heavy),
     ],
 )
 def test_every_side_computes_the_same(workload, matrix, width, variant):
