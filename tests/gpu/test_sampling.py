@@ -13,8 +13,7 @@ from distgnn.gpu.engine import GpuEngine
 from distgnn.gpu.pinning import pin_shared
 from distgnn.graph.derived import Derived
 from distgnn.training.group import Group
-from tests.sampling.laws import stars
-from tests.sampling.modes import MODES, first_hop
+from tests.sampling.modes import MODES, first_hop, stars
 from tests.support import arrays_of, random_graph
 
 pytestmark = pytest.mark.cuda

@@ -7,18 +7,8 @@ from fractions import Fraction
 import numpy as np
 from scipy import stats
 
-from distgnn import Graph
-
 # The chance that one check fails on a correct sampler. Seeds are fixed, so a check that passes keeps passing.
 ALPHA = 1e-5
-
-
-def stars(weights, copies, shared_sources=True, **edge_data):
-    """`copies` targets with the same in-edge weights. Edge e is neighbour e % degree of target e // degree."""
-    degree = len(weights)
-    sources = copies + (np.tile(np.arange(degree), copies) if shared_sources else np.arange(copies * degree))
-    indptr = np.minimum(np.arange(sources.max() + 2), copies) * degree
-    return Graph.from_csc(indptr, sources, {k: np.tile(v, copies) for k, v in {"w": weights, **edge_data}.items()})
 
 
 def neighbours_picked(sampler, copies, degree, step=0):

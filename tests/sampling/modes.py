@@ -1,7 +1,10 @@
-"""Every path through the samplers, for graphs with the edge data `w` and `keep`."""
+"""Every path through the samplers, for graphs with the edge data `w` and `keep`, and one such graph."""
 
 from functools import partial
 
+import numpy as np
+
+from distgnn import Graph
 from distgnn.sampling import LaborSampler, NeighborSampler
 from distgnn.sampling.request import HopRequest
 
@@ -29,3 +32,11 @@ def first_hop(sampler, nodes, engine=None):
     if engine is None:
         return picker.pick(picker.history.stored, nodes, request)
     return engine.pick(picker, picker.history.stored, nodes, request)
+
+
+def stars(weights, copies, shared_sources=True, **edge_data):
+    """`copies` targets with the same in-edge weights. Edge e is neighbour e % degree of target e // degree."""
+    degree = len(weights)
+    sources = copies + (np.tile(np.arange(degree), copies) if shared_sources else np.arange(copies * degree))
+    indptr = np.minimum(np.arange(sources.max() + 2), copies) * degree
+    return Graph.from_csc(indptr, sources, {k: np.tile(v, copies) for k, v in {"w": weights, **edge_data}.items()})

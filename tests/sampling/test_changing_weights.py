@@ -5,7 +5,8 @@ from distgnn import Graph, _native
 from distgnn.errors import ConfigError, DataError
 from distgnn.sampling import LaborSampler, NeighborSampler, history
 from distgnn.training.folder.checkpoint import Checkpoint
-from tests.sampling.laws import follows, neighbours_picked, stars, successive_law
+from tests.sampling.laws import follows, neighbours_picked, successive_law
+from tests.sampling.modes import stars
 from tests.support import arrays_of, random_graph
 
 SEEDS = np.arange(300)

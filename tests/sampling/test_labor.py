@@ -11,9 +11,9 @@ from tests.sampling.laws import (
     independent,
     membership,
     neighbours_picked,
-    stars,
     successive_law,
 )
+from tests.sampling.modes import stars
 from tests.support import random_graph
 
 COPIES = 30_000

@@ -8,9 +8,9 @@ from tests.sampling.laws import (
     independent,
     membership,
     neighbours_picked,
-    stars,
     successive_law,
 )
+from tests.sampling.modes import stars
 
 COPIES = 30_000
 PICKS = ["index", "rejection", "quickselect"]
