@@ -3,8 +3,9 @@
     python -m benchmarks.ops coo widths --graph DIR
     python -m benchmarks.ops --matrix web-Google.txt.gz --matrix cant.mtx
 
-Each side runs in a process of its own: distgnn as installed, and each peer also with its allocator tuned. The speed-up
-is against the fastest of them all. Every built-in matrix is generated.
+Each side runs in a process of its own: distgnn as installed, and each peer also with its allocator tuned. The shortest
+calls instead take turns in one tuned process. The speed-up is against the fastest peer. Every built-in matrix is
+generated.
 """
 
 import argparse
@@ -33,9 +34,11 @@ class Suite:
     cases: list[Case]
     peers: tuple[str, ...] = ("torch",)
     by_width: bool = False  # shown as speed-ups alone, with a column per width
-    first_calls: bool = False  # also shows our first two calls, before and while an order of the rows is found
+    in_turn: bool = False  # for calls so short that the machine's drift between two processes would decide
+    first_calls: bool = False  # shows each peer, and our first two calls, before and while an order of rows is found
 
 
+PEERS = {"torch": "torch", "dgl": "DGL", "pyg": "PyG"}
 WIDTHS = (1, 4, 16, 47, 100, 256, 512)
 ARXIV_SIZE = "skewed 169343 1166243"
 SLICE = "yardstick 60000"  # a row of 128 floats for each entry of the whole graph would be 62 GB
@@ -59,7 +62,7 @@ def reductions(workload: str) -> Suite:
 SUITES = {
     **{name: whole_graph("spmm", name) for name in ("sum", "mean", "max")},
     "sddmm": whole_graph("sddmm"),
-    "coo": Suite([Case("coo_vector", matrix, 1) for matrix in UNSORTED]),
+    "coo": Suite([Case("coo_vector", matrix, 1) for matrix in UNSORTED], in_turn=True),
     "convert": Suite([Case("coo_to_csr", matrix, 1) for matrix in (*UNSORTED, "unsorted 1000000 0.00001")]),
     "softmax": Suite(
         [Case("softmax", SLICE, heads, order) for order in ("sorted", "unsorted") for heads in (1, 8)], ("torch", "pyg")
@@ -69,7 +72,8 @@ SUITES = {
     "segment": reductions("segment"),
     "scatter": reductions("scatter"),
     "widths": Suite(products(ARXIV_SIZE, WIDTHS), by_width=True),
-    "blocks": Suite([*products("sampled 140000 5", WIDTHS), *products("sampled 1024 15", WIDTHS)], by_width=True),
+    "blocks": Suite(products("sampled 140000 5", WIDTHS), by_width=True),
+    "small-blocks": Suite(products("sampled 1024 15", WIDTHS), by_width=True, in_turn=True),
     "giant-row": Suite(products("giant_row 300000", WIDTHS), by_width=True),
 }
 
@@ -89,9 +93,15 @@ def compare(
         arguments = ("benchmarks.ops.workloads:run", side, suite.cases, graph, args.seconds)
         return harness.measure(pythons.get(side), *arguments, threads=args.threads, tuned=tuned)
 
-    ours = measure("distgnn", False)
     peers = [peer for peer in suite.peers if peer in pythons]
-    theirs = [[measure(peer, harness.ALLOCATORS[name]) for peer in peers] for name in allocators]
+    if suite.in_turn:
+        arguments = ("benchmarks.ops.workloads:run_in_turn", suite.cases, graph, args.seconds)
+        both = harness.measure(None, *arguments, threads=args.threads, tuned=True)
+        allocators, ours = ["tuned"], [{"distgnn": calls.pop("distgnn")} for calls in both]
+        theirs = [[both]]
+    else:
+        ours = measure("distgnn", False)
+        theirs = [[measure(peer, harness.ALLOCATORS[name]) for peer in peers] for name in allocators]
     rows: list[list[Any]] = []
     for i, case in enumerate(suite.cases):
         ms, fingerprint, *first_calls = ours[i]["distgnn"]
@@ -102,11 +112,15 @@ def compare(
         fastest = [min((time, name) for name, (time, *_) in allocator) for allocator in calls]
         cells = [f"{duration(time)} ({name})" for time, name in fastest]
         work = f"{case.workload} {case.variant}".strip()
-        times = map(duration, [*first_calls, ms] if suite.first_calls else [ms])
-        rows.append([work, case.matrix, case.width, *times, *cells, f"{min(fastest)[0] / ms:.1f}×"])
+        if suite.first_calls:
+            header = ("Whole graph, 128 wide", "First call", "Second", "Later", *(PEERS[peer] for peer in peers))
+            times = [min(call[0] for each in theirs for call in each[p][i].values()) for p in range(len(peers))]
+            cells = [f"{duration(time)}, {time / ms:.1f}×" for time in times]
+            yield header, [work, *map(duration, [*first_calls, ms]), *cells]
+        else:
+            rows.append([work, case.matrix, case.width, duration(ms), *cells, f"{min(fastest)[0] / ms:.1f}×"])
     if not suite.by_width:
-        columns = ["First call", "Second", "Later"] if suite.first_calls else ["distgnn"]
-        header = ("Work", "Matrix", "Width", *columns, *[f"Fastest peer, {name}" for name in allocators], "Speed-up")
+        header = ("Work", "Matrix", "Width", "distgnn", *[f"Fastest peer, {name}" for name in allocators], "Speed-up")
         yield from ((header, row) for row in rows)
         return
     for names, group in groupby(rows, lambda row: row[:2]):

@@ -4,6 +4,7 @@ A workload yields `(name, call)` for the given side. Whatever it does before yie
 The side "torch" stands for torch, SciPy, PyG and DGL in this project's environment, and "pyg" for PyG with pyg-lib.
 """
 
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from benchmarks.ops import bridges, matrices
 
 Calls = Iterator[tuple[str, Callable[[], Any]]]
 TORCH_NAMES = {"sum": "sum", "mean": "mean", "max": "amax"}
+TURNS = 7
 
 
 def features(rows: int, width: int) -> Tensor:
@@ -199,4 +201,15 @@ def run(side: str, cases: list[list[Any]], graph: str | None, seconds: float) ->
         function = globals().get(workload) or getattr(bridges, workload)
         calls = function(side, matrices.load(matrix, graph), width, variant)
         results.append({name: _time(call, seconds, side != "distgnn") for name, call in calls})
+    return results
+
+
+def run_in_turn(cases: list[list[Any]], graph: str | None, seconds: float) -> list[dict[str, Timing]]:
+    """As `run` for the sides "distgnn" and "torch" at once. Their calls take turns, and each has its median turn."""
+    results = []
+    for workload, matrix, width, variant in cases:
+        function, adj = globals()[workload], matrices.load(matrix, graph)
+        calls = dict([*function("distgnn", adj, width, variant), *function("torch", adj, width, variant)])
+        turns = [{name: _time(call, seconds / TURNS, False) for name, call in calls.items()} for _ in range(TURNS)]
+        results.append({name: statistics.median_low(turn[name] for turn in turns) for name in calls})
     return results

@@ -85,9 +85,12 @@ class NarrowProduct {
     if (offsets_[0] != 0 || offsets_[num_rows_] != entries_) return false;
     std::atomic<bool> valid{true};
     LongRows long_rows;
+    const bool contiguous = x_stride_ == Width && (value_stride_ == 0 || value_stride_ == 1);
+    const bool near = contiguous && num_cols_ * Width * i64(sizeof(A)) <= kCachedBytes;
     parallel_ranges(entries_ + num_rows_, Width, threads, [&](i64 from, i64 to) {
-      const bool near = x_stride_ == Width && num_cols_ * Width * i64(sizeof(A)) <= kCachedBytes;
-      const auto reduce = near ? reduce_short_rows<true> : reduce_short_rows<false>;
+      const auto reduce = !near           ? reduce_short_rows<false, kAnyStride>
+                          : value_stride_ ? reduce_short_rows<true, 1>
+                                          : reduce_short_rows<true, 0>;
       if (!reduce(*this, row_at(from), row_at(to), long_rows)) valid = false;
     });
     return valid && (long_rows.rows.empty() || reduce_long_rows(long_rows.rows, threads));
@@ -95,6 +98,7 @@ class NarrowProduct {
 
  private:
   static constexpr A kOne = 1;
+  static constexpr i64 kAnyStride = -1;
 
   // The first row at or after `position`, where each row and each entry counts one. However wrong the offsets are, the
   // ranges between consecutive positions leave out no row.
@@ -107,25 +111,29 @@ class NarrowProduct {
   }
 
   // Near says that x is contiguous and stays in the cache.
-  template <bool Near>
+  template <bool Near, i64 ValueStride>
   __attribute__((always_inline)) bool sum_entries(i64 e, i64 end, A* out) const {
-    const i64 stride = Near ? Width : x_stride_;
+    const i64 stride = Near ? Width : x_stride_, value_stride = ValueStride == kAnyStride ? value_stride_ : ValueStride;
     const auto add = [&](i64 entry, Row<A, Width>& sum) __attribute__((always_inline)) {
       if (!Near) prefetch(x_, u64(cols_[std::min(entry + kLookahead, entries_ - 1)]) * stride);
       const i64 col = cols_[entry];
       if (u64(col) >= u64(num_cols_)) [[unlikely]] return false;
-      sum.add(values_[entry * value_stride_], x_ + col * stride);
+      sum.add(values_[entry * value_stride], x_ + col * stride);
       return true;
     };
     Row<A, Width> even, odd;  // two chains hide the latency of an addition
-    for (; e + 1 < end; e += 2)
+    for (; e + 3 < end; e += 4)
+      if (!add(e, even) || !add(e + 1, odd) || !add(e + 2, even) || !add(e + 3, odd)) return false;
+    if (e + 1 < end) {
       if (!add(e, even) || !add(e + 1, odd)) return false;
+      e += 2;
+    }
     if (e < end && !add(e, even)) return false;
     even.store_sum(odd, out);
     return true;
   }
 
-  template <bool Near>
+  template <bool Near, i64 ValueStride>
   static bool reduce_short_rows(const NarrowProduct& given, i64 first, i64 last, LongRows& long_rows) {
     const NarrowProduct product = given;  // stores to the result cannot alias a local
     const Index offsets{product.offsets_.data, 1, product.offsets_.wide};
@@ -143,7 +151,7 @@ class NarrowProduct {
       prefetch(product.cols_, begin + kStreamAhead);
       prefetch(product.values_, (begin + kStreamAhead) * product.value_stride_);
       A* out = product.out_ + row * Width;
-      if (!product.template sum_entries<Near>(begin, end, out)) return false;
+      if (!product.template sum_entries<Near, ValueStride>(begin, end, out)) return false;
       if (product.mean_ && end > begin)
         for (int c = 0; c < Width; ++c) out[c] /= A(end - begin);
     }
@@ -160,7 +168,7 @@ class NarrowProduct {
     std::atomic<bool> valid{true};
     parallel_ranges(pieces.size(), kWindow * (Width + 8), threads, [&](i64 from, i64 to) {
       for (i64 i = from; i < to; ++i)
-        if (!sum_entries<false>(pieces[i].first, pieces[i].second, &sums[i * Width])) valid = false;
+        if (!sum_entries<false, kAnyStride>(pieces[i].first, pieces[i].second, &sums[i * Width])) valid = false;
     });
     const A* next = sums.data();
     for (i64 row : rows) {
