@@ -89,10 +89,14 @@ SlotInputs<A> inputs_of(const BlockArrays& block, const Layout& layout, const Ta
           "each group needs one item");
   require(!edges || edges->shape(0) == sources.size(), "the edges' inputs need one row per entry");
   SlotInputs<A> in{};
-  in.row_groups = span_of(row_groups), in.group_entries = span_of(group_entries);
-  in.relations = relations.data(), in.counts = counts.data();
-  in.sources = span_of(sources), in.ages = per_edge(ages, sources.size());
-  in.index = span_of(index), in.places = per_row(places, std::ssize(in.row_groups) - 1);
+  in.row_groups = span_of(row_groups);
+  in.group_entries = span_of(group_entries);
+  in.relations = relations.data();
+  in.counts = counts.data();
+  in.sources = span_of(sources);
+  in.ages = per_edge(ages, sources.size());
+  in.index = span_of(index);
+  in.places = per_row(places, std::ssize(in.row_groups) - 1);
   in.table = matrix_of<const A>(table);
   if (edges) in.edges = matrix_of<const A>(*edges);
   for (const auto& s : slots) in.slots.push_back({s[0], s[1], s[2], s[3], s[4], s[5]});
@@ -103,13 +107,16 @@ SlotInputs<A> inputs_of(const BlockArrays& block, const Layout& layout, const Ta
     in.reductions.push_back(Reduce(how));
   }
   in.estimates = estimates;
-  in.age_start = age_rule[0], in.age_step = age_rule[1], in.age_scale = age_rule[2];
+  in.age_start = age_rule[0];
+  in.age_step = age_rule[1];
+  in.age_scale = age_rule[2];
   return in;
 }
 
 void with_dtype(const Table& table, int threads, const auto& run) {
   check_threads(threads);
-  table.dtype() == nb::dtype<double>() ? run(0.0) : run(0.0f);
+  if (table.dtype() == nb::dtype<double>()) run(0.0);
+  else run(0.0f);
 }
 
 void fill(BlockArrays block, Layout layout, Table table, std::optional<Table> edges,

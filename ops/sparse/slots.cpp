@@ -137,7 +137,8 @@ class SlotFiller {
       const int column = static_cast<int>(position);
       parts[column] += A(column + 1) - position;
       inside[column] += 1;
-      youngest = std::min(youngest, position), oldest = std::max(oldest, position);
+      youngest = std::min(youngest, position);
+      oldest = std::max(oldest, position);
     }
     for (const Reduce how : in_.reductions) {
       if (how == kMax || how == kMin) {

@@ -166,7 +166,8 @@ def dropout(x: Tensor, gate: Tensor | None, nodes: Tensor, key: int, site: int, 
     _expect("nodes", nodes, (count,), nodes.dtype)
     out = primitives.empty_dropout(x, gate, nodes, key, site, p)
     _expect("gate", gate, (count, width), x.dtype)
-    x, gate = dense_rows(x), None if gate is None else dense_rows(gate)
+    x = dense_rows(x)
+    gate = None if gate is None else dense_rows(gate)
     pack = pack_for(width, x, x if gate is None else gate)
     operands = dense(x), dense(gate), index(nodes), count, width
     grid = divide_up(count * width // pack, BLOCK)

@@ -42,8 +42,13 @@ DISTGNN_INLINE void scatter_entries(const ScatterRun& given) {
 template <class T, int L>
 void scatter(const ScatterRun& run) {
   const bool extreme = run.reduce == kMax || run.reduce == kMin;
-  if (run.width == L) extreme ? scatter_entries<T, L, true, L>(run) : scatter_entries<T, L, false, L>(run);
-  else extreme ? scatter_entries<T, L, true, 0>(run) : scatter_entries<T, L, false, 0>(run);
+  if (run.width == L) {
+    if (extreme) scatter_entries<T, L, true, L>(run);
+    else scatter_entries<T, L, false, L>(run);
+  } else {
+    if (extreme) scatter_entries<T, L, true, 0>(run);
+    else scatter_entries<T, L, false, 0>(run);
+  }
 }
 
 }  // namespace
